@@ -1,0 +1,24 @@
+cmake_minimum_required(VERSION 3.22)
+project(idembed VERSION 0.1.0 LANGUAGES C)
+
+option(IDM_CUDA "Build the CUDA backend if nvcc is found" ON)
+option(IDM_TESTS "Build the tests" OFF)
+option(IDM_WERROR "Treat warnings as errors" OFF)
+option(IDM_SANITIZE "Build with ASan and UBSan" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+
+include(cmake/Toolchain.cmake)
+include(cmake/Dependencies.cmake)
+
+add_subdirectory(src)
+add_subdirectory(comm)
+add_subdirectory(kernels/cpu)
+add_subdirectory(kernels/cuda)
+
+if(IDM_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

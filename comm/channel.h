@@ -1,0 +1,48 @@
+/* All-to-all on backend memory, in the order of the backend's stream. */
+#ifndef IDM_COMM_CHANNEL_H
+#define IDM_COMM_CHANNEL_H
+
+#include "comm/comm.h"
+#include "kernels/backend.h"
+
+IDM_BEGIN_C
+
+typedef struct idm_channel idm_channel;
+
+typedef struct idm_channel_ops {
+    /* Collective. */
+    void (*destroy)(idm_channel *channel);
+    /* Local: makes room so that `exchange` of this many bytes allocates nothing. Each transfer
+     * counts from its first sent byte to its last, and likewise what it receives. */
+    idm_status (*reserve)(idm_channel *channel, int64_t bytes, idm_error *error);
+    /* Collective, even for a rank whose backend has failed: `wait` reports that. The extents are
+     * host memory, read before it returns. Fails with IDM_ERR_COMM only. */
+    idm_status (*exchange)(idm_channel *channel, const idm_transfer *transfers, int count,
+                           idm_error *error);
+    /* Local: the backend's `synchronize`, which also returns if the transport breaks. */
+    idm_status (*wait)(idm_channel *channel, idm_error *error);
+} idm_channel_ops;
+
+/* An implementation's own struct begins with this one. It borrows `comm` and `backend`. */
+struct idm_channel {
+    const idm_channel_ops *ops;
+    const char *name; /* "mpi" or "nccl" */
+    idm_comm *comm;
+    idm_backend *backend;
+};
+
+/* Local: moves the bytes with `comm`, through pinned memory unless the backend is the host. */
+IDM_NODISCARD idm_status idm_host_channel_create(idm_comm *comm, idm_backend *backend,
+                                                 idm_channel **out, idm_error *error);
+
+/* Local: loads NCCL. If it cannot, `why_not` says why. */
+bool idm_nccl_available(idm_error *why_not);
+
+/* Collective, with one status on all ranks: NCCL on the CUDA backend's stream, started by `comm`.
+ */
+IDM_NODISCARD idm_status idm_nccl_channel_create(idm_comm *comm, idm_backend *backend,
+                                                 idm_channel **out, idm_error *error);
+
+IDM_END_C
+
+#endif

@@ -1,0 +1,60 @@
+/* Collectives on host memory. They only move bytes; every rank calls them in the same order. */
+#ifndef IDM_COMM_COMM_H
+#define IDM_COMM_COMM_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "idembed/comm.h"
+
+IDM_BEGIN_C
+
+typedef struct idm_extent {
+    int64_t first, count;
+} idm_extent;
+
+/* One array's share of an all-to-all: rank r gets the elements sends[r] of `send`, and what it
+ * sends lands on receives[r] of `receive`. Both sides know the count, which may be 0 or pass 2 GiB.
+ * Sent extents may overlap each other. A rank's extents for itself may be the very same memory. */
+typedef struct idm_transfer {
+    const void *send;
+    const idm_extent *sends;
+    void *receive;
+    const idm_extent *receives;
+    int64_t element_size;
+} idm_transfer;
+
+enum { IDM_MAX_TRANSFERS = 8 };
+
+typedef struct idm_comm_ops {
+    void (*destroy)(idm_comm *comm);
+    /* One all-to-all that carries up to IDM_MAX_TRANSFERS arrays. */
+    idm_status (*exchange)(idm_comm *comm, const idm_transfer *transfers, int count,
+                           idm_error *error);
+    /* `all` receives `bytes`, below 2 GiB, from each rank, in rank order. */
+    idm_status (*all_gather)(idm_comm *comm, const void *mine, void *all, int64_t bytes,
+                             idm_error *error);
+    idm_status (*broadcast)(idm_comm *comm, void *data, int64_t bytes, int root, idm_error *error);
+    /* Replaces each value by its minimum over the ranks. */
+    idm_status (*minimum)(idm_comm *comm, int64_t *values, int count, idm_error *error);
+} idm_comm_ops;
+
+/* An implementation's own struct begins with this one. */
+struct idm_comm {
+    const idm_comm_ops *ops;
+    int rank, size;
+    int local_rank, local_size; /* among the ranks on this host */
+    int host;                   /* the lowest rank on this host */
+};
+
+/* As idm_comm_agree, but the failure reported is the one with the lowest `position` (in the data,
+ * say); the lowest rank breaks a tie. */
+IDM_NODISCARD idm_status idm_comm_agree_at(idm_comm *comm, idm_status status, int64_t position,
+                                           idm_error *error);
+
+/* Does this rank's share of `transfers` for itself, in host memory. */
+void idm_comm_copy_own(const idm_comm *comm, const idm_transfer *transfers, int count);
+
+IDM_END_C
+
+#endif

@@ -1,0 +1,148 @@
+/* A group of ranks on an MPI communicator. */
+#include "comm/mpi_comm.h"
+
+#include "base/alloc.h"
+#include "base/error.h"
+#include "idembed/mpi.h"
+
+typedef struct mpi_comm {
+    idm_comm base;
+    MPI_Comm handle;
+    MPI_Request *requests; /* a send and a receive per transfer and peer */
+    int piece_bytes;
+} mpi_comm;
+
+static idm_status check(int code, const char *call, idm_error *error) {
+    if (code == MPI_SUCCESS) return IDM_OK;
+    char reason[MPI_MAX_ERROR_STRING] = "";
+    int length = 0;
+    MPI_Error_string(code, reason, &length);
+    return idm_fail(error, IDM_ERR_COMM, "%s failed: %s", call, reason);
+}
+
+static void mpi_destroy(idm_comm *comm) {
+    mpi_comm *self = (mpi_comm *)comm;
+    MPI_Comm_free(&self->handle);
+    free(self->requests);
+    free(self);
+}
+
+/* Posts the piece that starts `done` bytes into each message of `t` to and from other ranks. */
+static idm_status post_pieces(mpi_comm *self, const idm_transfer *t, int tag, int64_t done,
+                              int *posted, bool *more, idm_error *error) {
+    const int rank = self->base.rank, size = self->base.size;
+    /* Each rank starts with its neighbour, so that no rank is everyone's first target. */
+    for (int distance = 1; distance < size; distance++) {
+        const int from = (rank + size - distance) % size, to = (rank + distance) % size;
+        const int64_t incoming = t->receives[from].count * t->element_size - done;
+        const int64_t outgoing = t->sends[to].count * t->element_size - done;
+        if (incoming > 0) {
+            char *at = (char *)t->receive + t->receives[from].first * t->element_size + done;
+            IDM_TRY(check(MPI_Irecv(at, (int)idm_min(incoming, self->piece_bytes), MPI_BYTE, from,
+                                    tag, self->handle, &self->requests[(*posted)++]),
+                          "MPI_Irecv", error));
+        }
+        if (outgoing > 0) {
+            const char *at = (const char *)t->send + t->sends[to].first * t->element_size + done;
+            IDM_TRY(check(MPI_Isend(at, (int)idm_min(outgoing, self->piece_bytes), MPI_BYTE, to,
+                                    tag, self->handle, &self->requests[(*posted)++]),
+                          "MPI_Isend", error));
+        }
+        *more |= idm_max(incoming, outgoing) > self->piece_bytes;
+    }
+    return IDM_OK;
+}
+
+static idm_status mpi_exchange(idm_comm *comm, const idm_transfer *transfers, int count,
+                               idm_error *error) {
+    mpi_comm *self = (mpi_comm *)comm;
+    bool more = true;
+    for (int64_t done = 0; more; done += self->piece_bytes) {
+        int posted = 0;
+        more = false;
+        for (int i = 0; i < count; i++)
+            IDM_TRY(post_pieces(self, &transfers[i], i, done, &posted, &more, error));
+        if (done == 0) idm_comm_copy_own(comm, transfers, count);
+        IDM_TRY(
+            check(MPI_Waitall(posted, self->requests, MPI_STATUSES_IGNORE), "MPI_Waitall", error));
+    }
+    return IDM_OK;
+}
+
+static idm_status mpi_all_gather(idm_comm *comm, const void *mine, void *all, int64_t bytes,
+                                 idm_error *error) {
+    const mpi_comm *self = (mpi_comm *)comm;
+    return check(MPI_Allgather(mine, (int)bytes, MPI_BYTE, all, (int)bytes, MPI_BYTE, self->handle),
+                 "MPI_Allgather", error);
+}
+
+static idm_status mpi_broadcast(idm_comm *comm, void *data, int64_t bytes, int root,
+                                idm_error *error) {
+    const mpi_comm *self = (mpi_comm *)comm;
+    for (int64_t done = 0; done < bytes; done += self->piece_bytes)
+        IDM_TRY(check(MPI_Bcast((char *)data + done, (int)idm_min(bytes - done, self->piece_bytes),
+                                MPI_BYTE, root, self->handle),
+                      "MPI_Bcast", error));
+    return IDM_OK;
+}
+
+static idm_status mpi_minimum(idm_comm *comm, int64_t *values, int count, idm_error *error) {
+    const mpi_comm *self = (mpi_comm *)comm;
+    return check(MPI_Allreduce(MPI_IN_PLACE, values, count, MPI_INT64_T, MPI_MIN, self->handle),
+                 "MPI_Allreduce", error);
+}
+
+static idm_status find_neighbours(mpi_comm *self, idm_error *error) {
+    idm_comm *comm = &self->base;
+    MPI_Comm local = MPI_COMM_NULL;
+    IDM_TRY(check(
+        MPI_Comm_split_type(self->handle, MPI_COMM_TYPE_SHARED, comm->rank, MPI_INFO_NULL, &local),
+        "MPI_Comm_split_type", error));
+    MPI_Comm_rank(local, &comm->local_rank);
+    MPI_Comm_size(local, &comm->local_size);
+    comm->host = comm->rank;
+    const int code = MPI_Bcast(&comm->host, 1, MPI_INT, 0, local);
+    MPI_Comm_free(&local);
+    return check(code, "MPI_Bcast", error);
+}
+
+idm_status idm_comm_create_mpi(MPI_Comm parent, idm_comm **out, idm_error *error) {
+    static const idm_comm_ops ops = {.destroy = mpi_destroy,
+                                     .exchange = mpi_exchange,
+                                     .all_gather = mpi_all_gather,
+                                     .broadcast = mpi_broadcast,
+                                     .minimum = mpi_minimum};
+    *out = NULL;
+    int started = 0;
+    MPI_Initialized(&started);
+    if (!started) return idm_fail(error, IDM_ERR_INVALID, "MPI_Init has not been called");
+    if (parent == MPI_COMM_NULL)
+        return idm_fail(error, IDM_ERR_INVALID, "the communicator is MPI_COMM_NULL");
+
+    /* Built on the stack first, so that a rank without memory can still tell the others. */
+    mpi_comm draft = {.base.ops = &ops, .piece_bytes = 1 << 30};
+    IDM_TRY(check(MPI_Comm_dup(parent, &draft.handle), "MPI_Comm_dup", error));
+    MPI_Comm_set_errhandler(draft.handle, MPI_ERRORS_RETURN);
+    MPI_Comm_rank(draft.handle, &draft.base.rank);
+    MPI_Comm_size(draft.handle, &draft.base.size);
+    idm_status status = find_neighbours(&draft, error);
+    mpi_comm *self = malloc(sizeof *self);
+    draft.requests =
+        idm_calloc((int64_t)draft.base.size * 2 * IDM_MAX_TRANSFERS, sizeof(MPI_Request));
+    if (status == IDM_OK && !(self && draft.requests))
+        status = idm_out_of_memory(error, "the group of ranks");
+    status = idm_comm_agree(&draft.base, status, error);
+    if (status != IDM_OK || !self) {
+        MPI_Comm_free(&draft.handle);
+        free(draft.requests);
+        free(self);
+        return status;
+    }
+    *self = draft;
+    *out = &self->base;
+    return IDM_OK;
+}
+
+void idm_mpi_set_piece_bytes(idm_comm *comm, int piece_bytes) {
+    ((mpi_comm *)comm)->piece_bytes = piece_bytes;
+}

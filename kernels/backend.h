@@ -1,0 +1,77 @@
+/* The table through which everything above reaches a CPU or a GPU.
+ *
+ * Copies and ops are queued on one stream, in order, and may run at any time up to the next
+ * `synchronize`, which also reports the first failure among them. Argument structs are read before
+ * the call returns. Ops allocate nothing: `scratch` is backend memory from `allocate`, at least as
+ * large as the matching query said, with any contents. A query's answer also covers smaller sizes.
+ */
+#ifndef IDM_KERNELS_BACKEND_H
+#define IDM_KERNELS_BACKEND_H
+
+#include "idembed/status.h"
+#include "kernels/dense_ops.h"
+#include "kernels/embedding_ops.h"
+
+IDM_BEGIN_C
+
+typedef struct idm_backend idm_backend;
+
+typedef struct idm_backend_ops {
+    void (*destroy)(idm_backend *backend);
+
+    /* Zeroed and 256-byte aligned; NULL on failure, which does not spoil the backend. Releasing
+     * waits for queued work, and accepts NULL. */
+    void *(*allocate)(idm_backend *backend, int64_t bytes);
+    void (*release)(idm_backend *backend, void *memory);
+    /* The same for host memory that copies reach without blocking. */
+    void *(*allocate_pinned)(idm_backend *backend, int64_t bytes);
+    void (*release_pinned)(idm_backend *backend, void *memory);
+    int64_t (*available_bytes)(idm_backend *backend);
+
+    /* The host side must stay as it is until the next `synchronize`. `bytes` may be 0. */
+    void (*upload)(idm_backend *backend, void *to, const void *from, int64_t bytes);
+    void (*download)(idm_backend *backend, void *to, const void *from, int64_t bytes);
+    void (*copy)(idm_backend *backend, void *to, const void *from, int64_t bytes);
+    idm_status (*synchronize)(idm_backend *backend, idm_error *error);
+
+    /* For all of offsets, pool, group_bags, group_keys and reduce. */
+    int64_t (*embedding_scratch)(idm_backend *backend, int64_t bags, int64_t ids, int64_t max_dim);
+    void (*fill)(idm_backend *backend, const idm_fill_args *args);
+    void (*offsets)(idm_backend *backend, const idm_offsets_args *args, void *scratch);
+    void (*pool)(idm_backend *backend, const idm_pool_args *args, void *scratch);
+    void (*group_bags)(idm_backend *backend, const idm_group_bags_args *args, void *scratch);
+    void (*group_keys)(idm_backend *backend, const idm_group_keys_args *args, void *scratch);
+    void (*requests)(idm_backend *backend, const idm_requests_args *args);
+    void (*gather)(idm_backend *backend, const idm_gather_args *args);
+    void (*reduce)(idm_backend *backend, const idm_reduce_args *args, void *scratch);
+    void (*repack)(idm_backend *backend, const idm_repack_args *args);
+
+    int64_t (*linear_scratch)(idm_backend *backend, int64_t rows, int64_t inputs, int64_t outputs);
+    void (*linear)(idm_backend *backend, const idm_linear_args *args, void *scratch);
+    void (*input_gradient)(idm_backend *backend, const idm_input_gradient_args *args,
+                           void *scratch);
+    void (*weight_gradient)(idm_backend *backend, const idm_weight_gradient_args *args,
+                            void *scratch);
+
+    int64_t (*interaction_scratch)(idm_backend *backend, int64_t vectors, int64_t dim);
+    void (*interact)(idm_backend *backend, const idm_interaction_args *args, void *scratch);
+    void (*interact_backward)(idm_backend *backend, const idm_interaction_args *args,
+                              void *scratch);
+
+    void (*loss)(idm_backend *backend, const idm_loss_args *args);
+    void (*dense_update)(idm_backend *backend, const idm_dense_update_args *args);
+} idm_backend_ops;
+
+/* A backend's own struct begins with this one. */
+struct idm_backend {
+    const idm_backend_ops *ops;
+    const char *device;    /* "cpu" or "cuda" */
+    char description[128]; /* the instruction set, or the GPU's name */
+    char identity[40];     /* equal for backends that draw on the same memory of one host */
+    bool is_host;          /* its memory is the host's, and its ops finish before they return */
+    void *stream;          /* for a transport that queues its work on it; NULL on the host */
+};
+
+IDM_END_C
+
+#endif

@@ -1,0 +1,60 @@
+/* One weight's update under each optimizer. */
+#ifndef IDM_KERNELS_COMMON_OPTIMIZER_H
+#define IDM_KERNELS_COMMON_OPTIMIZER_H
+
+#include "kernels/common/scalar.h"
+
+typedef enum idm_optimizer {
+    IDM_SGD,
+    IDM_ADAGRAD,         /* state 0: the sum of squares, per weight */
+    IDM_ROWWISE_ADAGRAD, /* state 0: the sum of mean squares, per row */
+    IDM_ADAM             /* state 0 and 1: the first and second moment, per weight */
+} idm_optimizer;
+
+enum { IDM_MAX_STATES = 2 };
+
+#define IDM_ADAM_BETA1 0.9
+#define IDM_ADAM_BETA2 0.999
+#define IDM_SMALLEST_NORMAL 0x1p-126f
+
+/* An optimizer at one step. */
+typedef struct idm_update {
+    idm_optimizer optimizer;
+    float rate; /* for Adam, lr / (1 - beta1^step) */
+    float eps;
+    float root_correction; /* for Adam, 1 / sqrt(1 - beta2^step) */
+} idm_update;
+
+IDM_INLINE float idm_descend(float weight, float rate, float direction) {
+    return idm_canonical(idm_fma(-rate, direction, weight));
+}
+
+IDM_INLINE float idm_adagrad(const idm_update *update, float weight, float gradient, float *sum) {
+    *sum = idm_canonical(idm_fma(gradient, gradient, *sum));
+    return idm_descend(weight, update->rate, gradient / (idm_sqrt(*sum) + update->eps));
+}
+
+/* The rate for idm_descend on one row. `squares` is the tree over the columns of the gradient's
+ * rounded squares. */
+IDM_INLINE float idm_rowwise_rate(const idm_update *update, float squares, int64_t dim,
+                                  float *sum) {
+    *sum = idm_canonical(*sum + squares / (float)dim);
+    return update->rate / (idm_sqrt(*sum) + update->eps);
+}
+
+/* Moments decay into the subnormals, where they are slow and would stick. */
+IDM_INLINE float idm_moment(float x) {
+    return x < IDM_SMALLEST_NORMAL && x > -IDM_SMALLEST_NORMAL ? 0.0f : idm_canonical(x);
+}
+
+IDM_INLINE float idm_adam(const idm_update *update, float weight, float gradient, float *first,
+                          float *second) {
+    const float fresh1 = (float)(1.0 - IDM_ADAM_BETA1) * gradient;
+    const float fresh2 = (float)(1.0 - IDM_ADAM_BETA2) * gradient * gradient;
+    *first = idm_moment(idm_fma((float)IDM_ADAM_BETA1, *first, fresh1));
+    *second = idm_moment(idm_fma((float)IDM_ADAM_BETA2, *second, fresh2));
+    const float scale = idm_fma(idm_sqrt(*second), update->root_correction, update->eps);
+    return idm_descend(weight, update->rate, *first / scale);
+}
+
+#endif

@@ -1,0 +1,55 @@
+/* The operations of the arithmetic contract (docs/numerics.md), for host and device. */
+#ifndef IDM_KERNELS_COMMON_SCALAR_H
+#define IDM_KERNELS_COMMON_SCALAR_H
+
+#include <math.h>
+#include <string.h>
+
+#include "base/integers.h"
+
+enum {
+    IDM_RUN = 64,  /* entries in one run of the fold */
+    IDM_BLOCK = 64 /* samples in one block of the global batch */
+};
+
+#define IDM_NAN_BITS 0x7fc00000u
+
+IDM_INLINE float idm_float_from_bits(uint32_t bits) {
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+IDM_INLINE uint32_t idm_float_bits(float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+IDM_INLINE double idm_double_from_bits(uint64_t bits) {
+    double value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+IDM_INLINE uint64_t idm_double_bits(double value) {
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+/* IEEE 754 defines these two exactly, so every C library and GPU agrees on them. */
+IDM_INLINE float idm_fma(float a, float b, float c) { return fmaf(a, b, c); }
+IDM_INLINE float idm_sqrt(float x) { return sqrtf(x); }
+
+IDM_INLINE float idm_canonical(float x) { return x != x ? idm_float_from_bits(IDM_NAN_BITS) : x; }
+
+/* How every sum ends: -0 becomes +0, and any NaN the canonical one. */
+IDM_INLINE float idm_end_sum(float x) { return idm_canonical(x + 0.0f); }
+
+IDM_INLINE float idm_relu(float x) { return x <= 0.0f ? 0.0f : idm_canonical(x); }
+
+/* ReLU's derivative, read off its output. */
+IDM_INLINE float idm_gate(float gradient, float output) { return output > 0.0f ? gradient : 0.0f; }
+
+#endif

@@ -1,0 +1,72 @@
+/* Arguments of the backend's dense ops. Pointers in them lead to backend memory. A chain is
+ * acc = fma(a, b, acc) in index order, ended by idm_end_sum. */
+#ifndef IDM_KERNELS_DENSE_OPS_H
+#define IDM_KERNELS_DENSE_OPS_H
+
+#include "kernels/common/optimizer.h"
+
+/* Row-major, at least 1 by 1. What lies between `cols` and `stride` belongs to others: it may be
+ * loaded, but never counts and is never written. No alignment is promised, though the model keeps
+ * its large matrices 16-byte aligned. */
+typedef struct idm_matrix {
+    float *data;
+    int64_t rows, cols, stride;
+} idm_matrix;
+
+/* output[s][o] is the chain over i of input[s][i] * weight[o][i], started at bias[o]. */
+typedef struct idm_linear_args {
+    idm_matrix input, weight, output;
+    const float *bias;
+    bool relu;
+} idm_linear_args;
+
+/* input_gradient[s][i] is the chain over o of output_gradient[s][o] * weight[o][i]. If
+ * `gate.data` is set, it then passes idm_gate with gate[s][i]. */
+typedef struct idm_input_gradient_args {
+    idm_matrix output_gradient, weight, gate, input_gradient;
+} idm_input_gradient_args;
+
+/* weight_gradient[o][i]: in each block of rows the chain over s of output_gradient[s][o] *
+ * input[s][i], then the tree over the blocks, numbered from 0. bias_gradient[o] is the same with
+ * an input of 1. */
+typedef struct idm_weight_gradient_args {
+    idm_matrix output_gradient, input, weight_gradient;
+    float *bias_gradient;
+} idm_weight_gradient_args;
+
+/* A row of `vectors` holds vectors.cols / dim vectors, at least 2. A row of `output` holds vector
+ * 0 if `has_bottom`, then the chain over c of v_i[c] * v_j[c] for (i, j) = (0, 1), (0, 2), ...,
+ * (1, 2), ...
+ *
+ * Backward reads `output` as its gradient G, with G(j, i) = G(i, j) and G(i, i) = +0, and writes
+ * gradient_i[c], the chain over all j of G(i, j) * v_j[c]. If `has_bottom`, vector 0's chain starts
+ * at its own column of `output`, and its result passes idm_gate with v_0[c]. */
+typedef struct idm_interaction_args {
+    idm_matrix vectors, output;
+    idm_matrix gradient; /* backward only; shaped like `vectors` */
+    int64_t dim;
+    bool has_bottom;
+} idm_interaction_args;
+
+/* gradients[s] is idm_cross_entropy_gradient, and block_losses[b] the ended left-to-right sum of
+ * idm_cross_entropy over block b. `samples` is at least 1. */
+typedef struct idm_loss_args {
+    const float *logits, *labels;
+    int64_t samples;
+    float batch; /* samples in the global batch */
+    float *gradients, *block_losses;
+} idm_loss_args;
+
+/* Finishes the tree of `size` gradients and applies it. Partial p, at partials + p * stride, is the
+ * sum of the subtree that starts at blocks[p]; there is at least one, and the blocks ascend.
+ * `size` and `stride` are multiples of 4, and every array is 16-byte aligned. */
+typedef struct idm_dense_update_args {
+    const float *partials;
+    const uint32_t *blocks;
+    int64_t partial_count, stride, size;
+    float *weights;
+    float *state[IDM_MAX_STATES];
+    idm_update update; /* never row-wise */
+} idm_dense_update_args;
+
+#endif

@@ -1,0 +1,169 @@
+/* Arguments of the backend's embedding ops. Pointers in them lead to backend memory. Ids and
+ * offsets have been checked by the caller. Any count may be 0. */
+#ifndef IDM_KERNELS_EMBEDDING_OPS_H
+#define IDM_KERNELS_EMBEDDING_OPS_H
+
+#include "kernels/common/keys.h"
+#include "kernels/common/optimizer.h"
+#include "kernels/common/pooling.h"
+
+enum { IDM_MAX_DIM = 4096 };
+
+/* This rank's rows of one table, `dim` floats apart. Each array starts 16-byte aligned. */
+typedef struct idm_shard {
+    float *weights;
+    float *state[IDM_MAX_STATES];
+    int64_t rows, dim;
+} idm_shard;
+
+/* Shards, and what a launch must know about them without reading backend memory. */
+typedef struct idm_shards {
+    const idm_shard *items;
+    int64_t count;
+    int64_t max_dim;
+    int64_t unit; /* divides every dim, and every column that a slot or a move names */
+} idm_shards;
+
+/* One feature: a bag in every sample. */
+typedef struct idm_slot {
+    int64_t shard;
+    int64_t column; /* where its vector starts in a sample's pooled values */
+    idm_pooling pooling;
+    bool weighted;
+} idm_slot;
+
+/* Bag (sample, slot) holds the entries from offsets[b] to offsets[b + 1], where b is
+ * sample * slot_count + slot. offsets[0] is 0, and the last offset is id_count. */
+typedef struct idm_bags {
+    const idm_slot *slots;
+    int64_t slot_count, samples, id_count;
+    const int64_t *offsets;
+    const int64_t *ids;
+    const float *weights; /* one per id, read for weighted slots only */
+} idm_bags;
+
+/* out[r * stride + c] = idm_initial_weight(idm_draw(key, first_row + r * row_step), c, bound). */
+typedef struct idm_fill_args {
+    float *out;
+    int64_t rows, cols, stride;
+    int64_t first_row, row_step;
+    uint64_t key;
+    float bound;
+} idm_fill_args;
+
+/* offsets[i] is the sum of the lengths before i, for i from 0 to count. */
+typedef struct idm_offsets_args {
+    const uint32_t *lengths;
+    int64_t count;
+    int64_t *offsets;
+} idm_offsets_args;
+
+/* Sparse segment reduction. Per column: the ended fold of the bag's rows, then, for mean and
+ * sqrtn, idm_bag_divide. Written to out[sample * out_stride + slot.column]. */
+typedef struct idm_pool_args {
+    idm_bags bags;
+    idm_shards shards;
+    const float *fetched; /* if set, ids name its rows, max_dim apart, in place of the shard's */
+    float *out;
+    int64_t out_stride;
+} idm_pool_args;
+
+/* One term of a row's gradient: `factor` times the vector that `source` names. */
+typedef struct idm_term {
+    uint32_t source;
+    float factor;
+} idm_term;
+
+/* Terms sorted stably by key. Group g has keys[g] and the terms from starts[g] to starts[g + 1].
+ * Only the backend knows how many groups there are; the arrays have room for one per term. */
+typedef struct idm_groups {
+    int64_t term_count;
+    idm_term *terms;
+    uint64_t *keys;
+    int64_t *starts;
+    int64_t *count;
+} idm_groups;
+
+/* Where terms find their vectors: at data + source * unit. Within a group, blocks never fall. */
+typedef struct idm_sources {
+    const float *data;
+    int64_t unit;
+    int64_t per_sample;     /* sources in one sample: its stride / unit */
+    int64_t first_block;    /* the number, in the global batch, of the block that source 0 opens */
+    int64_t block_count;    /* above every block number */
+    const uint32_t *blocks; /* if set, the block of each source; no two in a group are equal */
+} idm_sources;
+
+IDM_INLINE int64_t idm_source_block(const idm_sources *sources, uint32_t source) {
+    if (sources->blocks) return sources->blocks[source];
+    /* Callers keep a block's sources below 2^32, and the narrow division is the faster. */
+    return sources->first_block + source / (uint32_t)(sources->per_sample * IDM_BLOCK);
+}
+
+/* Makes a term of every id, with the key idm_key_of(layout, slot.shard, id, sample), the source
+ * sample * per_sample + slot.column / unit and the factor idm_bag_divide(weight, divisor), and
+ * groups them. */
+typedef struct idm_group_bags_args {
+    idm_bags bags;
+    idm_key_layout layout;
+    int64_t unit, per_sample; /* as in idm_sources */
+    idm_groups groups;        /* written; term_count is bags.id_count */
+    int64_t *group_of_id;     /* if set, receives each id's group, in input order */
+} idm_group_bags_args;
+
+/* Groups the terms {source i, factor 1} by keys[i]. */
+typedef struct idm_group_keys_args {
+    const uint64_t *keys;
+    int key_bits;
+    idm_groups groups; /* written; term_count is the number of keys */
+} idm_group_keys_args;
+
+/* Turns each group into a request to the owner of its row. */
+typedef struct idm_requests_args {
+    idm_groups groups;
+    idm_key_layout layout;
+    idm_sources sources;   /* `data` is not read */
+    uint64_t *keys;        /* receives idm_key_at_owner of each group */
+    uint32_t *blocks;      /* receives the block of each group's first term */
+    int64_t *owner_starts; /* receives each owner's first group, and last the count of groups */
+} idm_requests_args;
+
+/* Copies the row that keys[i] names to out + i * shards.max_dim. */
+typedef struct idm_gather_args {
+    const uint64_t *keys;
+    int64_t count;
+    idm_key_layout layout;
+    idm_shards shards;
+    float *out;
+} idm_gather_args;
+
+/* Sparse segment gradient. Per group and column: in each block the fold of its terms, then the
+ * tree over block numbers, ended. The key's shard gives the width. */
+typedef struct idm_reduce_args {
+    idm_groups groups;
+    idm_key_layout layout;
+    idm_sources sources;
+    idm_shards shards;
+    float *out;        /* if set, group g's sum goes to out + g * shards.max_dim */
+    idm_update update; /* otherwise the sum is applied to the key's row */
+} idm_reduce_args;
+
+/* One slot's place in a buffer that holds, owner after owner, all samples' vectors of that owner:
+ * samples * owner_start + sample * owner_width + owner_column. */
+typedef struct idm_move {
+    int64_t owner_start, owner_width, owner_column;
+    int64_t column, dim;
+} idm_move;
+
+/* Copies every move between `packed` and matrix[sample * stride + move.column]. */
+typedef struct idm_repack_args {
+    const idm_move *moves;
+    int64_t move_count, samples;
+    int64_t max_dim, unit; /* as in idm_shards, for the moves */
+    float *packed;
+    float *matrix;
+    int64_t stride;
+    bool to_packed;
+} idm_repack_args;
+
+#endif

@@ -1,0 +1,30 @@
+/* A team of threads that runs numbered tasks. Tasks go to whichever thread is free, so a result
+ * must never depend on the worker's number. */
+#ifndef IDM_BASE_THREADS_H
+#define IDM_BASE_THREADS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "idembed/status.h"
+
+#define IDM_MAX_THREADS 1024
+
+typedef struct idm_threads idm_threads;
+
+/* `worker` is below the team's count and picks per-thread scratch. */
+typedef void idm_task_fn(void *context, int64_t task, int worker);
+
+/* `count` includes the calling thread. `spin` lets idle threads poll briefly before they sleep;
+ * it is only right when every thread on the host has a core. */
+IDM_NODISCARD idm_status idm_threads_create(int count, bool spin, idm_threads **out,
+                                            idm_error *error);
+void idm_threads_destroy(idm_threads *threads);
+
+int idm_threads_count(const idm_threads *threads);
+
+/* Runs tasks 0 to count - 1, started in ascending order, and returns when all are done.
+ * One caller at a time; a task may not call it. */
+void idm_threads_run(idm_threads *threads, int64_t count, idm_task_fn *task, void *context);
+
+#endif

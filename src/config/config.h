@@ -1,0 +1,96 @@
+/* The resolved config: every default filled in, every value checked. */
+#ifndef IDM_CONFIG_CONFIG_H
+#define IDM_CONFIG_CONFIG_H
+
+#include <jansson.h>
+
+#include "idembed/config.h"
+#include "kernels/embedding_ops.h"
+
+#define IDM_MAX_BATCH ((int64_t)1 << 24) /* so that fp32 holds the count exactly */
+#define IDM_MAX_ROWS ((int64_t)1 << 40)
+#define IDM_MAX_WIDTH ((int64_t)1 << 20)
+
+typedef enum idm_data_format {
+    IDM_FORMAT_CSV,
+    IDM_FORMAT_CRITEO,
+    IDM_FORMAT_SYNTHETIC
+} idm_data_format;
+typedef enum idm_split { IDM_TRAIN, IDM_VALIDATION, IDM_TEST, IDM_SPLIT_COUNT } idm_split;
+typedef enum idm_id_mapping { IDM_IDS_HASH, IDM_IDS_INDEX, IDM_IDS_MOD } idm_id_mapping;
+typedef enum idm_init { IDM_INIT_XAVIER, IDM_INIT_TORCH } idm_init;
+
+typedef enum idm_transform {
+    IDM_TRANSFORM_NONE,
+    IDM_TRANSFORM_LOG1P,
+    IDM_TRANSFORM_STANDARDIZE
+} idm_transform;
+
+typedef struct idm_data_config {
+    idm_data_format format;
+    uint64_t seed;
+    char *label;
+    char **numeric;
+    int64_t numeric_count;
+    idm_transform transform;
+    bool shuffle;
+} idm_data_config;
+
+typedef struct idm_table_config {
+    char *name;
+    int64_t rows, dim;
+    char *place; /* "file:line", for errors found later */
+} idm_table_config;
+
+typedef struct idm_feature_config {
+    char *column;
+    char *weights; /* the column of weights, or NULL */
+    int64_t table; /* an index into the tables */
+    idm_id_mapping ids;
+    idm_pooling pooling;
+} idm_feature_config;
+
+typedef struct idm_widths {
+    int64_t *items;
+    int64_t count;
+} idm_widths;
+
+/* All tables have one dim. `bottom` ends in it, and is empty just when there is no numeric column;
+ * then there are at least two features. `top` ends in 1. */
+typedef struct idm_model_config {
+    idm_init init;
+    idm_widths bottom, top;
+} idm_model_config;
+
+typedef struct idm_optimizer_config {
+    idm_optimizer type;
+    double lr, eps;
+} idm_optimizer_config;
+
+typedef struct idm_train_config {
+    int64_t batch;
+    int64_t epochs, steps; /* one of the two is -1 */
+    int64_t eval_every;    /* 0: only after the last step */
+    char *init_from;       /* a path to open, or NULL */
+} idm_train_config;
+
+struct idm_config {
+    uint64_t init_seed, shuffle_seed;
+    idm_data_config data;
+    idm_table_config *tables; /* in config order; each has a feature */
+    int64_t table_count;
+    idm_feature_config *features;
+    int64_t feature_count;
+    idm_model_config model;
+    idm_optimizer_config table_optimizer, dense_optimizer;
+    idm_train_config train;
+};
+
+/* The config as JSON that loads as the same config; NULL without memory. Without `paths` it
+ * leaves out every file name, and so says nothing about where the run took place. */
+json_t *idm_config_to_json(const idm_config *config, bool paths);
+
+/* "train", "validation" or "test". */
+const char *idm_split_name(idm_split split);
+
+#endif

@@ -1,0 +1,1 @@
+# Declares idm_data.

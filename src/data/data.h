@@ -1,0 +1,52 @@
+/* A config's samples. Any rank can read any of them, in an order that the config alone decides. */
+#ifndef IDM_DATA_DATA_H
+#define IDM_DATA_DATA_H
+
+#include "base/threads.h"
+#include "comm/comm.h"
+#include "config/config.h"
+
+typedef struct idm_data idm_data;
+
+/* Samples in host memory. Start it zeroed; reads reuse its arrays and grow them when they must. */
+typedef struct idm_batch {
+    int64_t samples;
+    float *labels;    /* 0 or 1 */
+    float *numeric;   /* [sample][numeric column], transformed and finite */
+    int64_t *offsets; /* [sample][feature] and one more, from 0; there even with no samples */
+    int64_t *ids;     /* rows of each feature's table, in range */
+    float *weights;   /* beside the ids, 1 for a feature with none; NULL if no feature has any */
+    int64_t sample_capacity, id_capacity;
+} idm_batch;
+
+void idm_batch_release(idm_batch *batch);
+
+typedef struct idm_data_options {
+    const char *spill_directory; /* for text too large to keep in memory; NULL: $TMPDIR or /tmp */
+    int64_t memory_bytes;        /* parsed data beyond this spills; 0 for the default */
+} idm_data_options;
+
+/* Collective, with one status on all ranks: reads and checks all the data. The training split has
+ * at least one sample. `config` and `threads` must outlive the result. */
+IDM_NODISCARD idm_status idm_data_open(const idm_config *config, const idm_data_options *options,
+                                       idm_comm *comm, idm_threads *threads, idm_data **out,
+                                       idm_error *error);
+void idm_data_close(idm_data *data);
+
+/* 0 for a split that the config does not have. */
+int64_t idm_data_samples(const idm_data *data, idm_split split);
+
+/* Of the parsed samples of all splits, not of the files' bytes. */
+uint64_t idm_data_digest(const idm_data *data);
+
+/* What `standardize` subtracts from each numeric column, and then divides by; NULL without it. */
+const double *idm_data_means(const idm_data *data);
+const double *idm_data_deviations(const idm_data *data);
+
+/* Local: reads `count` samples, perhaps none, from position `first` of the order of `epoch`, which
+ * counts from 0. Only the training split is ever shuffled. */
+IDM_NODISCARD idm_status idm_data_read(idm_data *data, idm_split split, int64_t epoch,
+                                       int64_t first, int64_t count, idm_batch *batch,
+                                       idm_error *error);
+
+#endif

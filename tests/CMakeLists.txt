@@ -1,0 +1,30 @@
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+
+# Lets any user start any number of ranks, whose threads may then use every core.
+set(IDM_MPI_TEST_ENVIRONMENT
+  OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+  OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_MCA_hwloc_base_binding_policy=none
+  OMPI_MCA_mpi_yield_when_idle=1
+  PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe PRTE_MCA_hwloc_default_binding_policy=none)
+
+# idm_test(NAME SOURCES ... USES ... [RANKS N]): a cmocka program, under mpirun if it has RANKS.
+function(idm_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "RANKS" "SOURCES;USES")
+  add_executable(${name} ${arg_SOURCES})
+  target_link_libraries(${name} PRIVATE idm_headers PkgConfig::CMOCKA ${arg_USES})
+  target_compile_definitions(${name} PRIVATE IDM_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+  if(arg_RANKS)
+    add_test(NAME ${name} COMMAND ${MPIEXEC_EXECUTABLE} -n ${arg_RANKS} $<TARGET_FILE:${name}>)
+    # MPI leaves memory behind at exit; the tests without it look for leaks.
+    set_tests_properties(${name} PROPERTIES
+      ENVIRONMENT "${IDM_MPI_TEST_ENVIRONMENT};ASAN_OPTIONS=detect_leaks=0")
+  else()
+    add_test(NAME ${name} COMMAND ${name})
+  endif()
+  set_tests_properties(${name} PROPERTIES TIMEOUT 600)
+endfunction()
+
+add_subdirectory(standin)
+add_subdirectory(config)
+add_subdirectory(data)
+add_subdirectory(cuda)

@@ -10,6 +10,8 @@
 #define IDM_MAX_BATCH ((int64_t)1 << 24) /* so that fp32 holds the count exactly */
 #define IDM_MAX_ROWS ((int64_t)1 << 40)
 #define IDM_MAX_WIDTH ((int64_t)1 << 20)
+#define IDM_MAX_BAG ((int64_t)1 << 20)
+#define IDM_MAX_COUNT ((int64_t)1 << 48) /* of samples, steps or epochs */
 
 typedef enum idm_data_format {
     IDM_FORMAT_CSV,
@@ -26,6 +28,22 @@ typedef enum idm_transform {
     IDM_TRANSFORM_STANDARDIZE
 } idm_transform;
 
+typedef enum idm_distribution { IDM_UNIFORM, IDM_ZIPF } idm_distribution;
+
+/* One entry of a split's list of files. */
+typedef struct idm_file_config {
+    char *path;
+    char *pattern;    /* for glob(), if the path has wildcards; else NULL */
+    int64_t from, to; /* the samples to take; `to` is -1 for all */
+    char *place;
+} idm_file_config;
+
+typedef struct idm_split_config {
+    idm_file_config *files;
+    int64_t file_count;
+    int64_t samples; /* of synthetic data */
+} idm_split_config;
+
 typedef struct idm_data_config {
     idm_data_format format;
     uint64_t seed;
@@ -34,6 +52,10 @@ typedef struct idm_data_config {
     int64_t numeric_count;
     idm_transform transform;
     bool shuffle;
+    idm_split_config splits[IDM_SPLIT_COUNT];
+    double test_fraction; /* 0 for none */
+    idm_distribution distribution;
+    double exponent;
 } idm_data_config;
 
 typedef struct idm_table_config {
@@ -48,6 +70,7 @@ typedef struct idm_feature_config {
     int64_t table; /* an index into the tables */
     idm_id_mapping ids;
     idm_pooling pooling;
+    int64_t min_bag, max_bag; /* of synthetic data */
 } idm_feature_config;
 
 typedef struct idm_widths {
@@ -84,6 +107,7 @@ struct idm_config {
     idm_model_config model;
     idm_optimizer_config table_optimizer, dense_optimizer;
     idm_train_config train;
+    struct idm_arena *arena; /* owns every string and array above */
 };
 
 /* The config as JSON that loads as the same config; NULL without memory. Without `paths` it
@@ -92,5 +116,10 @@ json_t *idm_config_to_json(const idm_config *config, bool paths);
 
 /* "train", "validation" or "test". */
 const char *idm_split_name(idm_split split);
+
+/* Where `name` stands in a line of the criteo format, from 0; -1 if it has no such column. */
+int64_t idm_criteo_column(const char *name);
+
+enum { IDM_CRITEO_FIRST_ID = 14, IDM_CRITEO_COLUMNS = 40 };
 
 #endif

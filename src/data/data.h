@@ -8,7 +8,8 @@
 
 typedef struct idm_data idm_data;
 
-/* Samples in host memory. Start it zeroed; reads reuse its arrays and grow them when they must. */
+/* Samples in host memory. Start it zeroed; reads reuse its arrays and grow them when they must.
+ * Release it before it serves another config. */
 typedef struct idm_batch {
     int64_t samples;
     float *labels;    /* 0 or 1 */
@@ -17,6 +18,7 @@ typedef struct idm_batch {
     int64_t *ids;     /* rows of each feature's table, in range */
     float *weights;   /* beside the ids, 1 for a feature with none; NULL if no feature has any */
     int64_t sample_capacity, id_capacity;
+    int64_t *scratch; /* the reader's own */
 } idm_batch;
 
 void idm_batch_release(idm_batch *batch);
@@ -24,6 +26,7 @@ void idm_batch_release(idm_batch *batch);
 typedef struct idm_data_options {
     const char *spill_directory; /* for text too large to keep in memory; NULL: $TMPDIR or /tmp */
     int64_t memory_bytes;        /* parsed data beyond this spills; 0 for the default */
+    int64_t piece_bytes;         /* text that one thread parses at a time; 0 for the default */
 } idm_data_options;
 
 /* Collective, with one status on all ranks: reads and checks all the data. The training split has

@@ -1,0 +1,280 @@
+/* From a YAML file to a checked config: every section but `data`. */
+#include "config/config.h"
+
+#include <errno.h>
+#include <float.h>
+#include <stdio.h>
+
+#include "base/alloc.h"
+#include "base/float_mode.h"
+#include "config/names.h"
+#include "config/reader.h"
+#include "config/spelling.h"
+
+static void read_seeds(idm_reader *reader, const idm_node *root, idm_config *config) {
+    const int64_t seed = idm_read_integer(reader, idm_node_find(root, "seed"), 0, INT64_MAX, 0);
+    const idm_node *map = idm_read_map(reader, idm_node_find(root, "seeds"),
+                                       IDM_WORDS("init", "shuffle", "rounding"), NULL);
+    config->init_seed =
+        (uint64_t)idm_read_integer(reader, idm_node_find(map, "init"), 0, INT64_MAX, seed);
+    config->shuffle_seed =
+        (uint64_t)idm_read_integer(reader, idm_node_find(map, "shuffle"), 0, INT64_MAX, seed);
+    /* fp32 tables are never rounded at random. */
+    idm_read_integer(reader, idm_node_find(map, "rounding"), 0, INT64_MAX, seed);
+}
+
+static void read_table(idm_reader *reader, const idm_node *node, const idm_table_config *first,
+                       idm_table_config *table) {
+    table->name = idm_checked_name(reader, node, node->key);
+    table->place = idm_read_place(reader, node);
+    const idm_node *map =
+        idm_read_map(reader, node, IDM_WORDS("rows", "dim", "dtype"), IDM_WORDS("max_norm"));
+    table->rows = idm_read_integer(reader, idm_require(reader, map, "rows"), 1, IDM_MAX_ROWS, 1);
+    const idm_node *dim = idm_require(reader, map, "dim");
+    table->dim = idm_read_integer(reader, dim, 1, IDM_MAX_DIM, 1);
+    idm_read_choice(reader, idm_node_find(map, "dtype"), IDM_WORDS("fp32"),
+                    IDM_WORDS("fp16", "bf16"));
+    if (table->dim != first->dim)
+        idm_refuse(reader, dim, "is %lld, but table '%s' has %lld; all tables need the same dim",
+                   (long long)table->dim, first->name, (long long)first->dim);
+}
+
+/* `numbers` gets each table's index under its name. */
+static void read_tables(idm_reader *reader, const idm_node *node, json_t *numbers,
+                        idm_config *config) {
+    const idm_items items = idm_read_items(reader, node, IDM_NODE_MAP, 1, IDM_MAX_INPUTS);
+    config->table_count = items.count;
+    config->tables =
+        idm_allocated(reader, idm_arena_alloc(reader->arena, items.count, sizeof *config->tables));
+    const idm_node *item = items.first;
+    for (int64_t i = 0; i < items.count && reader->status == IDM_OK; i++, item = item->next) {
+        read_table(reader, item, config->tables, &config->tables[i]);
+        if (json_object_set_new_nocheck(numbers, item->key, json_integer(i)))
+            idm_allocated(reader, NULL);
+    }
+}
+
+static int64_t read_table_name(idm_reader *reader, const idm_node *node, const json_t *numbers,
+                               const idm_config *config) {
+    const char *name = idm_read_name(reader, node, NULL);
+    if (!name || reader->status != IDM_OK) return 0;
+    const json_t *number = json_object_get(numbers, name);
+    if (number) return json_integer_value(number);
+    const char **names =
+        idm_allocated(reader, idm_arena_alloc(reader->arena, config->table_count + 1, sizeof name));
+    if (!names) return 0;
+    for (int64_t i = 0; i < config->table_count; i++) names[i] = config->tables[i].name;
+    idm_refuse(reader, node, "unknown table '%s'; the nearest is '%s'", name,
+               idm_nearest(name, names));
+    return 0;
+}
+
+static void read_bag(idm_reader *reader, const idm_node *node, idm_feature_config *feature) {
+    const bool range = node && node->kind == IDM_NODE_LIST;
+    if (range && node->count != 2) {
+        idm_refuse(reader, node, "expected a count or [least, most]");
+        return;
+    }
+    feature->min_bag = idm_read_integer(reader, range ? node->first : node, 0, IDM_MAX_BAG, 1);
+    feature->max_bag =
+        idm_read_integer(reader, range ? node->last : node, feature->min_bag, IDM_MAX_BAG, 1);
+}
+
+static void read_feature(idm_reader *reader, const idm_node *node, const json_t *numbers,
+                         const idm_config *config, idm_feature_config *feature) {
+    const idm_data_config *data = &config->data;
+    const idm_node *map = idm_read_map(
+        reader, node, IDM_WORDS("column", "table", "ids", "pooling", "weights", "bag"), NULL);
+    feature->table = read_table_name(reader, idm_require(reader, map, "table"), numbers, config);
+    if (data->format != IDM_FORMAT_SYNTHETIC) idm_require(reader, map, "column");
+    feature->column = idm_read_input_column(reader, idm_node_find(map, "column"), data);
+    if (!feature->column) feature->column = config->tables[feature->table].name;
+    feature->weights = idm_read_input_column(reader, idm_node_find(map, "weights"), data);
+    feature->ids = (idm_id_mapping)idm_read_choice(reader, idm_node_find(map, "ids"),
+                                                   idm_id_mapping_names, NULL);
+    feature->pooling = (idm_pooling)idm_read_choice(reader, idm_node_find(map, "pooling"),
+                                                    idm_pooling_names, IDM_WORDS("max"));
+    read_bag(reader, idm_synthetic_key(reader, map, "bag", data), feature);
+}
+
+static void read_features(idm_reader *reader, const idm_node *root, json_t *numbers,
+                          idm_config *config) {
+    const idm_node *node = idm_require(reader, root, "features");
+    const idm_items items = idm_read_items(reader, node, IDM_NODE_LIST, 1, IDM_MAX_INPUTS);
+    config->feature_count = items.count;
+    config->features = idm_allocated(
+        reader, idm_arena_alloc(reader->arena, items.count, sizeof *config->features));
+    bool *used =
+        idm_allocated(reader, idm_arena_alloc(reader->arena, config->table_count, sizeof *used));
+    const idm_node *item = items.first;
+    for (int64_t i = 0; i < items.count && reader->status == IDM_OK; i++, item = item->next) {
+        read_feature(reader, item, numbers, config, &config->features[i]);
+        used[config->features[i].table] = true;
+    }
+    if (reader->status != IDM_OK) return;
+
+    for (const idm_node *table = idm_node_find(root, "tables")->first; table; table = table->next)
+        if (!*used++) idm_refuse(reader, table, "no feature uses this table");
+    if (items.count < 2 && config->data.numeric_count == 0)
+        idm_refuse(reader, node,
+                   "with no numeric column, the model needs at least two features to interact");
+}
+
+static idm_widths read_widths(idm_reader *reader, const idm_node *node, int64_t least) {
+    const idm_items items = idm_read_items(reader, node, IDM_NODE_LIST, least, IDM_MAX_LAYERS);
+    int64_t *widths =
+        idm_allocated(reader, idm_arena_alloc(reader->arena, items.count, sizeof *widths));
+    if (!widths) return (idm_widths){0};
+    const idm_node *item = items.first;
+    for (int64_t i = 0; i < items.count; i++, item = item->next)
+        widths[i] = idm_read_integer(reader, item, 1, IDM_MAX_WIDTH, 1);
+    return (idm_widths){.items = widths, .count = items.count};
+}
+
+static void check_last_width(idm_reader *reader, const idm_node *node, idm_widths widths,
+                             int64_t wanted, const char *reason) {
+    if (widths.count > 0 && widths.items[widths.count - 1] != wanted)
+        idm_refuse(reader, node, "ends in %lld, must end in %lld, %s",
+                   (long long)widths.items[widths.count - 1], (long long)wanted, reason);
+}
+
+static void read_model(idm_reader *reader, const idm_node *node, idm_config *config) {
+    idm_model_config *model = &config->model;
+    idm_read_choice(reader, idm_node_find(node, "type"), IDM_WORDS("dlrm"), IDM_WORDS("dcnv2"));
+    const idm_node *map = idm_read_map(reader, node, IDM_WORDS("top", "bottom", "type", "init"),
+                                       IDM_WORDS("cross_layers", "cross_rank"));
+    if (!map) return;
+    model->init =
+        (idm_init)idm_read_choice(reader, idm_node_find(map, "init"), idm_init_names, NULL);
+
+    const bool numeric = config->data.numeric_count > 0;
+    const idm_node *bottom =
+        numeric ? idm_require(reader, map, "bottom") : idm_node_find(map, "bottom");
+    model->bottom = read_widths(reader, bottom, numeric);
+    if (!numeric) model->bottom.count = 0;
+    check_last_width(reader, bottom, model->bottom, config->tables[0].dim, "the tables' dim");
+
+    const idm_node *top = idm_require(reader, map, "top");
+    model->top = read_widths(reader, top, 1);
+    check_last_width(reader, top, model->top, 1, "the logit");
+}
+
+/* A number that fp32 rounds to `least` or more, and not to infinity. */
+static double read_positive(idm_reader *reader, const idm_node *node, float least,
+                            double fallback) {
+    const double value = idm_read_real(reader, node, fallback);
+    if (node && !((float)value >= least && (float)value <= FLT_MAX))
+        idm_refuse(reader, node, "is %s, must be positive and within fp32's %srange", node->text,
+                   least == FLT_MIN ? "normal " : "");
+    return value;
+}
+
+static idm_optimizer_config read_optimizer(idm_reader *reader, const idm_node *node, bool dense) {
+    const idm_node *map =
+        idm_read_map(reader, node, IDM_WORDS("type", "lr", "eps"),
+                     IDM_WORDS("weight_decay", "warmup_steps", "decay_start", "decay_steps"));
+    const idm_node *type = idm_require(reader, map, "type");
+    idm_optimizer_config optimizer;
+    optimizer.type = (idm_optimizer)idm_read_choice(reader, type, idm_optimizer_names, NULL);
+    if (dense && optimizer.type == IDM_ROWWISE_ADAGRAD)
+        idm_refuse(reader, type, "rowwise_adagrad is for tables only; use sgd, adagrad or adam");
+    optimizer.lr = read_positive(reader, idm_require(reader, map, "lr"), FLT_TRUE_MIN, 1.0);
+    optimizer.eps = read_positive(reader, idm_node_find(map, "eps"), FLT_MIN, 1e-8);
+    return optimizer;
+}
+
+static void read_optimizers(idm_reader *reader, const idm_node *node, idm_config *config) {
+    const idm_node *map = idm_read_map(reader, node, IDM_WORDS("tables", "dense"), NULL);
+    config->table_optimizer = read_optimizer(reader, idm_require(reader, map, "tables"), false);
+    config->dense_optimizer = read_optimizer(reader, idm_require(reader, map, "dense"), true);
+}
+
+static void read_train(idm_reader *reader, const idm_node *node, idm_train_config *train) {
+    const idm_node *map =
+        idm_read_map(reader, node, IDM_WORDS("batch", "epochs", "steps", "eval_every", "init_from"),
+                     IDM_WORDS("target_auc"));
+    train->batch = idm_read_integer(reader, idm_require(reader, map, "batch"), 1, IDM_MAX_BATCH, 1);
+    const idm_node *epochs = idm_node_find(map, "epochs"), *steps = idm_node_find(map, "steps");
+    if (epochs && steps) idm_refuse(reader, steps, "give train.epochs or train.steps, not both");
+    train->epochs = idm_read_integer(reader, epochs, 1, IDM_MAX_COUNT, steps ? -1 : 1);
+    train->steps = idm_read_integer(reader, steps, 0, IDM_MAX_COUNT, -1);
+    train->eval_every =
+        idm_read_integer(reader, idm_node_find(map, "eval_every"), 0, IDM_MAX_COUNT, 0);
+    train->init_from = idm_read_path(reader, idm_node_find(map, "init_from"), NULL);
+}
+
+static idm_status read_config(const idm_node *node, idm_config *config, idm_error *error) {
+    idm_reader reader = {.arena = &config->arena, .error = error};
+    reader.c_locale = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    if (!reader.c_locale) return idm_out_of_memory(error, "the config");
+    json_t *table_numbers = idm_allocated(&reader, json_object());
+
+    const idm_node *root = idm_read_map(
+        &reader, node,
+        IDM_WORDS("data", "tables", "features", "model", "optimizer", "train", "seed", "seeds"),
+        NULL);
+    read_seeds(&reader, root, config);
+    idm_read_data_section(&reader, idm_require(&reader, root, "data"), &config->data);
+    read_tables(&reader, idm_require(&reader, root, "tables"), table_numbers, config);
+    read_features(&reader, root, table_numbers, config);
+    read_model(&reader, idm_require(&reader, root, "model"), config);
+    read_optimizers(&reader, idm_require(&reader, root, "optimizer"), config);
+    read_train(&reader, idm_require(&reader, root, "train"), &config->train);
+
+    json_decref(table_numbers);
+    freelocale(reader.c_locale);
+    return reader.status;
+}
+
+static idm_status resolve(const char *text, int64_t length, const char *path,
+                          const char *const *overrides, size_t override_count, idm_config **out,
+                          idm_error *error) {
+    idm_config *config = calloc(1, sizeof *config);
+    if (!config) return idm_out_of_memory(error, "the config");
+    const idm_float_mode mode = idm_float_mode_enter();
+    idm_document document = {0};
+    idm_status status = idm_document_parse(&document, (idm_origin){.text = path}, text, length,
+                                           &document.root, error);
+    for (size_t i = 0; i < override_count && status == IDM_OK; i++)
+        if (document.root->kind == IDM_NODE_MAP || document.root->kind == IDM_NODE_NULL)
+            status = idm_document_override(&document, overrides[i], error);
+    if (status == IDM_OK) status = read_config(document.root, config, error);
+    idm_arena_destroy(document.arena);
+    idm_float_mode_leave(&mode);
+    if (status == IDM_OK)
+        *out = config;
+    else
+        idm_config_destroy(config);
+    return status;
+}
+
+idm_status idm_config_parse(const char *text, const char *path, const char *const *overrides,
+                            size_t override_count, idm_config **out, idm_error *error) {
+    *out = NULL;
+    return resolve(text, (int64_t)strlen(text), path, overrides, override_count, out, error);
+}
+
+idm_status idm_config_load(const char *path, const char *const *overrides, size_t override_count,
+                           idm_config **out, idm_error *error) {
+    *out = NULL;
+    /* One byte more shows that a file is too large. Pages that stay unused cost nothing. */
+    const size_t room = (size_t)IDM_MAX_CONFIG_BYTES + 1;
+    char *text = malloc(room);
+    if (!text) return idm_out_of_memory(error, "the config");
+    FILE *file = fopen(path, "rbe");
+    const size_t length = file ? fread(text, 1, room, file) : 0;
+    idm_status status = IDM_ERR_INVALID;
+    if (!file || ferror(file))
+        idm_describe(error, "%s: cannot read the config: %s", path, strerror(errno));
+    else
+        status = resolve(text, (int64_t)length, path, overrides, override_count, out, error);
+    if (file) fclose(file);
+    free(text);
+    return status;
+}
+
+void idm_config_destroy(idm_config *config) {
+    if (!config) return;
+    idm_arena_destroy(config->arena);
+    free(config);
+}

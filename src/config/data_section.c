@@ -1,0 +1,119 @@
+/* The keys under `data`, and the rules for the columns that other sections name. */
+#include "config/names.h"
+#include "config/reader.h"
+
+const idm_node *idm_synthetic_key(idm_reader *reader, const idm_node *map, const char *key,
+                                  const idm_data_config *data) {
+    const idm_node *node = idm_node_find(map, key);
+    if (node && data->format != IDM_FORMAT_SYNTHETIC)
+        idm_refuse(reader, node, "only data.format synthetic has this key");
+    return node;
+}
+
+char *idm_read_input_column(idm_reader *reader, const idm_node *node, const idm_data_config *data) {
+    char *name = idm_read_name(reader, node, NULL);
+    if (!name || reader->status != IDM_OK) return NULL;
+    if (strcmp(name, data->label) == 0)
+        idm_refuse(reader, node, "'%s' is the label, so it cannot be an input too", name);
+    if (data->format == IDM_FORMAT_CRITEO && idm_criteo_column(name) < 0)
+        idm_refuse(reader, node, "the criteo format has I1 to I13 and C1 to C26, but no '%s'",
+                   name);
+    return name;
+}
+
+static void read_numeric(idm_reader *reader, const idm_node *node, idm_data_config *data) {
+    const idm_items items = idm_read_items(reader, node, IDM_NODE_LIST, 0, IDM_MAX_INPUTS);
+    data->numeric_count = items.count;
+    data->numeric =
+        idm_allocated(reader, idm_arena_alloc(reader->arena, items.count, sizeof(char *)));
+    json_t *seen = idm_allocated(reader, json_object());
+    const idm_node *item = items.first;
+    for (int64_t i = 0; i < items.count && reader->status == IDM_OK; i++, item = item->next) {
+        const char *name = data->numeric[i] = idm_read_input_column(reader, item, data);
+        if (!name) break;
+        if (json_object_get(seen, name)) idm_refuse(reader, item, "'%s' is listed twice", name);
+        if (data->format == IDM_FORMAT_CRITEO && idm_criteo_column(name) >= IDM_CRITEO_FIRST_ID)
+            idm_refuse(reader, item, "'%s' holds ids; the numeric columns are I1 to I13", name);
+        if (json_object_set_new_nocheck(seen, name, json_true())) idm_allocated(reader, NULL);
+    }
+    json_decref(seen);
+}
+
+static void read_file_entry(idm_reader *reader, const idm_node *node, idm_file_config *file) {
+    file->to = -1;
+    file->place = idm_read_place(reader, node);
+    if (node->kind == IDM_NODE_MAP) {
+        const idm_node *map = idm_read_map(reader, node, IDM_WORDS("path", "rows"), NULL);
+        const idm_node *rows = idm_node_find(map, "rows");
+        if (rows && (rows->kind != IDM_NODE_LIST || rows->count != 2)) {
+            idm_refuse(reader, rows, "expected [from, to]");
+        } else if (rows) {
+            file->from = idm_read_integer(reader, rows->first, 0, IDM_MAX_COUNT - 1, 0);
+            file->to = idm_read_integer(reader, rows->last, file->from + 1, IDM_MAX_COUNT, 1);
+        }
+        node = idm_require(reader, map, "path");
+    }
+    file->path = idm_read_path(reader, node, &file->pattern);
+}
+
+static void read_files(idm_reader *reader, const idm_node *node, idm_split_config *split) {
+    const idm_items items = idm_read_items(reader, node, IDM_NODE_LIST, 1, IDM_MAX_INPUTS);
+    split->file_count = items.count;
+    split->files =
+        idm_allocated(reader, idm_arena_alloc(reader->arena, items.count, sizeof *split->files));
+    const idm_node *item = items.first;
+    for (int64_t i = 0; i < items.count && reader->status == IDM_OK; i++, item = item->next)
+        read_file_entry(reader, item, &split->files[i]);
+}
+
+static void read_splits(idm_reader *reader, const idm_node *map, idm_data_config *data) {
+    const bool synthetic = data->format == IDM_FORMAT_SYNTHETIC;
+    idm_require(reader, map, "train");
+    for (idm_split split = IDM_TRAIN; split < IDM_SPLIT_COUNT; split++) {
+        const idm_node *node = idm_node_find(map, idm_split_name(split));
+        if (synthetic)
+            data->splits[split].samples =
+                idm_read_integer(reader, node, split == IDM_TRAIN, IDM_MAX_COUNT, 0);
+        else
+            read_files(reader, node, &data->splits[split]);
+    }
+    const idm_node *fraction = idm_node_find(map, "test_fraction");
+    if (!fraction) return;
+    data->test_fraction = idm_read_real(reader, fraction, 0.0);
+    if (!(data->test_fraction >= 0.0 && data->test_fraction < 1.0))
+        idm_refuse(reader, fraction, "is %s, must be at least 0 and below 1", fraction->text);
+    if (data->test_fraction == 0.0) return;
+    if (synthetic)
+        idm_refuse(reader, fraction, "synthetic data takes a count in data.test instead");
+    if (idm_node_find(map, "test"))
+        idm_refuse(reader, fraction, "give data.test or data.test_fraction, not both");
+}
+
+void idm_read_data_section(idm_reader *reader, const idm_node *node, idm_data_config *data) {
+    const idm_node *map = idm_read_map(
+        reader, node,
+        IDM_WORDS("train", "validation", "test", "test_fraction", "format", "seed", "label",
+                  "numeric", "numeric_transform", "shuffle", "distribution", "exponent"),
+        NULL);
+    data->format = (idm_data_format)idm_read_choice(
+        reader, idm_node_find(map, "format"), idm_format_names, IDM_WORDS("torchrec", "prepared"));
+    read_splits(reader, map, data);
+    data->seed = (uint64_t)idm_read_integer(reader, idm_node_find(map, "seed"), 0, INT64_MAX, 0);
+    data->shuffle = idm_read_boolean(reader, idm_node_find(map, "shuffle"), true);
+
+    if (data->format == IDM_FORMAT_CSV) idm_require(reader, map, "label");
+    const idm_node *label = idm_node_find(map, "label");
+    data->label = idm_read_name(reader, label, "label");
+    if (label && data->format == IDM_FORMAT_CRITEO && idm_criteo_column(label->text) != 0)
+        idm_refuse(reader, label, "the criteo format's label is the column 'label'");
+    read_numeric(reader, idm_node_find(map, "numeric"), data);
+    data->transform = (idm_transform)idm_read_choice(
+        reader, idm_node_find(map, "numeric_transform"), idm_transform_names, NULL);
+
+    data->distribution = (idm_distribution)idm_read_choice(
+        reader, idm_synthetic_key(reader, map, "distribution", data), idm_distribution_names, NULL);
+    const idm_node *exponent = idm_synthetic_key(reader, map, "exponent", data);
+    data->exponent = idm_read_real(reader, exponent, 1.05);
+    if (exponent && !(data->exponent > 0.0 && data->exponent <= 16.0))
+        idm_refuse(reader, exponent, "is %s, must be above 0 and at most 16", exponent->text);
+}

@@ -1,0 +1,142 @@
+/* The resolved config, written out again.
+ *
+ * Each function returns NULL without memory, and jansson passes a NULL on as its own failure. */
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/files.h"
+#include "config/config.h"
+#include "config/names.h"
+
+/* Both use up their arguments. */
+static json_t *with_key(json_t *object, const char *key, json_t *value) {
+    if (json_object_set_new(object, key, value) == 0) return object;
+    json_decref(object);
+    return NULL;
+}
+
+static json_t *with_item(json_t *array, json_t *value) {
+    if (json_array_append_new(array, value) == 0) return array;
+    json_decref(array);
+    return NULL;
+}
+
+/* Absolute, so that it names the same file wherever the JSON is kept. */
+static json_t *path_json(const char *path) {
+    char *directory = *path == '/' ? NULL : getcwd(NULL, 0);
+    char *whole = directory ? idm_format("%s/%s", directory, path) : idm_format("%s", path);
+    json_t *json = json_string(whole);
+    if (whole && !json) { /* JSON cannot hold a directory's name that is not UTF-8 */
+        for (char *c = whole; *c; c++)
+            if (*c & 0x80) *c = '?';
+        json = json_string(whole);
+    }
+    free(whole);
+    free(directory);
+    return json;
+}
+
+static json_t *files_json(const idm_split_config *split) {
+    json_t *list = json_array();
+    for (int64_t i = 0; i < split->file_count; i++) {
+        const idm_file_config *file = &split->files[i];
+        json_t *entry = path_json(file->pattern ? file->pattern : file->path);
+        if (file->to >= 0)
+            entry = json_pack("{so s[II]}", "path", entry, "rows", (json_int_t)file->from,
+                              (json_int_t)file->to);
+        list = with_item(list, entry);
+    }
+    return list;
+}
+
+static json_t *data_json(const idm_data_config *data, bool paths) {
+    json_t *numeric = json_array();
+    for (int64_t i = 0; i < data->numeric_count; i++)
+        numeric = with_item(numeric, json_string(data->numeric[i]));
+    json_t *json = json_pack("{ss sI ss so ss sb}", "format", idm_format_names[data->format],
+                             "seed", (json_int_t)data->seed, "label", data->label, "numeric",
+                             numeric, "numeric_transform", idm_transform_names[data->transform],
+                             "shuffle", data->shuffle);
+    for (idm_split split = IDM_TRAIN; split < IDM_SPLIT_COUNT; split++) {
+        const idm_split_config *source = &data->splits[split];
+        if (source->samples > 0)
+            json = with_key(json, idm_split_name(split), json_integer(source->samples));
+        if (source->file_count > 0 && paths)
+            json = with_key(json, idm_split_name(split), files_json(source));
+    }
+    if (data->test_fraction > 0.0)
+        json = with_key(json, "test_fraction", json_real(data->test_fraction));
+    if (data->format != IDM_FORMAT_SYNTHETIC) return json;
+    json = with_key(json, "distribution", json_string(idm_distribution_names[data->distribution]));
+    return data->distribution == IDM_ZIPF ? with_key(json, "exponent", json_real(data->exponent))
+                                          : json;
+}
+
+static json_t *tables_json(const idm_config *config) {
+    json_t *json = json_object();
+    for (int64_t i = 0; i < config->table_count; i++) {
+        const idm_table_config *table = &config->tables[i];
+        json = with_key(
+            json, table->name,
+            json_pack("{sI sI}", "rows", (json_int_t)table->rows, "dim", (json_int_t)table->dim));
+    }
+    return json;
+}
+
+static json_t *features_json(const idm_config *config) {
+    const bool synthetic = config->data.format == IDM_FORMAT_SYNTHETIC;
+    json_t *list = json_array();
+    for (int64_t i = 0; i < config->feature_count; i++) {
+        const idm_feature_config *feature = &config->features[i];
+        json_t *json = json_pack("{ss ss ss ss ss*}", "column", feature->column, "table",
+                                 config->tables[feature->table].name, "ids",
+                                 idm_id_mapping_names[feature->ids], "pooling",
+                                 idm_pooling_names[feature->pooling], "weights", feature->weights);
+        if (synthetic)
+            json = with_key(
+                json, "bag",
+                json_pack("[II]", (json_int_t)feature->min_bag, (json_int_t)feature->max_bag));
+        list = with_item(list, json);
+    }
+    return list;
+}
+
+static json_t *widths_json(idm_widths widths) {
+    json_t *list = json_array();
+    for (int64_t i = 0; i < widths.count; i++)
+        list = with_item(list, json_integer(widths.items[i]));
+    return list;
+}
+
+static json_t *model_json(const idm_model_config *model) {
+    return json_pack("{ss ss so so}", "type", "dlrm", "init", idm_init_names[model->init], "bottom",
+                     widths_json(model->bottom), "top", widths_json(model->top));
+}
+
+static json_t *optimizer_json(const idm_optimizer_config *optimizer) {
+    return json_pack("{ss sf sf}", "type", idm_optimizer_names[optimizer->type], "lr",
+                     optimizer->lr, "eps", optimizer->eps);
+}
+
+static json_t *train_json(const idm_train_config *train, bool paths) {
+    const bool by_steps = train->steps >= 0;
+    json_t *json =
+        json_pack("{sI sI sI}", "batch", (json_int_t)train->batch, by_steps ? "steps" : "epochs",
+                  (json_int_t)(by_steps ? train->steps : train->epochs), "eval_every",
+                  (json_int_t)train->eval_every);
+    return paths && train->init_from ? with_key(json, "init_from", path_json(train->init_from))
+                                     : json;
+}
+
+json_t *idm_config_to_json(const idm_config *config, bool paths) {
+    json_t *json = json_pack("{s{sI sI}}", "seeds", "init", (json_int_t)config->init_seed,
+                             "shuffle", (json_int_t)config->shuffle_seed);
+    json = with_key(json, "data", data_json(&config->data, paths));
+    json = with_key(json, "tables", tables_json(config));
+    json = with_key(json, "features", features_json(config));
+    json = with_key(json, "model", model_json(&config->model));
+    json = with_key(json, "optimizer",
+                    json_pack("{so so}", "tables", optimizer_json(&config->table_optimizer),
+                              "dense", optimizer_json(&config->dense_optimizer)));
+    return with_key(json, "train", train_json(&config->train, paths));
+}

@@ -1,0 +1,13 @@
+/* How the config spells each enum's values, in the enum's order. Each list ends in NULL. */
+#ifndef IDM_CONFIG_NAMES_H
+#define IDM_CONFIG_NAMES_H
+
+extern const char *const idm_format_names[];
+extern const char *const idm_id_mapping_names[];
+extern const char *const idm_init_names[];
+extern const char *const idm_transform_names[];
+extern const char *const idm_distribution_names[];
+extern const char *const idm_pooling_names[];
+extern const char *const idm_optimizer_names[];
+
+#endif

@@ -12,6 +12,7 @@ endif()
 
 include(cmake/Toolchain.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/Cuda.cmake)
 
 add_subdirectory(src)
 add_subdirectory(comm)

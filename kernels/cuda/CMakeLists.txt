@@ -1,1 +1,43 @@
-# Declares idm_cuda.
+# Declares idm_cuda: the CUDA backend and the NCCL channel, or a refusal in their place.
+
+set(kernels
+  backend.cu dense_update.cu divisors.cu fill.cu gather.cu group.cu input_gradient.cu
+  interaction.cu linear.cu loss.cu pool.cu primitives.cu reduce.cu repack.cu requests.cu
+  weight_gradient.cu)
+list(TRANSFORM kernels PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
+set(IDM_CUDA_KERNELS ${kernels} PARENT_SCOPE)
+
+if(NOT IDM_HAVE_CUDA)
+  idm_module(idm_cuda SOURCES no_cuda.c)
+  return()
+endif()
+
+idm_module(idm_cuda
+  SOURCES ${kernels} ${PROJECT_SOURCE_DIR}/comm/nccl_channel.c
+          ${PROJECT_SOURCE_DIR}/comm/nccl_library.c
+  USES Threads::Threads ${CMAKE_DL_LIBS} rt cudart_static stdc++)
+target_link_directories(idm_cuda PUBLIC ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES})
+if(IDM_NCCL_LIBRARY)
+  set_source_files_properties(${PROJECT_SOURCE_DIR}/comm/nccl_library.c PROPERTIES
+    COMPILE_DEFINITIONS IDM_NCCL_AT_BUILD="${IDM_NCCL_LIBRARY}")
+endif()
+
+# CUB's own kernels spill a little by design; these must not.
+list(FILTER kernels EXCLUDE REGEX primitives.cu$)
+set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS -Xptxas=--warn-on-spills)
+
+set(flags ${IDM_EXACT_FLAGS} ${IDM_WARNINGS} -Wconversion)
+list(TRANSFORM flags PREPEND -Xcompiler=)
+list(APPEND flags ${IDM_CUDA_EXACT_FLAGS})
+if(IDM_WERROR)
+  list(APPEND flags --Werror=all-warnings)
+endif()
+# The audit reads the very PTX that was assembled.
+if(IDM_TESTS)
+  set(ptx_dir ${CMAKE_CURRENT_BINARY_DIR}/intermediates)
+  file(MAKE_DIRECTORY ${ptx_dir})
+  list(APPEND flags --keep --keep-dir=${ptx_dir})
+  set(IDM_PTX_DIR ${ptx_dir} PARENT_SCOPE)
+endif()
+target_compile_options(idm_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${flags}>")
+target_compile_definitions(idm_cuda PRIVATE CCCL_DISABLE_NVTX NVTX_DISABLE)

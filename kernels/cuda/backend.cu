@@ -1,0 +1,197 @@
+/* The CUDA backend's devices, memory and stream. */
+#include "kernels/cuda/cuda_backend.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "kernels/cuda/cuda_stream.h"
+#include "kernels/cuda/ops.cuh"
+
+namespace idm {
+namespace {
+
+/* Never launched: it tells whether this build has code for a GPU. */
+__global__ void probe_kernel() {}
+
+/* The runtime also keeps an error for the next caller to find, and CUB looks. */
+bool succeeded(cudaError_t result) {
+    if (result != cudaSuccess) (void)cudaGetLastError();
+    return result == cudaSuccess;
+}
+
+Gpu &drain(idm_backend *backend) {
+    Gpu &gpu = enter(backend);
+    gpu.check(cudaStreamSynchronize(gpu.queue()), "running queued work");
+    return gpu;
+}
+
+void destroy(idm_backend *backend) {
+    Gpu &gpu = drain(backend);
+    succeeded(cudaStreamDestroy(gpu.queue()));
+    free(&gpu);
+}
+
+void *allocate(idm_backend *backend, int64_t bytes) {
+    Gpu &gpu = enter(backend);
+    const auto size = static_cast<size_t>(idm_max(bytes, 1));
+    void *memory = nullptr;
+    if (!succeeded(cudaMalloc(&memory, size))) return nullptr;
+    clear(gpu, memory, size);
+    return memory;
+}
+
+void release(idm_backend *backend, void *memory) {
+    if (!memory) return;
+    Gpu &gpu = drain(backend);
+    gpu.check(cudaFree(memory), "releasing memory");
+}
+
+void *allocate_pinned(idm_backend *backend, int64_t bytes) {
+    enter(backend);
+    const auto size = static_cast<size_t>(idm_max(bytes, 1));
+    void *memory = nullptr;
+    return succeeded(cudaMallocHost(&memory, size)) ? memset(memory, 0, size) : nullptr;
+}
+
+void release_pinned(idm_backend *backend, void *memory) {
+    if (!memory) return;
+    Gpu &gpu = drain(backend);
+    gpu.check(cudaFreeHost(memory), "releasing pinned memory");
+}
+
+int64_t available_bytes(idm_backend *backend) {
+    Gpu &gpu = enter(backend);
+    size_t available = 0, total = 0;
+    gpu.check(cudaMemGetInfo(&available, &total), "measuring free memory");
+    return static_cast<int64_t>(available);
+}
+
+template <cudaMemcpyKind Kind>
+void transfer(idm_backend *backend, void *to, const void *from, int64_t bytes) {
+    Gpu &gpu = enter(backend);
+    if (bytes == 0 || to == from || gpu.failed()) return;
+    gpu.check(cudaMemcpyAsync(to, from, static_cast<size_t>(bytes), Kind, gpu.queue()), "a copy");
+}
+
+idm_status synchronize(idm_backend *backend, idm_error *error) {
+    const Gpu &gpu = drain(backend);
+    if (!gpu.failed()) return IDM_OK;
+    (void)cudaGetLastError();
+    return idm_fail(error, IDM_ERR_DEVICE, "CUDA device %d (%s) failed in %s: %s", gpu.ordinal,
+                    gpu.description, gpu.failed_step, cudaGetErrorString(gpu.failure));
+}
+
+int64_t embedding_scratch(idm_backend *backend, int64_t bags, int64_t ids, int64_t max_dim) {
+    Gpu &gpu = enter(backend);
+    return idm_max(idm_max(offsets_scratch(gpu, bags), pool_scratch(bags, ids, max_dim)),
+                   idm_max(group_scratch(gpu, bags, ids), reduce_scratch(ids, max_dim)));
+}
+
+int64_t interaction_scratch(idm_backend * /*backend*/, int64_t /*vectors*/, int64_t /*dim*/) {
+    return 0;
+}
+
+constexpr idm_backend_ops make_ops() {
+    idm_backend_ops ops = {};
+    ops.destroy = destroy;
+    ops.allocate = allocate;
+    ops.release = release;
+    ops.allocate_pinned = allocate_pinned;
+    ops.release_pinned = release_pinned;
+    ops.available_bytes = available_bytes;
+    ops.upload = transfer<cudaMemcpyHostToDevice>;
+    ops.download = transfer<cudaMemcpyDeviceToHost>;
+    ops.copy = transfer<cudaMemcpyDeviceToDevice>;
+    ops.synchronize = synchronize;
+    ops.embedding_scratch = embedding_scratch;
+    ops.fill = fill;
+    ops.offsets = offsets;
+    ops.pool = pool;
+    ops.group_bags = group_bags;
+    ops.group_keys = group_keys;
+    ops.requests = requests;
+    ops.gather = gather;
+    ops.reduce = reduce;
+    ops.repack = repack;
+    ops.linear_scratch = weight_gradient_scratch;
+    ops.linear = linear;
+    ops.input_gradient = input_gradient;
+    ops.weight_gradient = weight_gradient;
+    ops.interaction_scratch = interaction_scratch;
+    ops.interact = interact;
+    ops.interact_backward = interact_backward;
+    ops.loss = loss;
+    ops.dense_update = dense_update;
+    return ops;
+}
+
+constexpr idm_backend_ops cuda_ops = make_ops();
+
+cudaError_t start(Gpu &gpu) {
+    cudaDeviceProp properties = {};
+    cudaFuncAttributes attributes = {};
+    cudaStream_t stream = nullptr;
+    cudaError_t result = cudaSetDevice(gpu.ordinal);
+    if (result == cudaSuccess) result = cudaGetDeviceProperties(&properties, gpu.ordinal);
+    if (result == cudaSuccess) result = cudaFuncGetAttributes(&attributes, probe_kernel);
+    if (result == cudaSuccess) result = cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
+    if (result != cudaSuccess) return result;
+
+    gpu.stream = stream;
+    gpu.multiprocessors = properties.multiProcessorCount;
+    snprintf(gpu.description, sizeof gpu.description, "%.*s",
+             static_cast<int>(sizeof gpu.description) - 1, properties.name);
+    for (size_t i = 0; i < sizeof properties.uuid.bytes; i++)
+        snprintf(gpu.identity + 2 * i, 3, "%02x",
+                 static_cast<unsigned char>(properties.uuid.bytes[i]));
+    return cudaSuccess;
+}
+
+} // namespace
+} // namespace idm
+
+int idm_cuda_device_count(idm_error *why_not) {
+    int count = 0;
+    cudaError_t result = cudaGetDeviceCount(&count);
+    if (result == cudaSuccess && count == 0) result = cudaErrorNoDevice;
+    if (idm::succeeded(result)) return count;
+    /* The runtime's own words for a missing driver speak only of its version. */
+    idm_describe(why_not, "no usable CUDA device: %s",
+                 result == cudaErrorInsufficientDriver
+                     ? "the NVIDIA driver is missing, or older than this build's CUDA"
+                     : cudaGetErrorString(result));
+    return 0;
+}
+
+idm_status idm_cuda_backend_create(int device, idm_backend **out, idm_error *error) {
+    *out = nullptr;
+    const int count = idm_cuda_device_count(error);
+    if (count == 0) return IDM_ERR_INVALID;
+    if (device < 0 || device >= count)
+        return idm_fail(error, IDM_ERR_INVALID, "there is no CUDA device %d: this host has %d",
+                        device, count);
+    auto *gpu = static_cast<idm::Gpu *>(calloc(1, sizeof(idm::Gpu)));
+    if (!gpu) return idm_out_of_memory(error, "the CUDA backend");
+    gpu->ops = &idm::cuda_ops;
+    gpu->device = "cuda";
+    gpu->ordinal = device;
+    const cudaError_t result = idm::start(*gpu);
+    if (!idm::succeeded(result)) {
+        free(gpu);
+        return idm_fail(error, IDM_ERR_DEVICE, "cannot start CUDA device %d: %s", device,
+                        cudaGetErrorString(result));
+    }
+    *out = gpu;
+    return IDM_OK;
+}
+
+void idm_cuda_make_current(idm_backend *backend) { idm::enter(backend); }
+
+bool idm_cuda_is_busy(idm_backend *backend) {
+    idm::Gpu &gpu = idm::enter(backend);
+    const cudaError_t result = cudaStreamQuery(gpu.queue());
+    if (!idm::succeeded(result) && result == cudaErrorNotReady) return true;
+    gpu.check(result, "running queued work");
+    return false;
+}

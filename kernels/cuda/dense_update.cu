@@ -1,0 +1,35 @@
+#include "kernels/cuda/fold.cuh"
+#include "kernels/cuda/ops.cuh"
+#include "kernels/cuda/parameters.cuh"
+#include "kernels/cuda/team.cuh"
+
+namespace idm {
+namespace {
+
+using Fold = SumFold<float, 4>;
+
+/* A thread per four weights. */
+__global__ void __launch_bounds__(block_threads) dense_update_kernel(idm_dense_update_args args) {
+    for (int64_t index = 4 * thread_index(); index < args.size; index += 4 * thread_count()) {
+        Parameters<4> parameters;
+        parameters.load(args.update.optimizer, args, index);
+        Fold::Partial parked[IDM_ROOT_LEVEL], leaf = read_vector<4>(args.partials + index);
+        Tree<Fold> tree(parked);
+        for (int64_t p = 1; p < args.partial_count; p++) {
+            const Fold::Partial next = read_vector<4>(args.partials + p * args.stride + index);
+            tree.park(leaf, idm_meeting_level(read(args.blocks + p - 1), read(args.blocks + p)));
+            leaf = next;
+        }
+        parameters.apply(args.update, Fold::end(tree.close(leaf)), args, index);
+    }
+}
+
+} // namespace
+
+void dense_update(idm_backend *backend, const idm_dense_update_args *args) {
+    Gpu &gpu = enter(backend);
+    launch(gpu, "updating dense weights", dense_update_kernel, striding_grid(gpu, args->size / 4),
+           *args);
+}
+
+} // namespace idm

@@ -1,0 +1,35 @@
+#include "kernels/common/elementary.h"
+#include "kernels/cuda/ops.cuh"
+#include "kernels/cuda/team.cuh"
+
+namespace idm {
+namespace {
+
+using BlockLosses = float[IDM_BLOCK];
+
+/* A thread block per block of samples. Its first thread adds the losses in order. */
+__global__ void __launch_bounds__(IDM_BLOCK) loss_kernel(idm_loss_args args) {
+    BlockLosses &losses = shared_as<BlockLosses>();
+    const int64_t sample = thread_index();
+    float value = 0.0f;
+    if (sample < args.samples) {
+        const float logit = *global(args.logits + sample), label = read(args.labels + sample);
+        value = idm_cross_entropy(logit, label);
+        *global(args.gradients + sample) = idm_cross_entropy_gradient(logit, label, args.batch);
+    }
+    losses[threadIdx.x] = value;
+    __syncthreads();
+    if (threadIdx.x != 0) return;
+    float sum = 0.0f;
+    for (const float term : losses) sum += term;
+    *global(args.block_losses + blockIdx.x) = idm_end_sum(sum);
+}
+
+} // namespace
+
+void loss(idm_backend *backend, const idm_loss_args *args) {
+    launch(enter(backend), "computing the loss", loss_kernel,
+           {idm_ceil_div(args->samples, IDM_BLOCK), IDM_BLOCK, sizeof(BlockLosses)}, *args);
+}
+
+} // namespace idm

@@ -1,0 +1,31 @@
+/* CUDA and NCCL in a build that has neither. */
+#include "base/error.h"
+#include "comm/channel.h"
+#include "kernels/cuda/cuda_backend.h"
+
+static idm_status refuse(idm_error *error) {
+    return idm_fail(error, IDM_ERR_INVALID, "this build has no CUDA; build again where nvcc is");
+}
+
+int idm_cuda_device_count(idm_error *why_not) {
+    refuse(why_not);
+    return 0;
+}
+
+idm_status idm_cuda_backend_create(int device, idm_backend **out, idm_error *error) {
+    (void)device;
+    *out = NULL;
+    return refuse(error);
+}
+
+bool idm_nccl_available(idm_error *why_not) {
+    refuse(why_not);
+    return false;
+}
+
+idm_status idm_nccl_channel_create(idm_comm *comm, idm_backend *backend, idm_channel **out,
+                                   idm_error *error) {
+    (void)comm, (void)backend;
+    *out = NULL;
+    return refuse(error);
+}

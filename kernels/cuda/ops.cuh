@@ -1,0 +1,44 @@
+/* The entries of the backend's table, and the scratch that each needs. */
+#ifndef IDM_KERNELS_CUDA_OPS_CUH
+#define IDM_KERNELS_CUDA_OPS_CUH
+
+#include "kernels/cuda/gpu.cuh"
+
+namespace idm {
+
+void fill(idm_backend *backend, const idm_fill_args *args);
+void offsets(idm_backend *backend, const idm_offsets_args *args, void *scratch);
+void pool(idm_backend *backend, const idm_pool_args *args, void *scratch);
+void group_bags(idm_backend *backend, const idm_group_bags_args *args, void *scratch);
+void group_keys(idm_backend *backend, const idm_group_keys_args *args, void *scratch);
+void requests(idm_backend *backend, const idm_requests_args *args);
+void gather(idm_backend *backend, const idm_gather_args *args);
+void reduce(idm_backend *backend, const idm_reduce_args *args, void *scratch);
+void repack(idm_backend *backend, const idm_repack_args *args);
+
+void linear(idm_backend *backend, const idm_linear_args *args, void *scratch);
+void input_gradient(idm_backend *backend, const idm_input_gradient_args *args, void *scratch);
+void weight_gradient(idm_backend *backend, const idm_weight_gradient_args *args, void *scratch);
+void interact(idm_backend *backend, const idm_interaction_args *args, void *scratch);
+void interact_backward(idm_backend *backend, const idm_interaction_args *args, void *scratch);
+void loss(idm_backend *backend, const idm_loss_args *args);
+void dense_update(idm_backend *backend, const idm_dense_update_args *args);
+
+int64_t offsets_scratch(Gpu &gpu, int64_t count);
+int64_t pool_scratch(int64_t bags, int64_t ids, int64_t max_dim);
+int64_t group_scratch(Gpu &gpu, int64_t bags, int64_t terms);
+int64_t reduce_scratch(int64_t terms, int64_t max_dim);
+int64_t weight_gradient_scratch(idm_backend *backend, int64_t rows, int64_t inputs,
+                                int64_t outputs);
+
+/* CUB's run-length encoding counts in int. So many terms need over 100 GB anyway. */
+constexpr int64_t max_terms = INT32_MAX;
+
+inline bool accepts_terms(Gpu &gpu, int64_t terms) {
+    if (terms > max_terms) gpu.check(cudaErrorInvalidValue, "taking 2^31 or more ids at once");
+    return !gpu.failed();
+}
+
+} // namespace idm
+
+#endif

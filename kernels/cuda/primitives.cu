@@ -1,0 +1,98 @@
+#include "kernels/cuda/primitives.cuh"
+
+#include <cub/device/device_radix_sort.cuh>
+#include <cub/device/device_run_length_encode.cuh>
+#include <cub/device/device_scan.cuh>
+
+#include <iterator>
+
+#include "kernels/cuda/ops.cuh"
+
+namespace idm {
+namespace {
+
+/* Lengths widened to 64 bits and followed by zeros, so that one exclusive scan also yields the
+ * total. */
+struct PaddedLengths {
+    using iterator_category = std::random_access_iterator_tag;
+    using value_type = int64_t;
+    using difference_type = int64_t;
+    using pointer = const int64_t *;
+    using reference = int64_t;
+
+    const uint32_t *lengths;
+    int64_t position, count;
+
+    __host__ __device__ int64_t operator[](int64_t i) const {
+        return position + i < count ? lengths[position + i] : 0;
+    }
+    __host__ __device__ int64_t operator*() const { return (*this)[0]; }
+    __host__ __device__ PaddedLengths operator+(int64_t i) const {
+        return {lengths, position + i, count};
+    }
+};
+
+/* Asks a CUB call for its size, and makes it unless the scratch only counts. The scratch goes by
+ * value because the next call may reuse the memory. Returns how far it was used. */
+template <class Call>
+int64_t run(Gpu &gpu, const char *step, Scratch scratch, Call call) {
+    size_t bytes = 0;
+    gpu.check(call(nullptr, bytes), step);
+    void *memory = scratch.take<char>(static_cast<int64_t>(bytes));
+    if (memory && !gpu.failed()) gpu.check(call(memory, bytes), step);
+    return scratch.used();
+}
+
+int64_t scan(Gpu &gpu, const idm_offsets_args &args, Scratch scratch) {
+    return run(gpu, "summing lengths", scratch, [&](void *memory, size_t &bytes) {
+        return cub::DeviceScan::ExclusiveSum(memory, bytes,
+                                             PaddedLengths{args.lengths, 0, args.count},
+                                             args.offsets, args.count + 1, gpu.queue());
+    });
+}
+
+} // namespace
+
+template <class Key>
+void sort_into_groups(Gpu &gpu, const Key *keys, const idm_term *terms, int key_bits,
+                      const idm_groups &groups, Scratch &scratch) {
+    const int count = static_cast<int>(groups.term_count);
+    Key *sorted = scratch.take<Key>(count);
+    uint32_t *lengths = scratch.take<uint32_t>(count);
+    int64_t end = run(gpu, "sorting ids", scratch, [&](void *memory, size_t &bytes) {
+        return cub::DeviceRadixSort::SortPairs(memory, bytes, keys, sorted, terms, groups.terms,
+                                               count, 0, key_bits > 0 ? key_bits : 1, gpu.queue());
+    });
+    end = idm_max(end, run(gpu, "finding equal ids", scratch, [&](void *memory, size_t &bytes) {
+                      return cub::DeviceRunLengthEncode::Encode(memory, bytes, sorted, groups.keys,
+                                                                lengths, groups.count, count,
+                                                                gpu.queue());
+                  }));
+    /* The host does not know the count of groups. Lengths past it reach only starts past it. */
+    end = idm_max(end, scan(gpu, {lengths, count, groups.starts}, scratch));
+    scratch.take<char>(end - scratch.used());
+}
+
+template void sort_into_groups(Gpu &, const uint32_t *, const idm_term *, int, const idm_groups &,
+                               Scratch &);
+template void sort_into_groups(Gpu &, const uint64_t *, const idm_term *, int, const idm_groups &,
+                               Scratch &);
+
+int64_t sort_scratch(Gpu &gpu, int64_t terms) {
+    idm_groups groups = {};
+    groups.term_count = idm_max(1, idm_min(terms, max_terms));
+    Scratch narrow, wide;
+    sort_into_groups<uint32_t>(gpu, nullptr, nullptr, 32, groups, narrow);
+    sort_into_groups<uint64_t>(gpu, nullptr, nullptr, 64, groups, wide);
+    return idm_max(narrow.used(), wide.used());
+}
+
+int64_t offsets_scratch(Gpu &gpu, int64_t count) {
+    return scan(gpu, {nullptr, count, nullptr}, Scratch());
+}
+
+void offsets(idm_backend *backend, const idm_offsets_args *args, void *scratch) {
+    scan(enter(backend), *args, Scratch(scratch));
+}
+
+} // namespace idm

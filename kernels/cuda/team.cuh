@@ -1,0 +1,71 @@
+/* How threads divide rows. A team is a warp, or an aligned power-of-two part of one, and works on
+ * one row at a time. Its lanes hold different columns, never parts of one chain. */
+#ifndef IDM_KERNELS_CUDA_TEAM_CUH
+#define IDM_KERNELS_CUDA_TEAM_CUH
+
+#include "kernels/cuda/vector.cuh"
+
+namespace idm {
+
+constexpr int warp_lanes = 32;
+
+IDM_DEVICE int64_t thread_index() { return int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
+IDM_DEVICE int64_t thread_count() { return int64_t{gridDim.x} * blockDim.x; }
+
+/* log2 of the lanes that a row of `dim` values keeps busy. */
+inline int lane_bits_for(int64_t dim, int width) {
+    return idm_bits_for(idm_min(idm_ceil_div(dim, width), warp_lanes));
+}
+
+struct Team {
+    int lanes, lane;
+    int64_t index, count; /* among the grid's teams */
+
+    IDM_DEVICE explicit Team(int lane_bits)
+        : lanes(1 << lane_bits), lane(static_cast<int>(threadIdx.x) & (lanes - 1)),
+          index(thread_index() >> lane_bits), count(thread_count() >> lane_bits) {}
+
+    IDM_DEVICE unsigned mask() const {
+        const int first_lane = static_cast<int>(threadIdx.x) % warp_lanes - lane;
+        return ~0u >> (warp_lanes - lanes) << first_lane;
+    }
+
+    /* The tree over the lanes' values, in every lane. */
+    IDM_DEVICE float tree_sum(float value) const {
+        for (int distance = 1; distance < lanes; distance *= 2)
+            value += __shfl_xor_sync(mask(), value, distance);
+        return value;
+    }
+
+    template <class T>
+    IDM_DEVICE T from_lane(int source, T value) const {
+        return __shfl_sync(mask(), value, source, lanes);
+    }
+
+    IDM_DEVICE void copy_row(float *to, const float *from, int64_t dim) const {
+        if (allows_vectors(to, dim) && allows_vectors(from, dim)) {
+            for (int column = 4 * lane; column < dim; column += 4 * lanes)
+                store_vector(to + column, read_vector<4>(from + column));
+        } else {
+            for (int column = lane; column < dim; column += lanes)
+                store_vector(to + column, read_vector<1>(from + column));
+        }
+    }
+};
+
+/* The first index in [begin, end) that `is_past` holds for, or `end`. */
+template <class Predicate>
+IDM_DEVICE int64_t first_where(int64_t begin, int64_t end, Predicate is_past) {
+    while (begin < end) {
+        const int64_t middle = begin + ((end - begin) >> 1);
+        if (is_past(middle))
+            end = middle;
+        else
+            begin = middle + 1;
+    }
+    return begin;
+}
+
+} // namespace idm
+
+#endif

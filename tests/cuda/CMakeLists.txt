@@ -1,0 +1,42 @@
+set(cpu ${IDM_CPU_MODULES} idm_cpu_sets idm_comm idm_base)
+
+idm_test(test_standin SOURCES test_standin.cpp USES idm_cuda_standin idm_comm idm_base)
+target_include_directories(test_standin PRIVATE ../standin/include)
+target_compile_options(test_standin PRIVATE ${IDM_STANDIN_KERNEL_FLAGS})
+
+idm_test(test_nccl_channel SOURCES test_nccl_channel.c USES idm_cuda_standin idm_comm idm_base
+  RANKS 5)
+target_compile_definitions(test_nccl_channel PRIVATE IDM_STANDIN)
+
+foreach(name test_embedding_paths test_dense_paths)
+  idm_test(${name} SOURCES ${name}.c trial.c USES idm_cuda_standin ${cpu})
+endforeach()
+
+if(NOT IDM_HAVE_CUDA)
+  return()
+endif()
+
+foreach(name test_embedding_paths test_dense_paths)
+  idm_test(${name}_gpu SOURCES ${name}.c trial.c USES idm_cuda ${cpu})
+endforeach()
+idm_test(test_nccl_channel_gpu SOURCES test_nccl_channel.c USES idm_cuda idm_comm idm_base RANKS 1)
+set_tests_properties(test_embedding_paths_gpu test_dense_paths_gpu test_nccl_channel_gpu PROPERTIES
+  LABELS gpu SKIP_RETURN_CODE 77)
+
+if(IDM_NCCL_LIBRARY AND IDM_NCCL_INCLUDE_DIR)
+  idm_test(test_real_libraries SOURCES test_real_libraries.cpp
+    USES idm_cuda idm_comm idm_base ${IDM_NCCL_LIBRARY})
+  target_include_directories(test_real_libraries SYSTEM PRIVATE
+    ${IDM_NCCL_INCLUDE_DIR} ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+endif()
+
+set(audit ${PROJECT_SOURCE_DIR}/scripts/ptx-audit)
+add_test(NAME ptx_audit COMMAND ${audit} ${IDM_PTX_DIR} ${IDM_CUDA_KERNELS} --vector-loads
+  dense_update gather input_gradient interaction linear pool reduce repack weight_gradient)
+
+add_custom_command(OUTPUT forbidden.ptx DEPENDS forbidden.cu COMMAND
+  ${CMAKE_CUDA_COMPILER} -arch=compute_80 -ptx ${CMAKE_CURRENT_SOURCE_DIR}/forbidden.cu)
+add_custom_target(forbidden_ptx ALL DEPENDS forbidden.ptx)
+add_test(NAME ptx_audit_controls COMMAND ${audit} . forbidden.cu --vector-loads forbidden)
+set_tests_properties(ptx_audit_controls PROPERTIES PASS_REGULAR_EXPRESSION
+  "approximate: ex2.*float atomic: .*not rounded to nearest: mul.*flush to zero: add.*no 128-bit")

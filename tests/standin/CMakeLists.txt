@@ -1,0 +1,26 @@
+# Declares idm_cuda_standin: the sources of idm_cuda as host code, on a stand-in for CUDA, CUB and
+# NCCL. For tests only.
+
+add_library(idm_cuda_standin OBJECT
+  ${IDM_CUDA_KERNELS} ${PROJECT_SOURCE_DIR}/comm/nccl_channel.c
+  devices.cpp fiber.cpp grid.cpp memory.cpp nccl.cpp streams.cpp)
+set_source_files_properties(${IDM_CUDA_KERNELS} PROPERTIES LANGUAGE CXX)
+target_link_libraries(idm_cuda_standin PUBLIC idm_headers MPI::MPI_C Threads::Threads m)
+target_include_directories(idm_cuda_standin PRIVATE include)
+target_compile_definitions(idm_cuda_standin PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+
+# For any source that holds kernels. They view memory as vectors, which must then be aligned.
+set(kernel_flags -Wconversion -fno-strict-aliasing
+  -fsanitize=alignment -fno-sanitize-recover=alignment)
+
+# Without the instruction, every fma is a call into libm.
+include(CheckCSourceRuns)
+if(NOT CMAKE_CROSSCOMPILING)
+  check_c_source_runs("int main(void) { return !__builtin_cpu_supports(\"fma\"); }" IDM_HOST_HAS_FMA)
+endif()
+if(IDM_HOST_HAS_FMA)
+  list(APPEND kernel_flags -mfma)
+endif()
+
+set_source_files_properties(${IDM_CUDA_KERNELS} PROPERTIES COMPILE_OPTIONS "${kernel_flags}")
+set(IDM_STANDIN_KERNEL_FLAGS ${kernel_flags} PARENT_SCOPE)

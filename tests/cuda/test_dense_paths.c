@@ -1,0 +1,122 @@
+/* Each tile of the CUDA matrix products, and each way of splitting a weight gradient. */
+#include <setjmp.h>
+#include <stdarg.h>
+
+#include "tests/cuda/trial.h"
+
+#include <cmocka.h>
+
+typedef struct shape {
+    int64_t rows, inputs, outputs;
+    bool aligned;
+} shape;
+
+/* With a gap after each row but the last, which ends with its allocation. */
+static idm_matrix make_matrix(trial *t, int64_t rows, int64_t cols, bool aligned) {
+    const int64_t stride = idm_round_up(cols, 4) + (aligned ? 4 : 1), skip = aligned ? 0 : 1;
+    float *data = trial_floats(t, skip + (rows - 1) * stride + cols, false);
+    return (idm_matrix){data + skip, rows, cols, stride};
+}
+
+static void run_layer(trial *t, const void *spec) {
+    const shape *s = spec;
+    const idm_backend_ops *ops = t->backend->ops;
+    void *scratch =
+        trial_scratch(t, ops->linear_scratch(t->backend, s->rows, s->inputs, s->outputs));
+    const idm_matrix input = make_matrix(t, s->rows, s->inputs, s->aligned);
+    const idm_matrix weight = make_matrix(t, s->outputs, s->inputs, s->aligned);
+    const idm_matrix output = make_matrix(t, s->rows, s->outputs, s->aligned);
+    const idm_matrix input_gradient = make_matrix(t, s->rows, s->inputs, s->aligned);
+    const idm_matrix weight_gradient = make_matrix(t, s->outputs, s->inputs, s->aligned);
+    const float *bias = make_matrix(t, 1, s->outputs, s->aligned).data;
+    float *bias_gradient = make_matrix(t, 1, s->outputs, s->aligned).data;
+
+    ops->linear(t->backend, &(idm_linear_args){input, weight, output, bias, s->aligned}, scratch);
+    const idm_matrix gate = s->aligned ? input : (idm_matrix){0};
+    ops->input_gradient(t->backend,
+                        &(idm_input_gradient_args){output, weight, gate, input_gradient}, scratch);
+    ops->weight_gradient(t->backend,
+                         &(idm_weight_gradient_args){output, input, weight_gradient, bias_gradient},
+                         scratch);
+}
+
+static void check_layers(const shape *shapes, int64_t count) {
+    for (int64_t i = 0; i < count; i++) {
+        shape s = shapes[i];
+        expect_same_as_cpu(run_layer, &s);
+        s.aligned = true;
+        expect_same_as_cpu(run_layer, &s);
+    }
+}
+
+#define SHAPE(m, k, n)                                                                             \
+    { .rows = (m), .inputs = (k), .outputs = (n) }
+
+static void every_tile_matches_at_ragged_edges(void **state) {
+    (void)state;
+    const shape shapes[] = {SHAPE(1, 1, 1),    SHAPE(33, 8, 9),     SHAPE(70, 9, 8),
+                            SHAPE(64, 32, 32), SHAPE(65, 33, 63),   SHAPE(131, 67, 130),
+                            SHAPE(40, 257, 1), SHAPE(128, 128, 128)};
+    check_layers(shapes, IDM_COUNT_OF(shapes));
+}
+
+static void the_largest_tiles_match_on_a_full_size_gpu(void **state) {
+    (void)state;
+    const shape shapes[] = {SHAPE(6401, 3, 129), SHAPE(6401, 129, 3),  SHAPE(3201, 3, 65),
+                            SHAPE(3201, 65, 3),  SHAPE(1601, 65, 129), SHAPE(1601, 65, 33),
+                            SHAPE(3201, 65, 33)};
+    check_layers(shapes, IDM_COUNT_OF(shapes));
+}
+
+static void weight_gradients_match_for_every_length_of_split(void **state) {
+    (void)state;
+    const shape shapes[] = {SHAPE(64, 5, 3),    SHAPE(129, 5, 3),   SHAPE(577, 5, 3),
+                            SHAPE(4096, 9, 33), SHAPE(4097, 9, 33), SHAPE(37000, 2, 2)};
+    check_layers(shapes, IDM_COUNT_OF(shapes));
+}
+
+typedef struct interaction {
+    int64_t samples, vectors, dim;
+    bool has_bottom, aligned;
+} interaction;
+
+static void run_interaction(trial *t, const void *spec) {
+    const interaction *s = spec;
+    const idm_backend_ops *ops = t->backend->ops;
+    const int64_t outputs = s->vectors * (s->vectors - 1) / 2 + (s->has_bottom ? s->dim : 0);
+    void *scratch = trial_scratch(t, ops->interaction_scratch(t->backend, s->vectors, s->dim));
+    idm_interaction_args args = {.dim = s->dim, .has_bottom = s->has_bottom};
+    args.vectors = make_matrix(t, s->samples, s->vectors * s->dim, s->aligned);
+    args.output = make_matrix(t, s->samples, outputs, s->aligned);
+    ops->interact(t->backend, &args, scratch);
+    args.output = make_matrix(t, s->samples, outputs, s->aligned);
+    args.gradient = make_matrix(t, s->samples, s->vectors * s->dim, s->aligned);
+    ops->interact_backward(t->backend, &args, scratch);
+}
+
+static void interactions_match_on_every_tile(void **state) {
+    (void)state;
+    const int64_t vectors[] = {2, 16, 17, 32, 33, 70}, dims[] = {1, 16, 17, 36};
+    for (int i = 0; i < IDM_COUNT_OF(vectors); i++)
+        for (int j = 0; j < IDM_COUNT_OF(dims); j++)
+            for (int form = 0; form < 4; form++)
+                expect_same_as_cpu(run_interaction,
+                                   &(interaction){2, vectors[i], dims[j], form & 1, form & 2});
+}
+
+static void interactions_match_when_many_or_wide(void **state) {
+    (void)state;
+    expect_same_as_cpu(run_interaction, &(interaction){150, 27, 16, true, true});
+    expect_same_as_cpu(run_interaction, &(interaction){1, 600, 2, true, true});
+    expect_same_as_cpu(run_interaction, &(interaction){2, 3, IDM_MAX_DIM, true, true});
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_tile_matches_at_ragged_edges),
+        cmocka_unit_test(the_largest_tiles_match_on_a_full_size_gpu),
+        cmocka_unit_test(weight_gradients_match_for_every_length_of_split),
+        cmocka_unit_test(interactions_match_on_every_tile),
+        cmocka_unit_test(interactions_match_when_many_or_wide)};
+    return has_cuda_device() ? cmocka_run_group_tests(tests, NULL, NULL) : EXIT_SKIPPED;
+}

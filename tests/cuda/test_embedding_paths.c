@@ -1,0 +1,206 @@
+/* Both sides of each threshold in the CUDA embedding kernels, and each variant of them. */
+#include <setjmp.h>
+#include <stdarg.h>
+
+#include "base/alloc.h"
+#include "tests/cuda/trial.h"
+
+#include <cmocka.h>
+
+enum { TABLES = 2 };
+
+typedef struct workload {
+    int64_t dims[TABLES], rows;
+    int64_t samples;
+    int64_t lengths[3]; /* of the bags, in turn */
+    int64_t first_block;
+    int extra_key_bits;
+    int64_t misalignment; /* in floats, of the pooled values and their gradients */
+    idm_optimizer optimizer;
+} workload;
+
+static idm_shards make_shards(trial *t, const workload *w) {
+    idm_shard items[TABLES];
+    for (int i = 0; i < TABLES; i++) {
+        items[i] = (idm_shard){.rows = w->rows, .dim = w->dims[i]};
+        items[i].weights = trial_floats(t, w->rows * w->dims[i], false);
+        for (int s = 0; s < IDM_MAX_STATES; s++)
+            items[i].state[s] = trial_floats(t, w->rows * w->dims[i], true);
+    }
+    idm_shard *copy = trial_scratch(t, sizeof items);
+    t->backend->ops->upload(t->backend, copy, items, sizeof items);
+    assert_int_equal(t->backend->ops->synchronize(t->backend, NULL), IDM_OK);
+    return (idm_shards){copy, TABLES, idm_max(w->dims[0], w->dims[1]),
+                        idm_gcd(w->dims[0], w->dims[1])};
+}
+
+static idm_bags make_bags(trial *t, const workload *w, void **scratch) {
+    idm_slot slots[TABLES];
+    memset(slots, 0, sizeof slots);
+    slots[0].pooling = w->rows % 2 ? IDM_POOL_MEAN : IDM_POOL_SUM;
+    slots[1].shard = 1;
+    slots[1].column = w->dims[0];
+    slots[1].pooling = w->rows % 2 ? IDM_POOL_SQRTN : IDM_POOL_MEAN;
+    slots[1].weighted = true;
+    idm_bags bags = {.slot_count = TABLES, .samples = w->samples};
+    bags.slots = trial_copy(t, slots, sizeof slots);
+
+    const int64_t count = w->samples * TABLES;
+    uint32_t *lengths = test_calloc((size_t)count, sizeof *lengths);
+    for (int64_t i = 0; i < count; i++) bags.id_count += lengths[i] = (uint32_t)w->lengths[i % 3];
+    int64_t *ids = test_calloc((size_t)bags.id_count + 1, sizeof *ids);
+    for (int64_t i = 0; i < bags.id_count; i++) ids[i] = trial_below(t, w->rows);
+    bags.ids = trial_copy(t, ids, bags.id_count * IDM_SIZE_OF(*ids));
+    bags.weights = trial_floats(t, bags.id_count, false);
+
+    idm_offsets_args offsets = {.count = count};
+    offsets.lengths = trial_copy(t, lengths, count * IDM_SIZE_OF(*lengths));
+    bags.offsets = offsets.offsets = (int64_t *)trial_floats(t, 2 * (count + 1), false);
+    *scratch =
+        trial_scratch(t, t->backend->ops->embedding_scratch(t->backend, count, bags.id_count,
+                                                            idm_max(w->dims[0], w->dims[1])));
+    t->backend->ops->offsets(t->backend, &offsets, *scratch);
+    test_free(lengths);
+    test_free(ids);
+    return bags;
+}
+
+static idm_groups make_groups(trial *t, int64_t terms) {
+    idm_groups groups = {.term_count = terms};
+    groups.terms = (idm_term *)trial_floats(t, 2 * terms, false);
+    groups.keys = trial_scratch(t, terms * IDM_SIZE_OF(uint64_t));
+    groups.starts = trial_scratch(t, (terms + 1) * IDM_SIZE_OF(int64_t));
+    groups.count = (int64_t *)trial_floats(t, 2, false);
+    return groups;
+}
+
+/* Pools, groups, writes the rows' gradients, and applies them. */
+static void forward_and_backward(trial *t, const void *spec) {
+    const workload *w = spec;
+    const idm_backend_ops *ops = t->backend->ops;
+    void *scratch = NULL;
+    const idm_shards shards = make_shards(t, w);
+    const idm_bags bags = make_bags(t, w, &scratch);
+    const int64_t width = w->dims[0] + w->dims[1], floats = w->samples * width + w->misalignment;
+
+    float *pooled = trial_floats(t, floats, false) + w->misalignment;
+    ops->pool(t->backend, &(idm_pool_args){bags, shards, NULL, pooled, width}, scratch);
+
+    idm_group_bags_args group = {.bags = bags, .unit = shards.unit};
+    group.layout = (idm_key_layout){1, 1, idm_bits_for(w->rows) + w->extra_key_bits, 0, NULL};
+    group.per_sample = width / shards.unit;
+    group.groups = make_groups(t, bags.id_count);
+    group.group_of_id = (int64_t *)trial_floats(t, 2 * bags.id_count, false);
+    ops->group_bags(t->backend, &group, scratch);
+
+    idm_reduce_args reduce = {.groups = group.groups, .layout = group.layout, .shards = shards};
+    reduce.sources = (idm_sources){.data = trial_floats(t, floats, false) + w->misalignment,
+                                   .unit = shards.unit,
+                                   .per_sample = group.per_sample,
+                                   .first_block = w->first_block,
+                                   .block_count = w->first_block + w->samples / IDM_BLOCK + 1};
+    reduce.out = trial_floats(t, TABLES * w->rows * shards.max_dim, false);
+    ops->reduce(t->backend, &reduce, scratch);
+    reduce.out = NULL;
+    reduce.update = (idm_update){w->optimizer, 0.1f, 1e-8f, 1.5f};
+    ops->reduce(t->backend, &reduce, scratch);
+}
+
+static void check(workload w) { expect_same_as_cpu(forward_and_backward, &w); }
+
+static void bags_and_groups_match_around_each_split(void **state) {
+    (void)state;
+    /* With one row and one sample, a bag's length is also its group's. */
+    const int64_t lengths[] = {0,   1,   4,   5,   63,   64,   65,   96,   128,  129,
+                               193, 256, 257, 513, 2048, 2049, 2305, 4097, 16385};
+    for (int i = 0; i < IDM_COUNT_OF(lengths); i++)
+        for (int64_t dim = 3; dim <= 4; dim++)
+            check((workload){.dims = {dim, 2 * dim},
+                             .rows = 1,
+                             .samples = 1,
+                             .lengths = {lengths[i], lengths[i]},
+                             .first_block = i});
+}
+
+static void a_huge_bag_matches_among_small_ones(void **state) {
+    (void)state;
+    check((workload){.dims = {4, 4}, .rows = 2, .samples = 3, .lengths = {2, 140001, 0}});
+}
+
+static void hot_rows_match_however_their_terms_spread_over_blocks(void **state) {
+    (void)state;
+    /* Pieces of many blocks, of one block, and of parts of one; aligned, and across a high bit. */
+    const int64_t rows[] = {70, 9, 3, 1}, first_blocks[] = {0, 5, 4090};
+    for (int i = 0; i < IDM_COUNT_OF(rows); i++)
+        for (int j = 0; j < IDM_COUNT_OF(first_blocks); j++)
+            check((workload){.dims = {8, 4},
+                             .rows = rows[i],
+                             .samples = rows[i] > 3 ? 2500 : 700,
+                             .lengths = {1, 0, rows[i] > 1 ? 5 : 17},
+                             .first_block = first_blocks[j],
+                             .optimizer = IDM_ADAGRAD});
+}
+
+static void every_team_size_matches_under_every_optimizer(void **state) {
+    (void)state;
+    const int64_t dims[][TABLES] = {{1, 1},   {2, 1},    {4, 4},      {7, 3},      {16, 8},
+                                    {13, 16}, {32, 20},  {31, 33},    {64, 4},     {128, 132},
+                                    {97, 1},  {644, 12}, {4096, 128}, {4095, 2049}};
+    for (int i = 0; i < IDM_COUNT_OF(dims); i++)
+        for (idm_optimizer optimizer = IDM_SGD; optimizer <= IDM_ADAM; optimizer++)
+            for (int64_t rows = 2; rows <= 9; rows += 7) /* long groups, then short ones */
+                check((workload){.dims = {dims[i][0], dims[i][1]},
+                                 .rows = rows,
+                                 .samples = 2,
+                                 .lengths = {3, 260, 70},
+                                 .optimizer = optimizer});
+}
+
+static void unaligned_buffers_fall_back_to_scalars(void **state) {
+    (void)state;
+    check((workload){
+        .dims = {16, 8}, .rows = 5, .samples = 70, .lengths = {1, 300, 2}, .misalignment = 1});
+}
+
+static void keys_match_on_both_sides_of_32_bits(void **state) {
+    (void)state;
+    for (int bits = 32; bits <= 33; bits++)
+        check((workload){.dims = {4, 4},
+                         .rows = 256,
+                         .samples = 300,
+                         .lengths = {2, 2, 2},
+                         .extra_key_bits = bits - 9});
+}
+
+static void threads_stride_over_more_work_than_the_grid_holds(void **state) {
+    (void)state;
+    check((workload){.dims = {8, 8}, .rows = 9001, .samples = 9000, .lengths = {1, 2, 1}});
+    check((workload){.dims = {128, 4}, .rows = 101, .samples = 60, .lengths = {260, 300, 1}});
+}
+
+static void sum_long_lengths(trial *t, const void *spec) {
+    (void)spec;
+    const uint32_t lengths[] = {UINT32_MAX, 0, UINT32_MAX, 7};
+    idm_offsets_args args = {.lengths = trial_copy(t, lengths, sizeof lengths), .count = 4};
+    args.offsets = (int64_t *)trial_floats(t, 10, false);
+    const int64_t bytes = t->backend->ops->embedding_scratch(t->backend, 4, 0, 1);
+    t->backend->ops->offsets(t->backend, &args, trial_scratch(t, bytes));
+}
+
+static void offsets_pass_32_bits(void **state) {
+    (void)state;
+    expect_same_as_cpu(sum_long_lengths, NULL);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(bags_and_groups_match_around_each_split),
+        cmocka_unit_test(a_huge_bag_matches_among_small_ones),
+        cmocka_unit_test(hot_rows_match_however_their_terms_spread_over_blocks),
+        cmocka_unit_test(every_team_size_matches_under_every_optimizer),
+        cmocka_unit_test(unaligned_buffers_fall_back_to_scalars),
+        cmocka_unit_test(keys_match_on_both_sides_of_32_bits),
+        cmocka_unit_test(threads_stride_over_more_work_than_the_grid_holds),
+        cmocka_unit_test(offsets_pass_32_bits)};
+    return has_cuda_device() ? cmocka_run_group_tests(tests, NULL, NULL) : EXIT_SKIPPED;
+}

@@ -1,0 +1,165 @@
+/* A stand-in for the part of CUDA that the kernels use, so that they compile as host C++.
+ *
+ * It is stricter than a GPU wherever a GPU would only sometimes show a fault. What CUDA answers
+ * with an error code gets that code; anything else ends the process with a message. */
+#ifndef IDM_STANDIN_CUDA_RUNTIME_H
+#define IDM_STANDIN_CUDA_RUNTIME_H
+
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#include <functional>
+#include <tuple>
+
+#define __host__
+#define __device__
+#define __global__
+#define __forceinline__ inline __attribute__((always_inline))
+#define __launch_bounds__(...)
+/* Only dynamic shared memory exists here. On a local array this attribute does not compile. */
+#define __shared__ __attribute__((weak))
+
+enum cudaError_t {
+    cudaSuccess = 0,
+    cudaErrorInvalidValue = 1,
+    cudaErrorMemoryAllocation = 2,
+    cudaErrorInvalidConfiguration = 9,
+    cudaErrorInsufficientDriver = 35,
+    cudaErrorNoDevice = 100,
+    cudaErrorInvalidDevice = 101,
+    cudaErrorInvalidResourceHandle = 400,
+    cudaErrorNotReady = 600
+};
+
+enum cudaMemcpyKind {
+    cudaMemcpyHostToDevice = 1,
+    cudaMemcpyDeviceToHost,
+    cudaMemcpyDeviceToDevice
+};
+
+constexpr unsigned cudaStreamNonBlocking = 1;
+
+using cudaStream_t = struct CUstream_st *;
+
+struct alignas(16) uint4 {
+    unsigned x, y, z, w;
+};
+
+struct dim3 {
+    unsigned x, y, z;
+    constexpr dim3(unsigned nx = 1, unsigned ny = 1, unsigned nz = 1) : x(nx), y(ny), z(nz) {}
+};
+
+struct cudaLaunchConfig_t {
+    dim3 gridDim, blockDim;
+    size_t dynamicSmemBytes;
+    cudaStream_t stream;
+};
+
+struct cudaDeviceProp {
+    char name[256];
+    struct {
+        char bytes[16];
+    } uuid;
+    int multiProcessorCount;
+};
+
+struct cudaFuncAttributes {};
+
+cudaError_t cudaGetDeviceCount(int *count);
+cudaError_t cudaSetDevice(int device);
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int device);
+cudaError_t cudaGetLastError();
+const char *cudaGetErrorString(cudaError_t error);
+
+cudaError_t cudaMalloc(void **memory, size_t bytes);
+cudaError_t cudaFree(void *memory);
+cudaError_t cudaMallocHost(void **memory, size_t bytes);
+cudaError_t cudaFreeHost(void *memory);
+cudaError_t cudaMemGetInfo(size_t *available_bytes, size_t *total);
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned flags);
+cudaError_t cudaStreamDestroy(cudaStream_t stream);
+cudaError_t cudaStreamSynchronize(cudaStream_t stream);
+cudaError_t cudaStreamQuery(cudaStream_t stream);
+cudaError_t cudaMemsetAsync(void *memory, int value, size_t bytes, cudaStream_t stream);
+cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpyKind kind,
+                            cudaStream_t stream);
+
+extern dim3 threadIdx, blockIdx, blockDim, gridDim;
+
+void __syncthreads();
+unsigned __ballot_sync(unsigned mask, int predicate);
+
+namespace standin {
+
+using Work = std::function<void()>;
+
+[[noreturn]] void fault(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+cudaError_t enqueue(cudaStream_t stream, Work work);
+cudaError_t launch(const cudaLaunchConfig_t &config, Work thread);
+uint64_t shuffle(unsigned mask, uint64_t value, unsigned source_lane);
+
+/* For queued work: faults unless the bytes lie in one allocation of the stream's device. */
+void require_device_memory(const void *memory, size_t bytes, const char *what);
+
+/* The address range of the device whose stream is running. */
+extern uintptr_t device_begin, device_bytes;
+
+inline void assume(bool holds) {
+    if (!holds) fault("a kernel used a pointer that does not lead to its device's memory");
+}
+
+} // namespace standin
+
+template <class Kernel>
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes * /*attributes*/, Kernel * /*kernel*/) {
+    return cudaSuccess;
+}
+
+template <class... Parameters, class... Arguments>
+cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t *config, void (*kernel)(Parameters...),
+                               const Arguments &...arguments) {
+    static_assert((sizeof(Parameters) + ... + 0) <= 4096, "a kernel takes at most 4 KiB");
+    const std::tuple<Parameters...> copies(arguments...);
+    return standin::launch(*config, [kernel, copies] { std::apply(kernel, copies); });
+}
+
+#define __builtin_assume standin::assume
+
+__forceinline__ bool __isGlobal(const void *pointer) {
+    return reinterpret_cast<uintptr_t>(pointer) - standin::device_begin < standin::device_bytes;
+}
+
+template <class T>
+__forceinline__ T __ldg(const T *pointer) {
+    standin::assume(__isGlobal(pointer));
+    return *pointer;
+}
+
+inline unsigned long long atomicAdd(unsigned long long *counter, unsigned long long amount) {
+    standin::assume(__isGlobal(counter));
+    const unsigned long long before = *counter;
+    *counter += amount;
+    return before;
+}
+
+template <class T>
+T __shfl_sync(unsigned mask, T value, int source, int width = 32) {
+    const auto low = static_cast<unsigned>(width) - 1;
+    uint64_t bits = 0;
+    memcpy(&bits, &value, sizeof value);
+    bits = standin::shuffle(mask, bits,
+                            (threadIdx.x % 32 & ~low) | (static_cast<unsigned>(source) & low));
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+template <class T>
+T __shfl_xor_sync(unsigned mask, T value, int distance) {
+    return __shfl_sync(mask, value, static_cast<int>(threadIdx.x % 32) ^ distance);
+}
+
+#endif

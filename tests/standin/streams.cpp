@@ -1,0 +1,129 @@
+/* Streams run as late as they may: when the host waits for them. */
+#include <algorithm>
+#include <memory>
+#include <vector>
+
+#include "tests/standin/runtime.hpp"
+
+using namespace standin;
+
+namespace {
+
+struct Download {
+    char *to;
+    std::vector<char> bytes;
+};
+
+} // namespace
+
+struct CUstream_st {
+    int device = current_device();
+    bool held = false, was_queried = false;
+    std::vector<Work> queue;
+    std::vector<Download> downloads; /* have run, but the host may not know yet */
+
+    void deliver_downloads() {
+        for (const Download &download : downloads)
+            std::copy(download.bytes.begin(), download.bytes.end(), download.to);
+        downloads.clear();
+    }
+
+    bool will_deliver_into(const char *memory, size_t bytes) const {
+        return std::any_of(downloads.begin(), downloads.end(), [&](const Download &download) {
+            return download.to < memory + bytes && memory < download.to + download.bytes.size();
+        });
+    }
+};
+
+namespace standin {
+namespace {
+
+std::vector<std::unique_ptr<CUstream_st>> streams;
+
+auto find(cudaStream_t stream) {
+    return std::find_if(streams.begin(), streams.end(),
+                        [&](const auto &known) { return known.get() == stream; });
+}
+
+} // namespace
+
+cudaError_t enqueue(cudaStream_t stream, Work work) {
+    const auto lock = lock_runtime();
+    if (find(stream) == streams.end() || stream->device != current_device())
+        return record(cudaErrorInvalidResourceHandle);
+    stream->queue.push_back(std::move(work));
+    stream->was_queried = false;
+    return cudaSuccess;
+}
+
+void run_queued(cudaStream_t stream) {
+    if (stream->held) fault("waiting for a stream that a failed NCCL call holds up for ever");
+    if (stream->queue.empty()) return;
+    const DeviceAccess access(stream->device);
+    for (const Work &work : stream->queue) work();
+    stream->queue.clear();
+}
+
+void synchronize_device(int device) {
+    for (const auto &stream : streams)
+        if (stream->device == device) cudaStreamSynchronize(stream.get());
+}
+
+void hold(cudaStream_t stream, bool held) { stream->held = held; }
+
+} // namespace standin
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned /*flags*/) {
+    const auto lock = lock_runtime();
+    *stream = streams.emplace_back(std::make_unique<CUstream_st>()).get();
+    return cudaSuccess;
+}
+
+cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+    const auto lock = lock_runtime();
+    const cudaError_t result = cudaStreamSynchronize(stream);
+    if (result == cudaSuccess) streams.erase(find(stream));
+    return result;
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+    const auto lock = lock_runtime();
+    if (find(stream) == streams.end()) return record(cudaErrorInvalidResourceHandle);
+    run_queued(stream);
+    stream->deliver_downloads();
+    return cudaSuccess;
+}
+
+/* New work is never ready at the first asking. */
+cudaError_t cudaStreamQuery(cudaStream_t stream) {
+    const auto lock = lock_runtime();
+    if (find(stream) == streams.end()) return record(cudaErrorInvalidResourceHandle);
+    if (stream->was_queried && !stream->held) return cudaStreamSynchronize(stream);
+    stream->was_queried = true;
+    return cudaErrorNotReady;
+}
+
+cudaError_t cudaMemsetAsync(void *memory, int value, size_t bytes, cudaStream_t stream) {
+    const auto lock = lock_runtime();
+    if (!is_device_memory(current_device(), memory, bytes)) return record(cudaErrorInvalidValue);
+    return enqueue(stream, [=] { memset(memory, value, bytes); });
+}
+
+cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpyKind kind,
+                            cudaStream_t stream) {
+    const auto lock = lock_runtime();
+    if (is_device_memory(current_device(), to, bytes) != (kind != cudaMemcpyDeviceToHost) ||
+        is_device_memory(current_device(), from, bytes) != (kind != cudaMemcpyHostToDevice))
+        return record(cudaErrorInvalidValue);
+    return enqueue(stream, [=] {
+        const auto *source = static_cast<const char *>(from);
+        auto *target = static_cast<char *>(to);
+        if (kind == cudaMemcpyDeviceToHost) {
+            stream->downloads.push_back({target, {source, source + bytes}});
+            return;
+        }
+        if (target < source + bytes && source < target + bytes) fault("a copy overlaps itself");
+        if (stream->will_deliver_into(source, bytes)) stream->deliver_downloads();
+        memcpy(to, from, bytes);
+    });
+}

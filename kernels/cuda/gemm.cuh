@@ -11,40 +11,50 @@
 
 namespace idm {
 
+/* Places within a tile and its chains are counted in int, which spares registers. */
+constexpr int64_t max_links = int64_t{1} << 30;
+
+inline bool accepts_links(Gpu &gpu, int64_t links) {
+    if (links > max_links) gpu.check(cudaErrorInvalidValue, "taking a layer wider than 2^30");
+    return !gpu.failed();
+}
+
 /* A matrix from one of its elements on. Loads beyond its edges give zeros; stores there vanish. */
 class Window {
   public:
     IDM_DEVICE explicit Window(const idm_matrix &matrix, int64_t row = 0, int64_t col = 0)
-        : data_(matrix.data + row * matrix.stride + col), rows_(matrix.rows - row),
-          cols_(matrix.cols - col), stride_(matrix.stride),
+        : data_(matrix.data + row * matrix.stride + col), stride_(matrix.stride),
+          rows_(static_cast<int>(idm_min(matrix.rows - row, max_links))),
+          cols_(static_cast<int>(idm_min(matrix.cols - col, max_links))),
           aligned_(allows_vectors(data_, stride_)) {}
 
     /* `col` is a multiple of Width. */
     template <int Width>
-    IDM_DEVICE Floats<Width> load(int64_t row, int64_t col) const {
+    IDM_DEVICE Floats<Width> load(int row, int col) const {
         Floats<Width> values = {};
-        if (row >= rows_) return values;
+        const int room = row < rows_ ? cols_ - col : 0;
         const float *from = data_ + row * stride_ + col;
-        if (aligned_ && col + Width <= cols_) return read_vector<Width>(from);
+        if (aligned_ && room >= Width) return read_vector<Width>(from);
         IDM_UNROLL
         for (int i = 0; i < Width; i++)
-            if (col + i < cols_) values.at[i] = read(from + i);
+            if (i < room) values.at[i] = read(from + i);
         return values;
     }
 
     template <int Width>
-    IDM_DEVICE void store(int64_t row, int64_t col, const Floats<Width> &values) const {
+    IDM_DEVICE void store(int row, int col, const Floats<Width> &values) const {
         if (row >= rows_) return;
         float *to = data_ + row * stride_ + col;
         if (aligned_ && col + Width <= cols_) return store_vector(to, values);
         IDM_UNROLL
         for (int i = 0; i < Width; i++)
-            if (col + i < cols_) *global(to + i) = values.at[i];
+            if (col + i < cols_) idm::store(to + i, values.at[i]);
     }
 
   private:
     float *data_;
-    int64_t rows_, cols_, stride_;
+    int64_t stride_;
+    int rows_, cols_;
     bool aligned_;
 };
 
@@ -56,6 +66,8 @@ struct Tile {
     static constexpr int thread_rows = ThreadRows, thread_cols = ThreadCols;
     static constexpr int down = Rows / ThreadRows, across = Cols / ThreadCols;
     static constexpr int threads = down * across;
+    /* Thread blocks on a multiprocessor; this leaves a thread 128 or 168 registers. */
+    static constexpr int resident = threads > 128 ? 2 : 3;
     /* A thread's outputs lie in groups of up to 4 by 4, one vector of each factor. */
     static constexpr int height = ThreadRows < 4 ? ThreadRows : 4;
     static constexpr int width = ThreadCols < 4 ? ThreadCols : 4;
@@ -101,7 +113,7 @@ struct Tile {
     static Grid grid(int64_t blocks) { return {blocks, threads, 2 * sizeof(Stage)}; }
 };
 
-using LargeTile = Tile<128, 128, 8, 8, 8>;
+using LargeTile = Tile<128, 64, 8, 8, 8>;
 using MediumTile = Tile<64, 64, 16, 4, 4>;
 using SmallTile = Tile<32, 32, 32, 4, 2>;
 using NarrowTile = Tile<32, 8, 32, 2, 1>;
@@ -110,10 +122,11 @@ using NarrowTile = Tile<32, 8, 32, 2, 1>;
  * `copies` products of m by n outputs run at once. */
 template <class Largest, class Use>
 void choose_tile(const Gpu &gpu, int64_t m, int64_t n, int64_t copies, Use use) {
+    constexpr int busy_threads = 192; /* on each multiprocessor */
     const auto suits = [&](auto tile) {
         using T = decltype(tile);
         return m > T::rows / 2 && n > T::cols / 2 &&
-               T::count(m, n) * copies * 4 >= int64_t{gpu.multiprocessors} * 3;
+               T::count(m, n) * copies * T::threads >= int64_t{gpu.multiprocessors} * busy_threads;
     };
     if (suits(Largest{}))
         use(Largest{});
@@ -133,7 +146,7 @@ template <class T, int Lines, Chain Direction>
 class Panel {
   public:
     template <class Factor>
-    IDM_DEVICE void fetch(const Factor &factor, int64_t first_link) {
+    IDM_DEVICE void fetch(const Factor &factor, int first_link) {
         for_each([&](int line, int link, Floats<4> &held) {
             held = Direction == Chain::along_rows
                        ? factor.template load<4>(line, first_link + link)
@@ -147,7 +160,7 @@ class Panel {
                 IDM_UNROLL
                 for (int i = 0; i < 4; i++) stage[link + i][line] = held.at[i];
             } else {
-                *reinterpret_cast<Floats<4> *>(&stage[link][line]) = held;
+                shared_vector<4>(stage[link][line]) = held;
             }
         });
     }
@@ -174,21 +187,19 @@ class Panel {
 
 template <class T>
 IDM_DEVICE void multiply_stage(const typename T::Stage &stage, typename T::Sums &sums) {
-    using Column = Floats<T::height>;
-    using Row = Floats<T::width>;
     const int first_row = T::row(0), first_col = T::col(0);
     IDM_UNROLL
     for (int link = 0; link < T::depth; link++) {
-        Column left[T::thread_rows / T::height];
-        Row right[T::thread_cols / T::width];
+        Floats<T::height> left[T::thread_rows / T::height];
+        Floats<T::width> right[T::thread_cols / T::width];
         IDM_UNROLL
         for (int i = 0; i < T::thread_rows; i += T::height)
             left[i / T::height] =
-                *reinterpret_cast<const Column *>(&stage.left[link][first_row + i * T::down]);
+                shared_vector<T::height>(stage.left[link][first_row + i * T::down]);
         IDM_UNROLL
         for (int j = 0; j < T::thread_cols; j += T::width)
             right[j / T::width] =
-                *reinterpret_cast<const Row *>(&stage.right[link][first_col + j * T::across]);
+                shared_vector<T::width>(stage.right[link][first_col + j * T::across]);
         IDM_UNROLL
         for (int i = 0; i < T::thread_rows; i++) {
             IDM_UNROLL
@@ -210,9 +221,10 @@ IDM_DEVICE void multiply(const Left &left, const Right &right, int64_t links,
     Panel<T, T::rows, LeftChain> left_panel;
     Panel<T, T::cols, RightChain> right_panel;
     int current = 0;
+    const int end = static_cast<int>(links);
     /* The first round only fills the pipeline. */
-    for (int64_t done = 0; done < links + T::depth; done += T::depth, current ^= 1) {
-        if (done < links) {
+    for (int done = 0; done < end + T::depth; done += T::depth, current ^= 1) {
+        if (done < end) {
             left_panel.fetch(left, done);
             right_panel.fetch(right, done);
         }
@@ -220,7 +232,7 @@ IDM_DEVICE void multiply(const Left &left, const Right &right, int64_t links,
             multiply_stage<T>(stages[current], sums);
             after_stage(stages[current], done);
         }
-        if (done < links) {
+        if (done < end) {
             left_panel.stash(stages[current ^ 1].left);
             right_panel.stash(stages[current ^ 1].right);
         }
@@ -232,7 +244,7 @@ template <class T, Chain LeftChain, Chain RightChain, class Left, class Right>
 IDM_DEVICE void multiply(const Left &left, const Right &right, int64_t links,
                          typename T::Sums &sums) {
     multiply<T, LeftChain, RightChain>(left, right, links, sums,
-                                       [](const typename T::Stage &, int64_t) {});
+                                       [](const typename T::Stage &, int) {});
 }
 
 /* Where tile `index` lies, when tiles are numbered row by row through one product after another. */

@@ -59,8 +59,9 @@ __global__ void __launch_bounds__(block_threads)
     const int64_t count = read(groups.count);
     for (int64_t i = thread_index(); i < groups.term_count; i += thread_count()) {
         const uint64_t key = read(keys + i);
-        *global(group_of_id + i) =
-            first_where(0, count, [&](int64_t group) { return read(groups.keys + group) >= key; });
+        store(group_of_id + i, first_where(0, count, [&](int64_t group) {
+                  return read(groups.keys + group) >= key;
+              }));
     }
 }
 

@@ -5,7 +5,7 @@ namespace idm {
 namespace {
 
 template <class T>
-__global__ void __launch_bounds__(T::threads, 2)
+__global__ void __launch_bounds__(T::threads, T::resident)
     input_gradient_kernel(idm_input_gradient_args args) {
     const TilePlace<T> tile(blockIdx.x, args.input_gradient.rows, args.input_gradient.cols);
     typename T::Sums sums = {};
@@ -30,6 +30,7 @@ __global__ void __launch_bounds__(T::threads, 2)
 
 void input_gradient(idm_backend *backend, const idm_input_gradient_args *args, void * /*scratch*/) {
     Gpu &gpu = enter(backend);
+    if (!accepts_links(gpu, args->output_gradient.cols)) return;
     const int64_t m = args->input_gradient.rows, n = args->input_gradient.cols;
     choose_tile<LargeTile>(gpu, m, n, 1, [&](auto tile) {
         using T = decltype(tile);

@@ -7,7 +7,7 @@ namespace idm {
 namespace {
 
 template <int Rows, int Cols>
-using SampleTile = Tile<Rows, Cols, 16, Cols / 8, 2>;
+using SampleTile = Tile<Rows, Cols, 16, 2, Cols / 8>;
 
 /* One sample's row of a matrix, as `count` vectors. */
 IDM_DEVICE idm_matrix vectors_of(const idm_matrix &matrix, int64_t sample, int64_t count,
@@ -36,7 +36,7 @@ struct PairGradients {
     int64_t first_row;
 
     template <int Width>
-    IDM_DEVICE Floats<Width> load(int64_t row, int64_t col) const {
+    IDM_DEVICE Floats<Width> load(int row, int col) const {
         Floats<Width> values = {};
         IDM_UNROLL
         for (int k = 0; k < Width; k++) {
@@ -64,7 +64,7 @@ __global__ void __launch_bounds__(T::threads)
             IDM_UNROLL
             for (int k = 0; k < T::width; k++) {
                 const int64_t i = tile.row + row, j = tile.col + col + k;
-                if (i < j && j < count) *global(pairs.at(i, j)) = idm_end_sum(sum.at[k]);
+                if (i < j && j < count) store(pairs.at(i, j), idm_end_sum(sum.at[k]));
             }
         });
         if (args.has_bottom && tile.col == 0)

@@ -5,7 +5,7 @@ namespace idm {
 namespace {
 
 template <class T>
-__global__ void __launch_bounds__(T::threads, 2) linear_kernel(idm_linear_args args) {
+__global__ void __launch_bounds__(T::threads, T::resident) linear_kernel(idm_linear_args args) {
     const TilePlace<T> tile(blockIdx.x, args.output.rows, args.output.cols);
     const Window bias({const_cast<float *>(args.bias), 1, args.output.cols, 0}, 0, tile.col);
     typename T::Sums sums = {};
@@ -27,6 +27,7 @@ __global__ void __launch_bounds__(T::threads, 2) linear_kernel(idm_linear_args a
 
 void linear(idm_backend *backend, const idm_linear_args *args, void * /*scratch*/) {
     Gpu &gpu = enter(backend);
+    if (!accepts_links(gpu, args->input.cols)) return;
     const int64_t m = args->output.rows, n = args->output.cols;
     choose_tile<LargeTile>(gpu, m, n, 1, [&](auto tile) {
         using T = decltype(tile);

@@ -13,16 +13,16 @@ __global__ void __launch_bounds__(IDM_BLOCK) loss_kernel(idm_loss_args args) {
     const int64_t sample = thread_index();
     float value = 0.0f;
     if (sample < args.samples) {
-        const float logit = *global(args.logits + sample), label = read(args.labels + sample);
+        const float logit = args.logits[sample], label = read(args.labels + sample);
         value = idm_cross_entropy(logit, label);
-        *global(args.gradients + sample) = idm_cross_entropy_gradient(logit, label, args.batch);
+        store(args.gradients + sample, idm_cross_entropy_gradient(logit, label, args.batch));
     }
     losses[threadIdx.x] = value;
     __syncthreads();
     if (threadIdx.x != 0) return;
     float sum = 0.0f;
     for (const float term : losses) sum += term;
-    *global(args.block_losses + blockIdx.x) = idm_end_sum(sum);
+    store(args.block_losses + blockIdx.x, idm_end_sum(sum));
 }
 
 } // namespace

@@ -128,7 +128,7 @@ __global__ void __launch_bounds__(block_threads, 4)
 }
 
 template <class Fold, class Index>
-__global__ void __launch_bounds__(block_threads, 4)
+__global__ void __launch_bounds__(block_threads, 2)
     pool_long_bags(idm_pool_args args, PoolScratch scratch) {
     const int64_t count = scratch.long_bags.segment_count();
     for (int64_t index = blockIdx.x; index < count; index += gridDim.x) {

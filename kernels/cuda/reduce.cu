@@ -130,8 +130,8 @@ IDM_DEVICE float sum_of_wide_squares(const Team &team, int dim, SumAt sum_at) {
 
 IDM_DEVICE float rowwise_rate(const Team &team, const idm_update &update, float squares, int dim,
                               float *state) {
-    return team.from_lane(0, team.lane == 0 ? idm_rowwise_rate(&update, squares, dim, global(state))
-                                            : 0.0f);
+    return team.from_lane(0,
+                          team.lane == 0 ? idm_rowwise_rate(&update, squares, dim, state) : 0.0f);
 }
 
 /* Writes or applies a group's gradient, which `sum_at(column)` gives. Row-wise Adagrad needs the

@@ -10,15 +10,14 @@ __global__ void __launch_bounds__(block_threads) requests_kernel(idm_requests_ar
     const int64_t count = read(groups.count);
     for (int64_t group = thread_index(); group < count; group += thread_count()) {
         const uint32_t source = read(&groups.terms[read(groups.starts + group)].source);
-        *global(args.keys + group) = idm_key_at_owner(&args.layout, read(groups.keys + group));
-        *global(args.blocks + group) =
-            static_cast<uint32_t>(idm_source_block(&args.sources, source));
+        store(args.keys + group, idm_key_at_owner(&args.layout, read(groups.keys + group)));
+        store(args.blocks + group, static_cast<uint32_t>(idm_source_block(&args.sources, source)));
     }
     const int shift = idm_key_owner_shift(&args.layout);
     for (int64_t owner = thread_index(); owner <= args.layout.owners; owner += thread_count())
-        *global(args.owner_starts + owner) = first_where(0, count, [&](int64_t group) {
-            return static_cast<int64_t>(read(groups.keys + group) >> shift) >= owner;
-        });
+        store(args.owner_starts + owner, first_where(0, count, [&](int64_t group) {
+                  return static_cast<int64_t>(read(groups.keys + group) >> shift) >= owner;
+              }));
 }
 
 } // namespace

@@ -44,26 +44,43 @@ IDM_DEVICE T &shared_as() {
     return *reinterpret_cast<T *>(idm_shared_memory);
 }
 
-/* The compiler cannot see where a pointer leads that it got from memory. */
-template <class T>
-IDM_DEVICE T *global(T *pointer) {
-    __builtin_assume(__isGlobal(pointer));
-    return pointer;
+/* Adjacent floats of shared memory, as one vector. */
+template <int Width>
+IDM_DEVICE Floats<Width> &shared_vector(const float &first) {
+    __builtin_assume(reinterpret_cast<uintptr_t>(&first) % sizeof(Floats<Width>) == 0);
+    return reinterpret_cast<Floats<Width> &>(const_cast<float &>(first));
 }
+
+/* Global memory is reached through intrinsics, in the widest words that a type's alignment allows.
+ * The compiler is free to split a plain access, and does. */
+template <class T>
+struct Words {
+    using Word = std::conditional_t<alignof(T) == 16, uint4,
+                                    std::conditional_t<alignof(T) == 8, uint64_t, uint32_t>>;
+    static_assert(alignof(T) == sizeof(Word));
+    static constexpr size_t count = sizeof(T) / sizeof(Word);
+    Word at[count];
+};
 
 /* Loads through the read-only cache, so nothing in the kernel may write the place. */
 template <class T>
 IDM_DEVICE T read(const T *from) {
-    using Word = std::conditional_t<alignof(T) == 16, uint4,
-                                    std::conditional_t<alignof(T) == 8, uint64_t, uint32_t>>;
-    static_assert(alignof(T) == sizeof(Word));
-    constexpr size_t count = sizeof(T) / sizeof(Word);
-    Word words[count];
+    Words<T> words;
     IDM_UNROLL
-    for (size_t i = 0; i < count; i++) words[i] = __ldg(reinterpret_cast<const Word *>(from) + i);
+    for (size_t i = 0; i < words.count; i++)
+        words.at[i] = __ldg(reinterpret_cast<const typename Words<T>::Word *>(from) + i);
     T value;
-    memcpy(&value, words, sizeof value);
+    memcpy(&value, &words, sizeof value);
     return value;
+}
+
+template <class T>
+IDM_DEVICE void store(T *to, const T &value) {
+    Words<T> words;
+    memcpy(&words, &value, sizeof value);
+    IDM_UNROLL
+    for (size_t i = 0; i < words.count; i++)
+        __stwb(reinterpret_cast<typename Words<T>::Word *>(to) + i, words.at[i]);
 }
 
 template <int Width, class T>
@@ -71,14 +88,20 @@ IDM_DEVICE Vector<T, Width> read_vector(const T *from) {
     return read(reinterpret_cast<const Vector<T, Width> *>(from));
 }
 
+/* For what the kernel also writes. Such values are used once, so they stay out of the L1 cache. */
 template <int Width, class T>
 IDM_DEVICE Vector<T, Width> load_vector(const T *from) {
-    return *reinterpret_cast<const Vector<T, Width> *>(global(from));
+    Vector<T, Width> vector;
+    const auto word =
+        __ldcg(reinterpret_cast<const typename Words<decltype(vector)>::Word *>(from));
+    static_assert(sizeof word == sizeof vector);
+    memcpy(&vector, &word, sizeof vector);
+    return vector;
 }
 
 template <class T, int Width>
 IDM_DEVICE void store_vector(T *to, const Vector<T, Width> &vector) {
-    *reinterpret_cast<Vector<T, Width> *>(global(to)) = vector;
+    store(reinterpret_cast<Vector<T, Width> *>(to), vector);
 }
 
 } // namespace idm

@@ -8,8 +8,8 @@
 namespace idm {
 namespace {
 
-/* With half a LargeTile, a thread's parked sums fit the 1 KiB of stack that it has anyway. */
-using HalfTile = Tile<128, 64, 16, 8, 4>;
+/* LargeTile on twice the threads, so that their parked sums fit the default 1 KiB of stack. */
+using ParkingTile = Tile<128, 64, 16, 8, 4>;
 constexpr int max_split_levels = 6;
 
 using ScalarFold = SumFold<float, 1>;
@@ -28,7 +28,7 @@ int64_t floats_per_split(int64_t inputs, int64_t outputs) {
 }
 
 template <class T>
-__global__ void __launch_bounds__(T::threads, 2)
+__global__ void __launch_bounds__(T::threads, T::resident)
     weight_gradient_kernel(idm_weight_gradient_args args, int64_t split_rows, SplitSums out) {
     using Fold = SumFold<float, T::thread_rows * T::thread_cols>;
     static_assert(IDM_BLOCK % T::depth == 0 && T::rows <= T::threads);
@@ -44,7 +44,7 @@ __global__ void __launch_bounds__(T::threads, 2)
     Tree<ScalarFold> bias_tree(parked_biases);
     multiply<T, Chain::down_columns, Chain::down_columns>(
         Window(args.output_gradient, first, tile.row), Window(args.input, first, tile.col), rows,
-        sums, [&](const typename T::Stage &stage, int64_t done) {
+        sums, [&](const typename T::Stage &stage, int done) {
             if (has_bias) {
                 IDM_UNROLL
                 for (int i = 0; i < T::depth; i++) bias.at[0] += stage.left[i][threadIdx.x];
@@ -124,8 +124,8 @@ int64_t weight_gradient_scratch(idm_backend *backend, int64_t rows, int64_t inpu
                                 int64_t outputs) {
     const int64_t blocks = idm_ceil_div(rows, IDM_BLOCK), each = floats_per_split(inputs, outputs);
     const int64_t longest = idm_size_mul(idm_ceil_div(blocks, 1 << max_split_levels), each);
-    const int64_t shortened =
-        2 * wanted_thread_blocks(enter(backend)) * floats_per_split(HalfTile::cols, HalfTile::rows);
+    const int64_t shortened = 2 * wanted_thread_blocks(enter(backend)) *
+                              floats_per_split(ParkingTile::cols, ParkingTile::rows);
     return idm_size_mul(idm_min(idm_size_mul(blocks, each), idm_max(longest, shortened)),
                         IDM_SIZE_OF(float));
 }
@@ -133,7 +133,7 @@ int64_t weight_gradient_scratch(idm_backend *backend, int64_t rows, int64_t inpu
 void weight_gradient(idm_backend *backend, const idm_weight_gradient_args *args, void *scratch) {
     Gpu &gpu = enter(backend);
     const idm_matrix &weights = args->weight_gradient;
-    choose_tile<HalfTile>(
+    choose_tile<ParkingTile>(
         gpu, weights.rows, weights.cols, idm_ceil_div(args->input.rows, IDM_BLOCK), [&](auto tile) {
             weight_gradient_as<decltype(tile)>(gpu, *args, static_cast<float *>(scratch));
         });

@@ -10,6 +10,7 @@ target_compile_definitions(test_nccl_channel PRIVATE IDM_STANDIN)
 
 foreach(name test_embedding_paths test_dense_paths)
   idm_test(${name} SOURCES ${name}.c trial.c USES idm_cuda_standin ${cpu})
+  target_compile_definitions(${name} PRIVATE IDM_STANDIN)
 endforeach()
 
 if(NOT IDM_HAVE_CUDA)
@@ -31,12 +32,12 @@ if(IDM_NCCL_LIBRARY AND IDM_NCCL_INCLUDE_DIR)
 endif()
 
 set(audit ${PROJECT_SOURCE_DIR}/scripts/ptx-audit)
-add_test(NAME ptx_audit COMMAND ${audit} ${IDM_PTX_DIR} ${IDM_CUDA_KERNELS} --vector-loads
+add_test(NAME ptx_audit COMMAND ${audit} ${IDM_PTX_DIR} ${IDM_CUDA_KERNELS} --vectors
   dense_update gather input_gradient interaction linear pool reduce repack weight_gradient)
 
 add_custom_command(OUTPUT forbidden.ptx DEPENDS forbidden.cu COMMAND
   ${CMAKE_CUDA_COMPILER} -arch=compute_80 -ptx ${CMAKE_CURRENT_SOURCE_DIR}/forbidden.cu)
 add_custom_target(forbidden_ptx ALL DEPENDS forbidden.ptx)
-add_test(NAME ptx_audit_controls COMMAND ${audit} . forbidden.cu --vector-loads forbidden)
+add_test(NAME ptx_audit_controls COMMAND ${audit} . forbidden.cu --vectors forbidden)
 set_tests_properties(ptx_audit_controls PROPERTIES PASS_REGULAR_EXPRESSION
   "approximate: ex2.*float atomic: .*not rounded to nearest: mul.*flush to zero: add.*no 128-bit")

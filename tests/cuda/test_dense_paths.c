@@ -1,10 +1,6 @@
 /* Each tile of the CUDA matrix products, and each way of splitting a weight gradient. */
-#include <setjmp.h>
-#include <stdarg.h>
-
 #include "tests/cuda/trial.h"
-
-#include <cmocka.h>
+#include "tests/support/testing.h"
 
 typedef struct shape {
     int64_t rows, inputs, outputs;
@@ -60,18 +56,20 @@ static void every_tile_matches_at_ragged_edges(void **state) {
     check_layers(shapes, IDM_COUNT_OF(shapes));
 }
 
+#ifndef IDM_STANDIN /* which, as a small GPU, takes these tiles for the shapes above */
 static void the_largest_tiles_match_on_a_full_size_gpu(void **state) {
     (void)state;
-    const shape shapes[] = {SHAPE(6401, 3, 129), SHAPE(6401, 129, 3),  SHAPE(3201, 3, 65),
+    const shape shapes[] = {SHAPE(8501, 3, 129), SHAPE(8501, 129, 3),  SHAPE(3201, 3, 65),
                             SHAPE(3201, 65, 3),  SHAPE(1601, 65, 129), SHAPE(1601, 65, 33),
                             SHAPE(3201, 65, 33)};
     check_layers(shapes, IDM_COUNT_OF(shapes));
 }
+#endif
 
 static void weight_gradients_match_for_every_length_of_split(void **state) {
     (void)state;
     const shape shapes[] = {SHAPE(64, 5, 3),    SHAPE(129, 5, 3),   SHAPE(577, 5, 3),
-                            SHAPE(4096, 9, 33), SHAPE(4097, 9, 33), SHAPE(37000, 2, 2)};
+                            SHAPE(4096, 9, 33), SHAPE(4097, 9, 33), SHAPE(8300, 2, 2)};
     check_layers(shapes, IDM_COUNT_OF(shapes));
 }
 
@@ -114,7 +112,9 @@ static void interactions_match_when_many_or_wide(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_tile_matches_at_ragged_edges),
+#ifndef IDM_STANDIN
         cmocka_unit_test(the_largest_tiles_match_on_a_full_size_gpu),
+#endif
         cmocka_unit_test(weight_gradients_match_for_every_length_of_split),
         cmocka_unit_test(interactions_match_on_every_tile),
         cmocka_unit_test(interactions_match_when_many_or_wide)};

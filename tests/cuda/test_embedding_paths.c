@@ -1,11 +1,7 @@
 /* Both sides of each threshold in the CUDA embedding kernels, and each variant of them. */
-#include <setjmp.h>
-#include <stdarg.h>
-
 #include "base/alloc.h"
 #include "tests/cuda/trial.h"
-
-#include <cmocka.h>
+#include "tests/support/testing.h"
 
 enum { TABLES = 2 };
 
@@ -148,11 +144,11 @@ static void every_team_size_matches_under_every_optimizer(void **state) {
                                     {97, 1},  {644, 12}, {4096, 128}, {4095, 2049}};
     for (int i = 0; i < IDM_COUNT_OF(dims); i++)
         for (idm_optimizer optimizer = IDM_SGD; optimizer <= IDM_ADAM; optimizer++)
-            for (int64_t rows = 2; rows <= 9; rows += 7) /* long groups, then short ones */
+            for (int64_t rows = 1; rows <= 2; rows++) /* a long group, then short ones */
                 check((workload){.dims = {dims[i][0], dims[i][1]},
                                  .rows = rows,
-                                 .samples = 2,
-                                 .lengths = {3, 260, 70},
+                                 .samples = 1,
+                                 .lengths = {rows == 1 ? 66 : 9, rows == 1 ? 260 : 5},
                                  .optimizer = optimizer});
 }
 

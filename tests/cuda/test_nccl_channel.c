@@ -1,14 +1,10 @@
 /* The NCCL channel: on several ranks of the stand-in, or on one rank of the real library. */
-#include <setjmp.h>
-#include <stdarg.h>
-
 #include "comm/channel.h"
 #include "idembed/mpi.h"
 #include "kernels/cuda/cuda_backend.h"
 #include "tests/cuda/trial.h"
 #include "tests/standin/standin.h"
-
-#include <cmocka.h>
+#include "tests/support/testing.h"
 
 enum { MAX_RANKS = 8, SHARE = 4, VALUES = MAX_RANKS * (SHARE + 1) };
 
@@ -183,7 +179,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(a_network_error_ends_the_wait_and_frees_the_stream),
 #endif
     };
-    if (idm_cuda_device_count(NULL) == 0 || !idm_nccl_available(NULL)) return EXIT_SKIPPED;
+    if (idm_cuda_device_count(NULL) == 0) return EXIT_SKIPPED;
     MPI_Init(&argc, &argv);
     const int failures = cmocka_run_group_tests(tests, NULL, NULL);
     MPI_Finalize();

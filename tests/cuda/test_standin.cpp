@@ -148,6 +148,9 @@ void a_misaligned_vector_is_a_fault(void ** /*state*/) {
     expect_fault("misaligned address", [](Device &device) {
         device.run([](float *array) { store_vector(array + 6, read_vector<4>(array)); });
     });
+    expect_fault("a kernel assumes", [](Device &device) {
+        device.run([](float *) { shared_vector<4>((&shared_as<float>())[2]) = {}; });
+    });
 }
 
 void a_barrier_or_shuffle_that_some_skip_is_a_fault(void ** /*state*/) {

@@ -1,15 +1,11 @@
 #include "tests/cuda/trial.h"
 
-#include <setjmp.h>
-#include <stdarg.h>
 #include <stdio.h>
 
-#include <cmocka.h>
-
 #include "base/alloc.h"
-#include "kernels/common/random.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cuda/cuda_backend.h"
+#include "tests/support/testing.h"
 
 int64_t trial_below(trial *t, int64_t bound) {
     return (int64_t)(idm_draw(1, t->draws++) % (uint64_t)bound);

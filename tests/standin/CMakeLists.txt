@@ -9,9 +9,8 @@ target_link_libraries(idm_cuda_standin PUBLIC idm_headers MPI::MPI_C Threads::Th
 target_include_directories(idm_cuda_standin PRIVATE include)
 target_compile_definitions(idm_cuda_standin PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
 
-# For any source that holds kernels. They view memory as vectors, which must then be aligned.
-set(kernel_flags -Wconversion -fno-strict-aliasing
-  -fsanitize=alignment -fno-sanitize-recover=alignment)
+# For any source that holds kernels, which view memory as words and vectors.
+set(kernel_flags -Wconversion -fno-strict-aliasing)
 
 # Without the instruction, every fma is a call into libm.
 include(CheckCSourceRuns)

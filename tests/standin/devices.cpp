@@ -99,16 +99,3 @@ const char *cudaGetErrorString(cudaError_t error) {
     }
     return "unknown error";
 }
-
-#ifndef IDM_STANDIN_ASAN
-struct AlignmentCheck {
-    const char *file;
-    unsigned line;
-};
-
-/* Called by -fsanitize=alignment, which makes the host as particular as a GPU. A sanitizer build
- * has its own. */
-extern "C" void __ubsan_handle_type_mismatch_v1_abort(const AlignmentCheck *check, void *address) {
-    fault("misaligned address %p at %s:%u", address, check->file, check->line);
-}
-#endif

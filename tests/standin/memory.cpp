@@ -1,7 +1,6 @@
 /* Each device's memory is a mapping of its own, which the host cannot touch. */
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <map>
@@ -21,7 +20,7 @@ uintptr_t device_begin, device_bytes;
 
 namespace {
 
-constexpr size_t alignment = 256;
+constexpr size_t alignment = 256, huge_page_bytes = size_t{2} << 20;
 
 size_t round_up(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
 
@@ -63,8 +62,11 @@ bool reserve(Arena &arena) {
     void *base =
         mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (base == MAP_FAILED) return false;
-    arena.base = static_cast<unsigned char *>(base);
-    arena.reserved = bytes;
+    /* Huge pages make the mprotect around each wait cheap. */
+    madvise(base, bytes, MADV_HUGEPAGE);
+    arena.base =
+        static_cast<unsigned char *>(base) + -reinterpret_cast<uintptr_t>(base) % huge_page_bytes;
+    arena.reserved = bytes - 2 * huge_page_bytes;
     return true;
 }
 
@@ -111,7 +113,7 @@ cudaError_t cudaMalloc(void **memory, size_t bytes) {
     if (end > arena.reserved) return record(cudaErrorMemoryAllocation);
     arena.allocations[offset] = bytes;
     arena.in_use += bytes;
-    arena.touched = std::max(arena.touched, round_up(end, static_cast<size_t>(getpagesize())));
+    arena.touched = std::max(arena.touched, round_up(end, huge_page_bytes));
 
     const DeviceAccess access(current_device());
     *memory = memset(arena.base + offset, poison, footprint(bytes));

@@ -108,8 +108,19 @@ void require_device_memory(const void *memory, size_t bytes, const char *what);
 /* The address range of the device whose stream is running. */
 extern uintptr_t device_begin, device_bytes;
 
-inline void assume(bool holds) {
-    if (!holds) fault("a kernel used a pointer that does not lead to its device's memory");
+inline void assume(bool holds, const char *condition) {
+    if (!holds) fault("a kernel assumes %s, which is false", condition);
+}
+
+template <class T>
+T &in_global_memory(T *pointer) {
+    /* Hidden from the compiler, which would take the alignment for granted. */
+    auto address = reinterpret_cast<uintptr_t>(pointer);
+    asm("" : "+r"(address));
+    if (address - device_begin >= device_bytes)
+        fault("a kernel used a pointer that does not lead to its device's memory");
+    if (address % sizeof(T) != 0) fault("misaligned address in an access of %zu bytes", sizeof(T));
+    return *pointer;
 }
 
 } // namespace standin
@@ -127,21 +138,25 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t *config, void (*kernel)(
     return standin::launch(*config, [kernel, copies] { std::apply(kernel, copies); });
 }
 
-#define __builtin_assume standin::assume
+#define __builtin_assume(condition) standin::assume(condition, #condition)
 
-__forceinline__ bool __isGlobal(const void *pointer) {
-    return reinterpret_cast<uintptr_t>(pointer) - standin::device_begin < standin::device_bytes;
+template <class T>
+T __ldg(const T *pointer) {
+    return standin::in_global_memory(pointer);
 }
 
 template <class T>
-__forceinline__ T __ldg(const T *pointer) {
-    standin::assume(__isGlobal(pointer));
-    return *pointer;
+T __ldcg(const T *pointer) {
+    return standin::in_global_memory(pointer);
+}
+
+template <class T>
+void __stwb(T *pointer, T value) {
+    standin::in_global_memory(pointer) = value;
 }
 
 inline unsigned long long atomicAdd(unsigned long long *counter, unsigned long long amount) {
-    standin::assume(__isGlobal(counter));
-    const unsigned long long before = *counter;
+    const unsigned long long before = standin::in_global_memory(counter);
     *counter += amount;
     return before;
 }

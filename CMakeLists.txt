@@ -19,6 +19,11 @@ add_subdirectory(comm)
 add_subdirectory(kernels/cpu)
 add_subdirectory(kernels/cuda)
 
+set(IDM_MODULES idm_base idm_comm idm_config ${IDM_CPU_MODULES})
+add_library(idembed STATIC)
+target_link_libraries(idembed PRIVATE ${IDM_MODULES} idm_cpu_sets idm_cuda)
+target_include_directories(idembed INTERFACE include)
+
 if(IDM_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -24,7 +24,29 @@ function(idm_test name)
   set_tests_properties(${name} PROPERTIES TIMEOUT 600)
 endfunction()
 
+# As idm_test, for the library on its stand-ins. With CUDA it is also built as NAME_gpu on the real
+# library, for scripts/gpu-check.
+function(idm_backend_test name)
+  idm_test(${name} ${ARGN} idembed_standin)
+  if(IDM_GPU_TESTS)
+    idm_test(${name}_gpu ${ARGN} idembed)
+    set_tests_properties(${name}_gpu PROPERTIES LABELS gpu)
+  endif()
+endfunction()
+set(IDM_GPU_TESTS ${IDM_HAVE_CUDA})
+
+add_subdirectory(avx512)
 add_subdirectory(standin)
+
+# The product, with host stand-ins for CUDA and NCCL, and one more for AVX-512.
+add_library(idembed_standin STATIC)
+target_link_libraries(idembed_standin PUBLIC
+  ${IDM_MODULES} idm_cpu_sets_standin idm_cpu_avx512_standin idm_cuda_standin)
+
+add_library(idm_reference STATIC reference/reference.c)
+target_link_libraries(idm_reference PUBLIC idm_headers m)
+
+add_subdirectory(ops)
 add_subdirectory(config)
 add_subdirectory(data)
 add_subdirectory(cuda)

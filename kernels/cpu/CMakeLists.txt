@@ -1,0 +1,19 @@
+idm_module(idm_cpu SOURCES backend.c fill.c group.c loss.c routing.c sort.c)
+idm_module(idm_cpu_sets SOURCES instruction_sets.c)
+
+set(sources dense_update.c install.c interaction.c panels.c pool.c product.c reduce.c tile.c
+  weight_gradient.c)
+list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
+set(IDM_VECTOR_SOURCES ${sources} PARENT_SCOPE)
+
+set(modules idm_cpu idm_cpu_portable)
+idm_module(idm_cpu_portable SOURCES ${sources})
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  list(APPEND modules idm_cpu_avx2 idm_cpu_avx512)
+  set(avx2 -mavx2 -mfma -mbmi -mbmi2 -mpopcnt)
+  idm_module(idm_cpu_avx2 SOURCES ${sources})
+  target_compile_options(idm_cpu_avx2 PRIVATE -DIDM_BUILD_AVX2 ${avx2})
+  idm_module(idm_cpu_avx512 SOURCES ${sources})
+  target_compile_options(idm_cpu_avx512 PRIVATE -DIDM_BUILD_AVX512 ${avx2} -mavx512f)
+endif()
+set(IDM_CPU_MODULES ${modules} PARENT_SCOPE)

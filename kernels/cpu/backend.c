@@ -1,0 +1,132 @@
+/* The CPU backend's memory, and its choice of instruction set. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/host.h"
+#include "kernels/cpu/cpu.h"
+
+enum { HUGE_PAGE = 2 << 20, ALIGNMENT = 256 };
+
+typedef struct byte_job {
+    char *to;
+    const char *from; /* NULL to write zeros */
+    int64_t bytes;
+} byte_job;
+
+static void write_page(void *context, int64_t page, int worker) {
+    (void)worker;
+    const byte_job *job = context;
+    const int64_t first = page * HUGE_PAGE;
+    const size_t bytes = (size_t)idm_min(job->bytes - first, HUGE_PAGE);
+    if (job->from)
+        memcpy(job->to + first, job->from + first, bytes);
+    else
+        memset(job->to + first, 0, bytes);
+}
+
+static void write_bytes(idm_backend *backend, void *to, const void *from, int64_t bytes) {
+    byte_job job = {to, from, bytes};
+    idm_threads_run(idm_cpu_of(backend)->threads, idm_ceil_div(bytes, HUGE_PAGE), write_page, &job);
+}
+
+static void *allocate(idm_backend *backend, int64_t bytes) {
+    const bool huge = bytes >= HUGE_PAGE;
+    void *memory = NULL;
+    if (bytes > INT64_MAX / 2 ||
+        posix_memalign(&memory, huge ? HUGE_PAGE : ALIGNMENT, (size_t)idm_max(bytes, 1)) != 0)
+        return NULL;
+    /* Random rows of a table would otherwise miss the TLB as often as the cache. */
+    if (huge) (void)madvise(memory, (size_t)bytes, MADV_HUGEPAGE);
+    /* Touched now and by all threads: no faults in the step, and pages on every memory node. */
+    write_bytes(backend, memory, NULL, bytes);
+    return memory;
+}
+
+static void release(idm_backend *backend, void *memory) {
+    (void)backend;
+    free(memory);
+}
+
+static int64_t available_bytes(idm_backend *backend) {
+    (void)backend;
+    return idm_host_available_bytes();
+}
+
+static idm_status synchronize(idm_backend *backend, idm_error *error) {
+    (void)backend, (void)error;
+    return IDM_OK;
+}
+
+static void destroy(idm_backend *backend) { free(backend); }
+
+static const idm_instruction_set *runnable_set(int index) {
+    for (const idm_instruction_set *set = idm_instruction_sets; set->name; set++)
+        if (set->runs_here() && index-- == 0) return set;
+    return NULL;
+}
+
+const char *idm_cpu_isa(int index) {
+    const idm_instruction_set *set = runnable_set(index);
+    return set ? set->name : NULL;
+}
+
+static idm_status choose_set(const char *isa, const idm_instruction_set **out, idm_error *error) {
+    char names[128] = "";
+    *out = NULL;
+    const idm_instruction_set *set = NULL;
+    for (int i = 0; (set = runnable_set(i)); i++) {
+        if (!isa || !strcmp(isa, set->name)) *out = set;
+        const size_t used = strlen(names);
+        snprintf(names + used, sizeof names - used, "%s%s", i ? ", " : "", set->name);
+    }
+    if (*out) return IDM_OK;
+    return idm_fail(error, IDM_ERR_INVALID,
+                    "instruction set '%s' is not available on this CPU; it has %s", isa, names);
+}
+
+static int64_t l1_bytes(void) {
+#ifdef _SC_LEVEL1_DCACHE_SIZE
+    const int64_t reported = sysconf(_SC_LEVEL1_DCACHE_SIZE);
+    if (reported > 0) return reported;
+#endif
+    return 32768;
+}
+
+idm_status idm_cpu_backend_create(const char *isa, idm_threads *threads, idm_backend **out,
+                                  idm_error *error) {
+    *out = NULL;
+    const idm_instruction_set *set = NULL;
+    IDM_TRY(choose_set(isa, &set, error));
+    idm_cpu *cpu = malloc(sizeof *cpu);
+    if (!cpu) return idm_out_of_memory(error, "the CPU backend");
+    *cpu =
+        (idm_cpu){.base = {.ops = &cpu->ops, .device = "cpu", .identity = "host", .is_host = true},
+                  .ops = {.destroy = destroy,
+                          .allocate = allocate,
+                          .release = release,
+                          .allocate_pinned = allocate,
+                          .release_pinned = release,
+                          .available_bytes = available_bytes,
+                          .upload = write_bytes,
+                          .download = write_bytes,
+                          .copy = write_bytes,
+                          .synchronize = synchronize,
+                          .fill = idm_cpu_fill,
+                          .offsets = idm_cpu_offsets,
+                          .group_bags = idm_cpu_group_bags,
+                          .group_keys = idm_cpu_group_keys,
+                          .requests = idm_cpu_requests,
+                          .gather = idm_cpu_gather,
+                          .repack = idm_cpu_repack,
+                          .loss = idm_cpu_loss},
+                  .threads = threads,
+                  .workers = idm_threads_count(threads),
+                  .l1_bytes = l1_bytes()};
+    set->install(&cpu->ops);
+    snprintf(cpu->base.description, sizeof cpu->base.description, "%s", set->name);
+    *out = &cpu->base;
+    return IDM_OK;
+}

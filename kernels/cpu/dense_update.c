@@ -1,0 +1,42 @@
+/* The top of the dense gradients' tree, and the optimizer. */
+#include "kernels/cpu/strip.h"
+#include "kernels/cpu/update.h"
+#include "kernels/cpu/vector_ops.h"
+
+enum { TASK_FLOATS = 16384 };
+
+IDM_INLINE void finish_strip(int n, const idm_dense_update_args *args, int64_t at, float *out) {
+    const idm_mask tail = idm_strip_tail(n, args->size - at);
+    idm_vec sum[IDM_STRIP_VECTORS];
+    idm_strip_tree tree;
+    tree.parked = 0;
+    int64_t p = 0;
+    do {
+        idm_strip_clear(n, sum);
+        idm_strip_add(n, sum, args->partials + p * args->stride + at, tail);
+        const bool last = p + 1 == args->partial_count;
+        idm_strip_tree_add(n, &tree, sum,
+                           last ? IDM_ROOT_LEVEL
+                                : idm_meeting_level(args->blocks[p], args->blocks[p + 1]));
+    } while (++p < args->partial_count);
+    idm_strip_end_sum(n, sum);
+    idm_strip_store(n, out, sum, IDM_STRIP);
+}
+
+static void update_part(void *context, int64_t task, int worker) {
+    (void)worker;
+    const idm_dense_update_args args = *(const idm_dense_update_args *)context;
+    float gradients[IDM_STRIP];
+    const int64_t end = idm_min(args.size, (task + 1) * TASK_FLOATS);
+    for (int64_t at = task * TASK_FLOATS; at < end; at += IDM_STRIP) {
+        IDM_WITH_CONSTANT(idm_strip_vectors(end - at), finish_strip, &args, at, gradients);
+        idm_update_span(&args.update, gradients, args.weights, args.state, at,
+                        idm_min(end - at, IDM_STRIP));
+    }
+}
+
+void IDM_ISA(idm_dense_update)(idm_backend *backend, const idm_dense_update_args *args) {
+    idm_dense_update_args job = *args;
+    idm_threads_run(idm_cpu_of(backend)->threads, idm_ceil_div(args->size, TASK_FLOATS),
+                    update_part, &job);
+}

@@ -1,0 +1,30 @@
+/* One instruction set's entries in the backend table. */
+#include "kernels/cpu/vector_ops.h"
+
+static int64_t embedding_scratch(idm_backend *backend, int64_t bags, int64_t ids, int64_t max_dim) {
+    (void)bags;
+    const idm_cpu *cpu = idm_cpu_of(backend);
+    return idm_max(idm_max(IDM_ISA(idm_pool_scratch)(cpu), idm_cpu_group_scratch(cpu, ids)),
+                   IDM_ISA(idm_reduce_scratch)(cpu, max_dim));
+}
+
+static int64_t linear_scratch(idm_backend *backend, int64_t rows, int64_t inputs, int64_t outputs) {
+    const idm_cpu *cpu = idm_cpu_of(backend);
+    return idm_max(idm_max(IDM_ISA(idm_product_scratch)(cpu, inputs, outputs),
+                           IDM_ISA(idm_product_scratch)(cpu, outputs, inputs)),
+                   IDM_ISA(idm_weight_gradient_scratch)(cpu, rows, outputs));
+}
+
+void IDM_ISA(idm_install)(idm_backend_ops *ops) {
+    ops->embedding_scratch = embedding_scratch;
+    ops->pool = IDM_ISA(idm_pool);
+    ops->reduce = IDM_ISA(idm_reduce);
+    ops->linear_scratch = linear_scratch;
+    ops->linear = IDM_ISA(idm_linear);
+    ops->input_gradient = IDM_ISA(idm_input_gradient);
+    ops->weight_gradient = IDM_ISA(idm_weight_gradient);
+    ops->interaction_scratch = IDM_ISA(idm_interaction_scratch);
+    ops->interact = IDM_ISA(idm_interact);
+    ops->interact_backward = IDM_ISA(idm_interact_backward);
+    ops->dense_update = IDM_ISA(idm_dense_update);
+}

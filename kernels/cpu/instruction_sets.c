@@ -1,0 +1,27 @@
+/* The instruction sets of this build, and how to tell that a CPU runs them. */
+#include "kernels/cpu/cpu.h"
+
+void idm_install_portable(idm_backend_ops *ops);
+void idm_install_avx2(idm_backend_ops *ops);
+void idm_install_avx512(idm_backend_ops *ops);
+
+static bool always(void) { return true; }
+
+#ifdef __x86_64__
+static bool has_avx2(void) {
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+           __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2");
+}
+
+static bool has_avx512(void) { return has_avx2() && __builtin_cpu_supports("avx512f"); }
+#endif
+
+const idm_instruction_set idm_instruction_sets[] = {{"portable", always, idm_install_portable},
+#ifdef __x86_64__
+#ifdef IDM_TEST_INSTRUCTION_SET
+                                                    IDM_TEST_INSTRUCTION_SET,
+#endif
+                                                    {"avx2", has_avx2, idm_install_avx2},
+                                                    {"avx512", has_avx512, idm_install_avx512},
+#endif
+                                                    {NULL, NULL, NULL}};

@@ -1,0 +1,80 @@
+/* The vector type of the instruction set being compiled, and kernels/common/scalar.h on it.
+ *
+ * Lanes hold different outputs, never parts of one sum, so the width cannot change a bit. Each
+ * header in simd/ supplies what C's vector operators cannot say. A mask covers the first 1 to
+ * IDM_LANES lanes; a masked load gives zeros in the rest, and does not touch their memory. */
+#ifndef IDM_KERNELS_CPU_SIMD_H
+#define IDM_KERNELS_CPU_SIMD_H
+
+#if defined(IDM_BUILD_AVX512)
+#include "kernels/cpu/simd/avx512.h"
+#elif defined(IDM_BUILD_AVX2)
+#include "kernels/cpu/simd/avx2.h"
+#else
+#include "kernels/cpu/simd/portable.h"
+#endif
+
+/* For loops over an array of vectors that must stay in registers. */
+#ifdef __clang__
+#define IDM_UNROLL _Pragma("clang loop unroll(full)")
+#else
+#define IDM_UNROLL _Pragma("GCC unroll 16")
+#endif
+
+/* Calls `function(n, ...)` with `count`, from 1 to 8, as the constant n. */
+#define IDM_WITH_CONSTANT(count, function, ...)                                                    \
+    ((count) == 8   ? function(8, __VA_ARGS__)                                                     \
+     : (count) == 2 ? function(2, __VA_ARGS__)                                                     \
+     : (count) == 1 ? function(1, __VA_ARGS__)                                                     \
+     : (count) == 4 ? function(4, __VA_ARGS__)                                                     \
+     : (count) == 3 ? function(3, __VA_ARGS__)                                                     \
+     : (count) == 5 ? function(5, __VA_ARGS__)                                                     \
+     : (count) == 6 ? function(6, __VA_ARGS__)                                                     \
+                    : function(7, __VA_ARGS__))
+
+typedef int32_t idm_ivec __attribute__((vector_size(sizeof(idm_vec))));
+
+IDM_INLINE idm_vec idm_vec_zero(void) { return idm_vec_splat(0.0f); }
+
+IDM_INLINE idm_vec idm_vec_load(const float *from) {
+    idm_vec v;
+    memcpy(&v, from, sizeof v);
+    return v;
+}
+
+IDM_INLINE void idm_vec_store(float *to, idm_vec v) { memcpy(to, &v, sizeof v); }
+
+/* The first min(count, IDM_LANES) lanes; `count` is at least 1. Masked stores can be slow. */
+IDM_INLINE idm_vec idm_vec_load_first(const float *from, int64_t count) {
+    return count >= IDM_LANES ? idm_vec_load(from)
+                              : idm_vec_load_masked(from, idm_mask_first(count));
+}
+
+IDM_INLINE void idm_vec_store_first(float *to, idm_vec v, int64_t count) {
+    if (count >= IDM_LANES)
+        idm_vec_store(to, v);
+    else
+        idm_vec_store_masked(to, v, idm_mask_first(count));
+}
+
+/* `v` where `condition` holds, +0 elsewhere. */
+IDM_INLINE idm_vec idm_vec_where(idm_ivec condition, idm_vec v) {
+    return (idm_vec)(condition & (idm_ivec)v);
+}
+
+IDM_INLINE idm_vec idm_vec_canonical(idm_vec v) {
+    const idm_ivec is_nan = v != v; // NOLINT(misc-redundant-expression)
+    return (idm_vec)((~is_nan & (idm_ivec)v) | (is_nan & (int32_t)IDM_NAN_BITS));
+}
+
+IDM_INLINE idm_vec idm_vec_end_sum(idm_vec v) { return idm_vec_canonical(v + idm_vec_zero()); }
+
+IDM_INLINE idm_vec idm_vec_relu(idm_vec v) {
+    return idm_vec_where(~(v <= idm_vec_zero()), idm_vec_canonical(v));
+}
+
+IDM_INLINE idm_vec idm_vec_gate(idm_vec gradient, idm_vec output) {
+    return idm_vec_where(output > idm_vec_zero(), gradient);
+}
+
+#endif

@@ -1,0 +1,39 @@
+/* Eight lanes: AVX2 with FMA and BMI. */
+#ifndef IDM_KERNELS_CPU_SIMD_AVX2_H
+#define IDM_KERNELS_CPU_SIMD_AVX2_H
+
+#include <immintrin.h>
+
+#include "kernels/common/scalar.h"
+
+#define IDM_ISA(name) name##_avx2
+#define IDM_LANES 8
+#define IDM_REGISTERS 16
+
+typedef float idm_vec __attribute__((vector_size(32)));
+typedef __m256i idm_mask;
+
+IDM_INLINE idm_mask idm_mask_first(int64_t count) {
+    return _mm256_cmpgt_epi32(_mm256_set1_epi32((int)count),
+                              _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+}
+
+IDM_INLINE idm_vec idm_vec_splat(float x) { return _mm256_set1_ps(x); }
+
+IDM_INLINE idm_vec idm_vec_load_masked(const float *from, idm_mask live) {
+    return _mm256_maskload_ps(from, live);
+}
+
+IDM_INLINE void idm_vec_store_masked(float *to, idm_vec v, idm_mask live) {
+    _mm256_maskstore_ps(to, live, v);
+}
+
+IDM_INLINE idm_vec idm_vec_fma(idm_vec a, idm_vec b, idm_vec c) { return _mm256_fmadd_ps(a, b, c); }
+
+IDM_INLINE idm_vec idm_vec_sqrt(idm_vec v) { return _mm256_sqrt_ps(v); }
+
+IDM_INLINE uint64_t idm_vec_nonzero_lanes(idm_vec v) {
+    return (uint32_t)_mm256_movemask_ps(_mm256_cmp_ps(v, _mm256_setzero_ps(), _CMP_NEQ_UQ));
+}
+
+#endif

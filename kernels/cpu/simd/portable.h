@@ -1,0 +1,46 @@
+/* Four lanes in plain C, for any CPU. */
+#ifndef IDM_KERNELS_CPU_SIMD_PORTABLE_H
+#define IDM_KERNELS_CPU_SIMD_PORTABLE_H
+
+#include "kernels/common/scalar.h"
+
+#define IDM_ISA(name) name##_portable
+#define IDM_LANES 4
+#define IDM_REGISTERS 16
+
+typedef float idm_vec __attribute__((vector_size(16)));
+typedef int64_t idm_mask;
+
+IDM_INLINE idm_mask idm_mask_first(int64_t count) { return count; }
+
+IDM_INLINE idm_vec idm_vec_splat(float x) { return (idm_vec){x, x, x, x}; }
+
+IDM_INLINE idm_vec idm_vec_load_masked(const float *from, idm_mask live) {
+    idm_vec v = {0};
+    if (live == IDM_LANES)
+        memcpy(&v, from, sizeof v);
+    else
+        for (int lane = 0; lane < live; lane++) v[lane] = from[lane];
+    return v;
+}
+
+IDM_INLINE void idm_vec_store_masked(float *to, idm_vec v, idm_mask live) {
+    for (int lane = 0; lane < live; lane++) to[lane] = v[lane];
+}
+
+IDM_INLINE idm_vec idm_vec_fma(idm_vec a, idm_vec b, idm_vec c) {
+    return (idm_vec){idm_fma(a[0], b[0], c[0]), idm_fma(a[1], b[1], c[1]),
+                     idm_fma(a[2], b[2], c[2]), idm_fma(a[3], b[3], c[3])};
+}
+
+IDM_INLINE idm_vec idm_vec_sqrt(idm_vec v) {
+    return (idm_vec){idm_sqrt(v[0]), idm_sqrt(v[1]), idm_sqrt(v[2]), idm_sqrt(v[3])};
+}
+
+IDM_INLINE uint64_t idm_vec_nonzero_lanes(idm_vec v) {
+    uint64_t lanes = 0;
+    for (int lane = 0; lane < IDM_LANES; lane++) lanes |= (uint64_t)(v[lane] != 0.0f) << lane;
+    return lanes;
+}
+
+#endif

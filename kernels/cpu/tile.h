@@ -1,0 +1,90 @@
+/* The two inner kernels of every matrix product C = A B, with B packed into panels of columns.
+ *
+ * The dense kernel keeps a tile of C in registers. The sparse one keeps a wider piece of one row,
+ * and visits only the nonzeros of A: about half of what follows a ReLU. Both run each output's
+ * chain in index order, so the choice between them never shows in the result. */
+#ifndef IDM_KERNELS_CPU_TILE_H
+#define IDM_KERNELS_CPU_TILE_H
+
+#include "kernels/cpu/cpu.h"
+#include "kernels/cpu/simd.h"
+
+enum {
+    IDM_TILE_ROWS = 6,
+    IDM_TILE_VECTORS = IDM_REGISTERS / 8,
+    IDM_TILE_COLS = IDM_TILE_VECTORS * IDM_LANES,
+    IDM_SPARSE_VECTORS = 12,
+    IDM_SPARSE_COLS = IDM_SPARSE_VECTORS * IDM_LANES,
+    IDM_SPARSE_DEPTH = 64 /* one bit of a uint64_t for each */
+};
+
+typedef enum idm_ending {
+    IDM_END_NOT_YET, /* store whole vectors as they are */
+    IDM_END_SUM,
+    IDM_END_RELU,
+    IDM_END_GATE
+} idm_ending;
+
+/* Some rows of C, in one panel. */
+typedef struct idm_tile {
+    const float *a; /* A(row, k) is a[row * a_row + k * a_step] */
+    int64_t a_row, a_step;
+    const float *b; /* [depth][vectors * IDM_LANES] */
+    int64_t rows, depth, vectors;
+
+    const float *start; /* where the chains start, in whole vectors; NULL for zeros */
+    int64_t start_stride;
+
+    /* After the chains, each set bit adds the sums at parked + bit * level_floats, lowest first.
+     * They are laid out like `out`. */
+    uint64_t absorb;
+    const float *parked;
+    int64_t level_floats;
+
+    idm_ending ending;
+    float *out;
+    const float *gate;
+    int64_t out_stride, gate_stride, cols;
+} idm_tile;
+
+/* `vectors` is at most IDM_TILE_VECTORS. */
+void IDM_ISA(idm_dense_tile)(const idm_tile *tile);
+
+/* Memory to bring toward the cache a little at a time, for the call after this one. */
+typedef struct idm_upcoming {
+    const float *data;
+    int64_t rows, cols, stride;
+} idm_upcoming;
+
+/* Visits the k whose bits are set in masks[row] | forced. */
+void IDM_ISA(idm_sparse_tile)(const idm_tile *tile, const uint64_t *masks, uint64_t forced,
+                              idm_upcoming upcoming);
+
+/* How C's columns are cut into panels of nearly equal numbers of vectors. */
+typedef struct idm_panels {
+    int64_t cols, vectors, count;
+    bool sparse;
+} idm_panels;
+
+/* Picks the faster kernel for an A of which the share `density` is nonzero. */
+idm_panels IDM_ISA(idm_plan_panels)(const idm_cpu *cpu, int64_t depth, int64_t cols,
+                                    double density);
+
+IDM_INLINE int64_t idm_panel_col(const idm_panels *panels, int64_t panel) {
+    const int64_t vector = panels->sparse ? idm_part_start(panels->vectors, panels->count, panel)
+                                          : idm_min(panel * IDM_TILE_VECTORS, panels->vectors);
+    return vector * IDM_LANES;
+}
+
+/* Packs `rows` rows of `cols` columns as [rows][cols rounded up to vectors], padded with zeros. */
+void IDM_ISA(idm_pack_rows)(const float *from, int64_t stride, int64_t rows, int64_t cols,
+                            float *to);
+
+/* A zero may be skipped only if what it multiplies is finite. `count` is whole vectors. */
+bool IDM_ISA(idm_all_finite)(const float *values, int64_t count);
+
+IDM_INLINE uint64_t idm_first_bits(int64_t count) {
+    return count >= 64 ? UINT64_MAX : ((uint64_t)1 << count) - 1;
+}
+
+#endif

@@ -1,0 +1,32 @@
+/* The ops that are compiled once per instruction set. */
+#ifndef IDM_KERNELS_CPU_VECTOR_OPS_H
+#define IDM_KERNELS_CPU_VECTOR_OPS_H
+
+#include "kernels/cpu/cpu.h"
+#include "kernels/cpu/simd.h"
+
+void IDM_ISA(idm_install)(idm_backend_ops *ops);
+
+int64_t IDM_ISA(idm_pool_scratch)(const idm_cpu *cpu);
+void IDM_ISA(idm_pool)(idm_backend *backend, const idm_pool_args *args, void *scratch);
+
+int64_t IDM_ISA(idm_reduce_scratch)(const idm_cpu *cpu, int64_t max_dim);
+void IDM_ISA(idm_reduce)(idm_backend *backend, const idm_reduce_args *args, void *scratch);
+
+int64_t IDM_ISA(idm_product_scratch)(const idm_cpu *cpu, int64_t depth, int64_t cols);
+void IDM_ISA(idm_linear)(idm_backend *backend, const idm_linear_args *args, void *scratch);
+void IDM_ISA(idm_input_gradient)(idm_backend *backend, const idm_input_gradient_args *args,
+                                 void *scratch);
+
+int64_t IDM_ISA(idm_weight_gradient_scratch)(const idm_cpu *cpu, int64_t rows, int64_t outputs);
+void IDM_ISA(idm_weight_gradient)(idm_backend *backend, const idm_weight_gradient_args *args,
+                                  void *scratch);
+
+int64_t IDM_ISA(idm_interaction_scratch)(idm_backend *backend, int64_t vectors, int64_t dim);
+void IDM_ISA(idm_interact)(idm_backend *backend, const idm_interaction_args *args, void *scratch);
+void IDM_ISA(idm_interact_backward)(idm_backend *backend, const idm_interaction_args *args,
+                                    void *scratch);
+
+void IDM_ISA(idm_dense_update)(idm_backend *backend, const idm_dense_update_args *args);
+
+#endif

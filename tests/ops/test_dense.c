@@ -1,0 +1,253 @@
+/* The dense ops give the reference's bytes on every backend, and write nothing else. */
+#include "tests/ops/rig.h"
+
+typedef struct layer_case {
+    int64_t rows, inputs, outputs;
+    flavour left, right; /* of the operand that may be skipped, and of the other */
+} layer_case;
+
+static const layer_case layer_cases[] = {
+    {1, 1, 1, ORDINARY, ORDINARY},          {7, 13, 70, ORDINARY, ORDINARY},
+    {64, 16, 16, TINY_TOO, TINY_TOO},       {65, 3, 1, ORDINARY, ORDINARY},
+    {333, 40, 1, MOSTLY_ZERO, ORDINARY},    {700, 9, 17, ORDINARY, NON_FINITE_TOO},
+    {70, 401, 35, ORDINARY, ORDINARY},      {40, 35, 401, NON_FINITE_TOO, ORDINARY},
+    {140, 130, 150, MOSTLY_ZERO, ORDINARY}, {130, 64, 64, MOSTLY_ZERO, NON_FINITE_TOO},
+    {66, 96, 88, MOSTLY_ZERO, TINY_TOO},    {67, 200, 131, MOSTLY_ZERO, NON_FINITE_TOO},
+    {128, 128, 128, ORDINARY, ORDINARY},    {450, 77, 20, MOSTLY_ZERO, ORDINARY}};
+
+enum { RANDOM_LAYERS = 14 };
+
+static layer_case layer_for(rng *r) {
+    if ((int64_t)r->seed < IDM_COUNT_OF(layer_cases)) return layer_cases[r->seed];
+    return (layer_case){random_in(r, 1, 150), random_in(r, 1, 100), random_in(r, 1, 100),
+                        (flavour)random_in(r, 0, 1), ORDINARY};
+}
+
+static int64_t floats_in(const idm_matrix *m) { return m->rows * m->stride; }
+
+/* Rows are aligned and not, in turn; the padding holds values that must neither count nor change.
+ */
+static idm_matrix random_matrix(rng *r, int64_t rows, int64_t cols, flavour kind) {
+    const int64_t stride = r->seed % 2 ? cols + random_in(r, 0, 3) : idm_round_up(cols, 4);
+    idm_matrix m = {rig_floats(r, rows * stride, kind), rows, cols, stride};
+    for (int64_t row = 0; row < rows; row++)
+        for (int64_t col = cols; col < stride; col++) m.data[row * stride + col] = NAN;
+    return m;
+}
+
+static idm_matrix uploaded(idm_backend *backend, idm_matrix m) {
+    m.data = rig_upload(backend, m.data, floats_in(&m), sizeof(float));
+    return m;
+}
+
+static idm_matrix copied(idm_matrix m) {
+    m.data = memcpy(rig_host(floats_in(&m), sizeof(float)), m.data, floats_in(&m) * sizeof(float));
+    return m;
+}
+
+static void expect_matrix(idm_backend *backend, const rng *r, const char *what, idm_matrix got,
+                          idm_matrix want) {
+    rig_expect(backend, r, what, got.data, want.data, floats_in(&want), sizeof(float));
+}
+
+static void *layer_scratch(idm_backend *backend, layer_case c) {
+    return rig_garbage(backend, backend->ops->linear_scratch(backend, c.rows, c.inputs, c.outputs),
+                       1);
+}
+
+static void linear_is_one_chain_from_the_bias(void **state) {
+    (void)state;
+    for (int64_t seed = 0; seed < IDM_COUNT_OF(layer_cases) + RANDOM_LAYERS; seed++) {
+        rng r = {seed, 0};
+        const layer_case c = layer_for(&r);
+        const idm_matrix before = random_matrix(&r, c.rows, c.outputs, ORDINARY);
+        idm_linear_args want = {.output = copied(before), .relu = seed % 3 != 2};
+        want.input = random_matrix(&r, c.rows, c.inputs, c.left);
+        want.weight = random_matrix(&r, c.outputs, c.inputs, c.right);
+        want.bias = rig_floats(&r, c.outputs, c.right);
+        ref_linear(&want);
+        idm_backend *b = NULL;
+        for (int i = 0; (b = rig_backend(i)); i++) {
+            const idm_linear_args got = {
+                uploaded(b, want.input), uploaded(b, want.weight), uploaded(b, before),
+                rig_upload(b, want.bias, c.outputs, sizeof(float)), want.relu};
+            b->ops->linear(b, &got, layer_scratch(b, c));
+            expect_matrix(b, &r, "output", got.output, want.output);
+            rig_release(b);
+        }
+        rig_end_case();
+    }
+}
+
+static void input_gradient_is_one_gated_chain(void **state) {
+    (void)state;
+    for (int64_t seed = 0; seed < IDM_COUNT_OF(layer_cases) + RANDOM_LAYERS; seed++) {
+        rng r = {seed, 0};
+        const layer_case c = layer_for(&r);
+        const idm_matrix before = random_matrix(&r, c.rows, c.inputs, ORDINARY);
+        idm_input_gradient_args want = {.input_gradient = copied(before)};
+        want.output_gradient = random_matrix(&r, c.rows, c.outputs, c.left);
+        want.weight = random_matrix(&r, c.outputs, c.inputs, c.right);
+        if (seed % 3 != 2) want.gate = random_matrix(&r, c.rows, c.inputs, NON_FINITE_TOO);
+        ref_input_gradient(&want);
+        idm_backend *b = NULL;
+        for (int i = 0; (b = rig_backend(i)); i++) {
+            const idm_input_gradient_args got = {uploaded(b, want.output_gradient),
+                                                 uploaded(b, want.weight), uploaded(b, want.gate),
+                                                 uploaded(b, before)};
+            b->ops->input_gradient(b, &got, layer_scratch(b, c));
+            expect_matrix(b, &r, "input gradient", got.input_gradient, want.input_gradient);
+            rig_release(b);
+        }
+        rig_end_case();
+    }
+}
+
+static void weight_gradient_is_a_tree_over_blocks(void **state) {
+    (void)state;
+    for (int64_t seed = 0; seed < IDM_COUNT_OF(layer_cases) + RANDOM_LAYERS; seed++) {
+        rng r = {seed, 0};
+        const layer_case c = layer_for(&r);
+        const idm_matrix before = random_matrix(&r, c.outputs, c.inputs, ORDINARY);
+        idm_weight_gradient_args want = {.weight_gradient = copied(before)};
+        want.output_gradient = random_matrix(&r, c.rows, c.outputs, c.left);
+        want.input = random_matrix(&r, c.rows, c.inputs, c.right);
+        want.bias_gradient = rig_host(c.outputs, sizeof(float));
+        ref_weight_gradient(&want);
+        idm_backend *b = NULL;
+        for (int i = 0; (b = rig_backend(i)); i++) {
+            const idm_weight_gradient_args got = {uploaded(b, want.output_gradient),
+                                                  uploaded(b, want.input), uploaded(b, before),
+                                                  rig_garbage(b, c.outputs, sizeof(float))};
+            b->ops->weight_gradient(b, &got, layer_scratch(b, c));
+            expect_matrix(b, &r, "weight gradient", got.weight_gradient, want.weight_gradient);
+            rig_expect(b, &r, "bias gradient", got.bias_gradient, want.bias_gradient, c.outputs,
+                       sizeof(float));
+            rig_release(b);
+        }
+        rig_end_case();
+    }
+}
+
+static void interaction_is_one_chain_each_way(void **state) {
+    (void)state;
+    const int64_t shapes[][3] = {{1, 2, 1},   {70, 27, 16}, {33, 9, 64}, {5, 6, 20},  {3, 70, 3},
+                                 {2, 300, 5}, {9, 3, 130},  {40, 17, 8}, {4, 18, 33}, {6, 2, 12}};
+    for (int64_t seed = 0; seed < 2 * IDM_COUNT_OF(shapes); seed++) {
+        rng r = {seed, 0};
+        const int64_t rows = shapes[seed / 2][0], count = shapes[seed / 2][1],
+                      dim = shapes[seed / 2][2];
+        idm_interaction_args forward = {.dim = dim, .has_bottom = seed % 3 != 1};
+        const int64_t outputs = (forward.has_bottom ? dim : 0) + count * (count - 1) / 2;
+        const flavour kind = (flavour)(seed / 2 % 4);
+        forward.vectors = random_matrix(&r, rows, count * dim, kind);
+        const idm_matrix incoming = random_matrix(&r, rows, outputs, kind);
+        const idm_matrix before = random_matrix(&r, rows, count * dim, ORDINARY);
+        idm_interaction_args backward = forward;
+        forward.output = copied(incoming);
+        backward.output = incoming;
+        backward.gradient = copied(before);
+        ref_interact(&forward);
+        ref_interact_backward(&backward);
+        idm_backend *b = NULL;
+        for (int i = 0; (b = rig_backend(i)); i++) {
+            const idm_interaction_args got = {uploaded(b, forward.vectors), uploaded(b, incoming),
+                                              uploaded(b, before), dim, forward.has_bottom};
+            void *scratch = rig_garbage(b, b->ops->interaction_scratch(b, count, dim), 1);
+            b->ops->interact_backward(b, &got, scratch);
+            expect_matrix(b, &r, "interaction gradient", got.gradient, backward.gradient);
+            b->ops->interact(b, &got, scratch);
+            expect_matrix(b, &r, "interaction", got.output, forward.output);
+            rig_release(b);
+        }
+        rig_end_case();
+    }
+}
+
+static void loss_adds_each_block_in_order(void **state) {
+    (void)state;
+    for (int64_t seed = 0; seed < 8; seed++) {
+        rng r = {seed, 0};
+        const int64_t samples = seed ? random_in(&r, 2, 700) : 1,
+                      blocks = idm_ceil_div(samples, 64);
+        float *labels = rig_host(samples, sizeof(float));
+        for (int64_t s = 0; s < samples; s++) labels[s] = (float)one_in(&r, 2);
+        const idm_loss_args want = {rig_floats(&r, samples, (flavour)(seed % 4)),
+                                    labels,
+                                    samples,
+                                    777.0f,
+                                    rig_host(samples, sizeof(float)),
+                                    rig_host(blocks, sizeof(float))};
+        ref_loss(&want);
+        idm_backend *b = NULL;
+        for (int i = 0; (b = rig_backend(i)); i++) {
+            const idm_loss_args got = {rig_upload(b, want.logits, samples, sizeof(float)),
+                                       rig_upload(b, labels, samples, sizeof(float)),
+                                       samples,
+                                       want.batch,
+                                       rig_garbage(b, samples, sizeof(float)),
+                                       rig_garbage(b, blocks, sizeof(float))};
+            b->ops->loss(b, &got);
+            rig_expect(b, &r, "logit gradients", got.gradients, want.gradients, samples,
+                       sizeof(float));
+            rig_expect(b, &r, "block losses", got.block_losses, want.block_losses, blocks,
+                       sizeof(float));
+            rig_release(b);
+        }
+        rig_end_case();
+    }
+}
+
+static void dense_update_finishes_the_tree_for_every_optimizer(void **state) {
+    (void)state;
+    const idm_optimizer optimizers[] = {IDM_SGD, IDM_ADAGRAD, IDM_ADAM};
+    const uint32_t blocks[] = {0, 4, 5, 6, 8, 12, 13, 14, 16};
+    for (int64_t seed = 0; seed < 24; seed++) {
+        rng r = {seed, 0};
+        const flavour kind = (flavour)(seed % 4);
+        const int64_t size = 4 * random_in(&r, 1, seed == 0 ? 20000 : 300),
+                      stride = size + 4 * (seed % 2);
+        const int64_t count = random_in(&r, 1, IDM_COUNT_OF(blocks));
+        const idm_update update = ref_update_at(optimizers[seed % 3], 0.05, 1e-8, seed + 1);
+        const float *partials = rig_floats(&r, count * stride, kind);
+        float *before = rig_floats(&r, 3 * size, kind), *after = rig_host(3 * size, sizeof(float));
+        for (int64_t i = size; i < 3 * size; i++) before[i] = fabsf(before[i]);
+        memcpy(after, before, 3 * size * sizeof(float));
+        for (int64_t i = 0; i < size; i++) {
+            ref_term terms[IDM_COUNT_OF(blocks)];
+            for (int64_t p = 0; p < count; p++)
+                terms[p] = (ref_term){blocks[p], 1.0f, partials[p * stride + i]};
+            const float gradient = ref_sum_over_samples(terms, count);
+            ref_update_row(&update, &gradient, i, 1, after,
+                           (float *[]){after + size, after + 2 * size});
+        }
+        idm_backend *b = NULL;
+        for (int i = 0; (b = rig_backend(i)); i++) {
+            float *all = rig_upload(b, before, 3 * size, sizeof(float));
+            const idm_dense_update_args got = {
+                rig_upload(b, partials, count * stride, sizeof(float)),
+                rig_upload(b, blocks, count, sizeof *blocks),
+                count,
+                stride,
+                size,
+                all,
+                {all + size, all + 2 * size},
+                update};
+            b->ops->dense_update(b, &got);
+            rig_expect(b, &r, "weights and state", all, after, 3 * size, sizeof(float));
+            rig_release(b);
+        }
+        rig_end_case();
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(linear_is_one_chain_from_the_bias),
+        cmocka_unit_test(input_gradient_is_one_gated_chain),
+        cmocka_unit_test(weight_gradient_is_a_tree_over_blocks),
+        cmocka_unit_test(interaction_is_one_chain_each_way),
+        cmocka_unit_test(loss_adds_each_block_in_order),
+        cmocka_unit_test(dense_update_finishes_the_tree_for_every_optimizer)};
+    return cmocka_run_group_tests(tests, rig_open, rig_close);
+}

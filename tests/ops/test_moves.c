@@ -1,0 +1,97 @@
+/* The ops that add nothing up. */
+#include "tests/ops/rig.h"
+
+static void fill_depends_on_the_global_row_and_column_alone(void **state) {
+    (void)state;
+    for (int64_t seed = 0; seed < 6; seed++) {
+        rng r = {seed, 0};
+        idm_fill_args args = {.rows = seed * seed * 90,
+                              .cols = 1 + seed * 7,
+                              .stride = 1 + seed * 8,
+                              .first_row = seed << 33,
+                              .row_step = seed + 1,
+                              .key = random_bits(&r),
+                              .bound = 0.37f};
+        const int64_t size = args.rows * args.stride;
+        float *want = memset(rig_host(size, sizeof *want), 0xff, size * sizeof *want);
+        for (int64_t row = 0; row < args.rows; row++)
+            for (int64_t col = 0; col < args.cols; col++)
+                want[row * args.stride + col] = idm_initial_weight(
+                    idm_draw(args.key, args.first_row + row * args.row_step), col, args.bound);
+        idm_backend *b = NULL;
+        for (int i = 0; (b = rig_backend(i)); i++) {
+            args.out = rig_garbage(b, size, sizeof(float));
+            b->ops->fill(b, &args);
+            rig_expect(b, &r, "weights", args.out, want, size, sizeof(float));
+            rig_release(b);
+        }
+        rig_end_case();
+    }
+}
+
+static void offsets_pass_32_bits(void **state) {
+    (void)state;
+    for (int64_t seed = 0; seed < 4; seed++) {
+        rng r = {seed, 0};
+        const int64_t count = seed * seed * 1001;
+        uint32_t *lengths = rig_host(count, sizeof *lengths);
+        int64_t *want = rig_host(count + 1, sizeof *want);
+        for (int64_t i = 0; i < count; i++)
+            want[i + 1] = want[i] + (lengths[i] = (uint32_t)random_bits(&r));
+        idm_backend *b = NULL;
+        for (int i = 0; (b = rig_backend(i)); i++) {
+            const idm_offsets_args args = {rig_upload(b, lengths, count, sizeof *lengths), count,
+                                           rig_garbage(b, count + 1, sizeof *want)};
+            b->ops->offsets(b, &args, rig_garbage(b, b->ops->embedding_scratch(b, count, 0, 1), 1));
+            rig_expect(b, &r, "offsets", args.offsets, want, count + 1, sizeof *want);
+            rig_release(b);
+        }
+        rig_end_case();
+    }
+}
+
+static void repack_moves_each_slot_there_and_back(void **state) {
+    (void)state;
+    for (int64_t unit = 1; unit <= 8; unit++) {
+        rng r = {unit, 0};
+        /* Owner 0 has the second and third slot, owner 1 the first. */
+        const idm_move moves[] = {{0, 5 * unit, 0, unit, 2 * unit},
+                                  {0, 5 * unit, 2 * unit, 3 * unit, 3 * unit},
+                                  {5 * unit, unit, 0, 0, unit}};
+        const int64_t samples = (unit - 1) * 200, stride = 6 * unit, size = samples * stride;
+        const float *matrix = rig_floats(&r, size, NON_FINITE_TOO);
+        float *packed = rig_host(size, sizeof *packed);
+        for (int64_t s = 0; s < samples; s++) {
+            memcpy(packed + s * 5 * unit, matrix + s * stride + unit, 5 * unit * sizeof *packed);
+            memcpy(packed + (samples * 5 + s) * unit, matrix + s * stride, unit * sizeof *packed);
+        }
+        idm_backend *b = NULL;
+        for (int i = 0; (b = rig_backend(i)); i++) {
+            idm_repack_args args = {rig_upload(b, moves, 3, sizeof *moves),
+                                    3,
+                                    samples,
+                                    3 * unit,
+                                    unit,
+                                    rig_garbage(b, size, sizeof(float)),
+                                    rig_upload(b, matrix, size, sizeof(float)),
+                                    stride,
+                                    true};
+            b->ops->repack(b, &args);
+            rig_expect(b, &r, "packed", args.packed, packed, size, sizeof(float));
+            args.matrix = rig_garbage(b, size, sizeof(float));
+            args.to_packed = false;
+            b->ops->repack(b, &args);
+            rig_expect(b, &r, "matrix", args.matrix, matrix, size, sizeof(float));
+            rig_release(b);
+        }
+        rig_end_case();
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(fill_depends_on_the_global_row_and_column_alone),
+        cmocka_unit_test(offsets_pass_32_bits),
+        cmocka_unit_test(repack_moves_each_slot_there_and_back)};
+    return cmocka_run_group_tests(tests, rig_open, rig_close);
+}

@@ -1,0 +1,196 @@
+#include "tests/reference/reference.h"
+
+#include <stdlib.h>
+
+#include "kernels/common/elementary.h"
+
+#define AT(matrix, row, col) ((matrix).data[(row) * (matrix).stride + (col)])
+
+static float one_nan(float x) { return isnan(x) ? idm_float_from_bits(0x7fc00000) : x; }
+
+static float ended(float sum) { return one_nan(sum + 0.0f); }
+
+static float subtree(const float *leaves, int64_t count, int64_t first, int64_t size) {
+    if (first >= count) return 0.0f;
+    if (size == 1) return leaves[first];
+    return subtree(leaves, count, first, size / 2) +
+           subtree(leaves, count, first + size / 2, size / 2);
+}
+
+float ref_tree(const float *leaves, int64_t count) {
+    int64_t size = 1;
+    while (size < count) size *= 2;
+    return ended(subtree(leaves, count, 0, size));
+}
+
+float ref_fold(const ref_term *terms, int64_t count) {
+    const int64_t runs = (count + 63) / 64;
+    float sums[runs + 1];
+    memset(sums, 0, sizeof sums);
+    for (int64_t i = 0; i < count; i++)
+        sums[i / 64] = fmaf(terms[i].factor, terms[i].value, sums[i / 64]);
+    return ref_tree(sums, runs);
+}
+
+float ref_sum_over_samples(const ref_term *terms, int64_t count) {
+    const int64_t blocks = count ? terms[count - 1].block + 1 : 0;
+    float sums[blocks + 1];
+    memset(sums, 0, sizeof sums);
+    for (int64_t begin = 0, end = 0; begin < count; begin = end) {
+        while (end < count && terms[end].block == terms[begin].block) end++;
+        sums[terms[begin].block] = ref_fold(terms + begin, end - begin);
+    }
+    return ref_tree(sums, blocks);
+}
+
+float ref_divisor(idm_pooling pooling, const float *weights, int64_t count) {
+    if (pooling == IDM_POOL_SUM) return 1.0f;
+    float total = (float)count;
+    if (weights) {
+        ref_term *terms = calloc(count + 1, sizeof *terms);
+        for (int64_t i = 0; i < count; i++)
+            terms[i] = (ref_term){0, pooling == IDM_POOL_SQRTN ? weights[i] : 1.0f, weights[i]};
+        total = ref_fold(terms, count);
+        free(terms);
+    }
+    return pooling == IDM_POOL_SQRTN ? sqrtf(total) : total;
+}
+
+float ref_divide(float value, float divisor) {
+    return divisor == 0.0f ? 0.0f : one_nan(value / divisor);
+}
+
+void ref_pool_bag(const float *table, int64_t stride, int64_t dim, const int64_t *ids,
+                  const float *weights, int64_t count, idm_pooling pooling, float *out) {
+    ref_term *terms = calloc(count + 1, sizeof *terms);
+    const float divisor = ref_divisor(pooling, weights, count);
+    for (int64_t c = 0; c < dim; c++) {
+        for (int64_t i = 0; i < count; i++)
+            terms[i] = (ref_term){0, weights ? weights[i] : 1.0f, table[ids[i] * stride + c]};
+        out[c] = ref_divide(ref_fold(terms, count), divisor);
+    }
+    free(terms);
+}
+
+idm_update ref_update_at(idm_optimizer optimizer, double lr, double eps, int64_t step) {
+    idm_update update = {optimizer, (float)lr, (float)eps, 1.0f};
+    if (optimizer != IDM_ADAM) return update;
+    update.rate = (float)(lr / (1.0 - idm_power64(0.9, step)));
+    update.root_correction = (float)(1.0 / sqrt(1.0 - idm_power64(0.999, step)));
+    return update;
+}
+
+static float stored_moment(float x) { return fabsf(x) < 0x1p-126f ? 0.0f : one_nan(x); }
+
+void ref_update_row(const idm_update *update, const float *gradient, int64_t row, int64_t dim,
+                    float *weights, float *const *state) {
+    float rate = update->rate;
+    if (update->optimizer == IDM_ROWWISE_ADAGRAD) {
+        float squares[dim];
+        for (int64_t c = 0; c < dim; c++) squares[c] = gradient[c] * gradient[c];
+        state[0][row] = one_nan(state[0][row] + ref_tree(squares, dim) / (float)dim);
+        rate /= sqrtf(state[0][row]) + update->eps;
+    }
+    for (int64_t c = 0, at = row * dim; c < dim; c++, at++) {
+        const float g = gradient[c];
+        float direction = g;
+        if (update->optimizer == IDM_ADAGRAD) {
+            state[0][at] = one_nan(fmaf(g, g, state[0][at]));
+            direction = g / (sqrtf(state[0][at]) + update->eps);
+        } else if (update->optimizer == IDM_ADAM) {
+            state[0][at] = stored_moment(fmaf(0.9f, state[0][at], 0.1f * g));
+            state[1][at] = stored_moment(fmaf(0.999f, state[1][at], (0.001f * g) * g));
+            direction =
+                state[0][at] / fmaf(sqrtf(state[1][at]), update->root_correction, update->eps);
+        }
+        weights[at] = one_nan(fmaf(-rate, direction, weights[at]));
+    }
+}
+
+void ref_linear(const idm_linear_args *args) {
+    for (int64_t s = 0; s < args->output.rows; s++) {
+        for (int64_t o = 0; o < args->output.cols; o++) {
+            float sum = args->bias[o];
+            for (int64_t i = 0; i < args->input.cols; i++)
+                sum = fmaf(AT(args->input, s, i), AT(args->weight, o, i), sum);
+            AT(args->output, s, o) = args->relu && sum < 0.0f ? 0.0f : ended(sum);
+        }
+    }
+}
+
+void ref_input_gradient(const idm_input_gradient_args *args) {
+    for (int64_t s = 0; s < args->input_gradient.rows; s++) {
+        for (int64_t i = 0; i < args->input_gradient.cols; i++) {
+            float sum = 0.0f;
+            for (int64_t o = 0; o < args->weight.rows; o++)
+                sum = fmaf(AT(args->output_gradient, s, o), AT(args->weight, o, i), sum);
+            const bool open = !args->gate.data || AT(args->gate, s, i) > 0.0f;
+            AT(args->input_gradient, s, i) = open ? ended(sum) : 0.0f;
+        }
+    }
+}
+
+void ref_weight_gradient(const idm_weight_gradient_args *args) {
+    const int64_t samples = args->input.rows, inputs = args->input.cols;
+    ref_term *terms = calloc(samples, sizeof *terms);
+    for (int64_t o = 0; o < args->output_gradient.cols; o++) {
+        for (int64_t i = 0; i <= inputs; i++) {
+            for (int64_t s = 0; s < samples; s++)
+                terms[s] = (ref_term){s / 64, AT(args->output_gradient, s, o),
+                                      i < inputs ? AT(args->input, s, i) : 1.0f};
+            *(i < inputs ? &AT(args->weight_gradient, o, i) : &args->bias_gradient[o]) =
+                ref_sum_over_samples(terms, samples);
+        }
+    }
+    free(terms);
+}
+
+void ref_interact(const idm_interaction_args *args) {
+    const int64_t dim = args->dim, count = args->vectors.cols / dim;
+    for (int64_t s = 0; s < args->vectors.rows; s++) {
+        const float *v = &AT(args->vectors, s, 0);
+        float *out = &AT(args->output, s, 0);
+        for (int64_t c = 0; c < dim && args->has_bottom; c++) *out++ = v[c];
+        for (int64_t i = 0; i < count; i++) {
+            for (int64_t j = i + 1; j < count; j++) {
+                float sum = 0.0f;
+                for (int64_t c = 0; c < dim; c++) sum = fmaf(v[i * dim + c], v[j * dim + c], sum);
+                *out++ = ended(sum);
+            }
+        }
+    }
+}
+
+void ref_interact_backward(const idm_interaction_args *args) {
+    const int64_t dim = args->dim, count = args->vectors.cols / dim;
+    float *square = calloc(count * count, sizeof *square);
+    for (int64_t s = 0; s < args->vectors.rows; s++) {
+        const float *v = &AT(args->vectors, s, 0);
+        const float *pair = &AT(args->output, s, args->has_bottom ? dim : 0);
+        for (int64_t i = 0; i < count; i++)
+            for (int64_t j = i + 1; j < count; j++)
+                square[i * count + j] = square[j * count + i] = *pair++;
+        for (int64_t i = 0; i < count; i++) {
+            const bool bottom = args->has_bottom && i == 0;
+            for (int64_t c = 0; c < dim; c++) {
+                float sum = bottom ? AT(args->output, s, c) : 0.0f;
+                for (int64_t j = 0; j < count; j++)
+                    sum = fmaf(square[i * count + j], v[j * dim + c], sum);
+                AT(args->gradient, s, i * dim + c) = !bottom || v[c] > 0.0f ? ended(sum) : 0.0f;
+            }
+        }
+    }
+    free(square);
+}
+
+void ref_loss(const idm_loss_args *args) {
+    for (int64_t first = 0; first < args->samples; first += 64) {
+        float sum = 0.0f;
+        for (int64_t s = first; s < first + 64 && s < args->samples; s++) {
+            sum += idm_cross_entropy(args->logits[s], args->labels[s]);
+            args->gradients[s] =
+                one_nan((idm_sigmoid(args->logits[s]) - args->labels[s]) / args->batch);
+        }
+        args->block_losses[first / 64] = ended(sum);
+    }
+}

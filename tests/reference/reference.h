@@ -1,0 +1,40 @@
+/* docs/numerics.md in plain scalar C, written to be read and not to be fast. It shares only the
+ * elementary functions and the random numbers with the product. */
+#ifndef IDM_TESTS_REFERENCE_H
+#define IDM_TESTS_REFERENCE_H
+
+#include "kernels/dense_ops.h"
+#include "kernels/embedding_ops.h"
+
+/* One term of a sum over samples: factor * value, in `block`. */
+typedef struct ref_term {
+    int64_t block;
+    float factor, value;
+} ref_term;
+
+float ref_tree(const float *leaves, int64_t count);
+/* The fold; blocks are ignored. */
+float ref_fold(const ref_term *terms, int64_t count);
+/* The fold of each block, then the tree over block numbers. The terms come in block order. */
+float ref_sum_over_samples(const ref_term *terms, int64_t count);
+
+/* `weights` may be NULL. */
+float ref_divisor(idm_pooling pooling, const float *weights, int64_t count);
+float ref_divide(float value, float divisor);
+void ref_pool_bag(const float *table, int64_t stride, int64_t dim, const int64_t *ids,
+                  const float *weights, int64_t count, idm_pooling pooling, float *out);
+
+idm_update ref_update_at(idm_optimizer optimizer, double lr, double eps, int64_t step);
+/* Updates row `row` of a matrix `dim` wide. */
+void ref_update_row(const idm_update *update, const float *gradient, int64_t row, int64_t dim,
+                    float *weights, float *const *state);
+
+/* The dense ops, on host memory. */
+void ref_linear(const idm_linear_args *args);
+void ref_input_gradient(const idm_input_gradient_args *args);
+void ref_weight_gradient(const idm_weight_gradient_args *args);
+void ref_interact(const idm_interaction_args *args);
+void ref_interact_backward(const idm_interaction_args *args);
+void ref_loss(const idm_loss_args *args);
+
+#endif

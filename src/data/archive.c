@@ -1,0 +1,154 @@
+#include "data/archive.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <zlib.h>
+#include <zstd.h>
+
+enum { INPUT_BYTES = 1 << 17, GZIP_WINDOW = 16 + MAX_WBITS, ZSTD_LONGEST_WINDOW = 30 };
+
+struct idm_archive {
+    FILE *file;
+    bool is_gzip;
+    z_stream gzip;
+    ZSTD_DCtx *zstd;
+    bool between_members; /* where an archive may end */
+    ZSTD_inBuffer input;
+    unsigned char input_bytes[INPUT_BYTES];
+};
+
+static idm_status read_file(FILE *file, void *bytes, size_t room, size_t *got, idm_error *error) {
+    *got = fread(bytes, 1, room, file);
+    return ferror(file) ? idm_fail(error, IDM_ERR_DATA, "cannot read: %s", strerror(errno))
+                        : IDM_OK;
+}
+
+static idm_status refill(idm_archive *archive, idm_error *error) {
+    archive->input = (ZSTD_inBuffer){.src = archive->input_bytes};
+    return read_file(archive->file, archive->input_bytes, INPUT_BYTES, &archive->input.size, error);
+}
+
+static bool starts_with(const idm_archive *archive, size_t offset, const char *magic) {
+    return archive->input.size >= offset + strlen(magic) &&
+           memcmp(archive->input_bytes + offset, magic, strlen(magic)) == 0;
+}
+
+static idm_status choose_decoder(idm_archive *archive, idm_error *error) {
+    static const struct {
+        size_t offset;
+        const char *magic, *name;
+    } foreign[] = {{0, "PK\3\4", "a zip archive or a spreadsheet"},
+                   {4, "1AY&SY", "compressed with bzip2"},
+                   {0, "\3757zXZ", "compressed with xz"},
+                   {0, "PAR1\25", "a Parquet file"}};
+    for (int64_t i = 0; i < IDM_COUNT_OF(foreign); i++)
+        if (starts_with(archive, foreign[i].offset, foreign[i].magic))
+            return idm_fail(error, IDM_ERR_DATA, "is %s; give text, plain or with gzip or zstd",
+                            foreign[i].name);
+    if (starts_with(archive, 0, "\x1f\x8b")) {
+        archive->is_gzip = inflateInit2(&archive->gzip, GZIP_WINDOW) == Z_OK;
+        if (!archive->is_gzip) return idm_out_of_memory(error, "gzip");
+    }
+    /* pzstd starts its files with a skippable frame. */
+    if (starts_with(archive, 0, "\x28\xb5\x2f\xfd") || starts_with(archive, 1, "\x2a\x4d\x18")) {
+        archive->zstd = ZSTD_createDCtx();
+        if (!archive->zstd) return idm_out_of_memory(error, "zstd");
+        ZSTD_DCtx_setParameter(archive->zstd, ZSTD_d_windowLogMax, ZSTD_LONGEST_WINDOW);
+    }
+    return IDM_OK;
+}
+
+idm_status idm_archive_open(const char *path, idm_archive **out, idm_error *error) {
+    *out = NULL;
+    idm_archive *archive = calloc(1, sizeof *archive);
+    if (!archive) return idm_out_of_memory(error, "reading a file");
+    archive->file = fopen(path, "rbe");
+    idm_status status = IDM_ERR_DATA;
+    if (archive->file)
+        status = refill(archive, error);
+    else
+        idm_describe(error, "cannot open: %s", strerror(errno));
+    if (status == IDM_OK) status = choose_decoder(archive, error);
+    if (status == IDM_OK)
+        *out = archive;
+    else
+        idm_archive_close(archive);
+    return status;
+}
+
+void idm_archive_close(idm_archive *archive) {
+    if (!archive) return;
+    if (archive->file) fclose(archive->file);
+    if (archive->is_gzip) inflateEnd(&archive->gzip);
+    ZSTD_freeDCtx(archive->zstd);
+    free(archive);
+}
+
+static idm_status step_gzip(idm_archive *archive, ZSTD_outBuffer *output, idm_error *error) {
+    ZSTD_inBuffer *input = &archive->input;
+    z_stream *gzip = &archive->gzip;
+    if (archive->between_members) {
+        /* As gzip does, allow the zeros that pad a file to a whole block. */
+        while (input->pos < input->size && archive->input_bytes[input->pos] == 0) input->pos++;
+        if (input->pos == input->size) return IDM_OK;
+        inflateReset(gzip);
+    }
+    gzip->next_in = archive->input_bytes + input->pos;
+    gzip->avail_in = (uInt)(input->size - input->pos);
+    gzip->next_out = (Bytef *)output->dst + output->pos;
+    gzip->avail_out = (uInt)(output->size - output->pos);
+    const int result = inflate(gzip, Z_NO_FLUSH);
+    input->pos = input->size - gzip->avail_in;
+    output->pos = output->size - gzip->avail_out;
+    archive->between_members = result == Z_STREAM_END;
+    if (result == Z_OK || result == Z_STREAM_END || result == Z_BUF_ERROR) return IDM_OK;
+    if (result == Z_MEM_ERROR) return idm_out_of_memory(error, "gzip");
+    return idm_fail(error, IDM_ERR_DATA, "the gzip data is damaged: %s",
+                    gzip->msg ? gzip->msg : zError(result));
+}
+
+static idm_status step_zstd(idm_archive *archive, ZSTD_outBuffer *output, idm_error *error) {
+    const size_t result = ZSTD_decompressStream(archive->zstd, output, &archive->input);
+    archive->between_members = result == 0;
+    if (!ZSTD_isError(result)) return IDM_OK;
+    return idm_fail(error, IDM_ERR_DATA, "cannot decompress the zstd data: %s",
+                    ZSTD_getErrorName(result));
+}
+
+static idm_status decompress(idm_archive *archive, ZSTD_outBuffer *output, idm_error *error) {
+    while (output->pos < output->size) {
+        if (archive->input.pos == archive->input.size) IDM_TRY(refill(archive, error));
+        const bool drained = archive->input.size == 0;
+        if (drained && archive->between_members) break;
+        const size_t before = output->pos;
+        IDM_TRY(archive->zstd ? step_zstd(archive, output, error)
+                              : step_gzip(archive, output, error));
+        if (drained && output->pos == before && !archive->between_members)
+            return idm_fail(error, IDM_ERR_DATA, "the %s data is truncated",
+                            archive->zstd ? "zstd" : "gzip");
+    }
+    return IDM_OK;
+}
+
+static idm_status copy_plain(idm_archive *archive, ZSTD_outBuffer *output, idm_error *error) {
+    ZSTD_inBuffer *input = &archive->input;
+    const size_t held = (size_t)idm_min((int64_t)(input->size - input->pos), (int64_t)output->size);
+    memcpy(output->dst, archive->input_bytes + input->pos, held);
+    input->pos += held;
+    const idm_status status = read_file(archive->file, (char *)output->dst + held,
+                                        output->size - held, &output->pos, error);
+    output->pos += held;
+    return status;
+}
+
+idm_status idm_archive_read(idm_archive *archive, char *bytes, int64_t room, int64_t *got,
+                            idm_error *error) {
+    ZSTD_outBuffer output = {.dst = bytes, .size = (size_t)room};
+    const idm_status status = archive->is_gzip || archive->zstd
+                                  ? decompress(archive, &output, error)
+                                  : copy_plain(archive, &output, error);
+    *got = (int64_t)output.pos;
+    return status;
+}

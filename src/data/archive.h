@@ -1,0 +1,18 @@
+/* A file's bytes, decompressed if they start as gzip or zstd does. Pipes work too. */
+#ifndef IDM_DATA_ARCHIVE_H
+#define IDM_DATA_ARCHIVE_H
+
+#include "base/error.h"
+#include "base/integers.h"
+
+typedef struct idm_archive idm_archive;
+
+/* Messages give the cause alone; the caller knows the place. */
+IDM_NODISCARD idm_status idm_archive_open(const char *path, idm_archive **out, idm_error *error);
+void idm_archive_close(idm_archive *archive);
+
+/* Gives less than `room` only at the end or on failure; `*got` counts either way. */
+IDM_NODISCARD idm_status idm_archive_read(idm_archive *archive, char *bytes, int64_t room,
+                                          int64_t *got, idm_error *error);
+
+#endif

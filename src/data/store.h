@@ -1,0 +1,29 @@
+/* Packed samples as a source. One section of the cache holds them all, in file order, and one for
+ * each split holds where its samples start. */
+#ifndef IDM_DATA_STORE_H
+#define IDM_DATA_STORE_H
+
+#include "data/cache.h"
+#include "data/source.h"
+
+typedef struct idm_store {
+    idm_source base;
+    const idm_config *config;
+    idm_cache cache;
+    uint64_t split_digests[IDM_SPLIT_COUNT];
+    int64_t train_position; /* counts the samples that test_fraction takes too */
+} idm_store;
+
+/* NULL without memory. It is destroyed as a source. */
+idm_store *idm_store_create(const idm_config *config);
+
+int64_t idm_store_bytes(const idm_store *store);
+
+/* For the cache's writers: adds the next packed samples from the files of `split`. */
+IDM_NODISCARD idm_status idm_store_add(idm_store *store, idm_split split, const char *samples,
+                                       int64_t bytes, idm_error *error);
+
+/* Collective, with one status on all ranks: makes the samples readable. */
+IDM_NODISCARD idm_status idm_store_seal(idm_store *store, idm_comm *comm, idm_error *error);
+
+#endif

@@ -1,0 +1,158 @@
+#include "data/stream.h"
+
+#include <errno.h>
+
+#include "data/cells.h"
+
+/* Fixed, so that the text which precedes a failure is the same in every run. */
+enum { BLOCK_BYTES = 1 << 17 };
+
+idm_status idm_stream_open(idm_stream *stream, const char *path, idm_error *error) {
+    *stream = (idm_stream){.path = path, .line = 1};
+    IDM_TRY(idm_buffer_reserve(&stream->text, BLOCK_BYTES, error));
+    const idm_status status = idm_archive_open(path, &stream->archive, &stream->error);
+    if (status != IDM_OK) idm_describe(error, "%s: %s", path, stream->error.message);
+    return status;
+}
+
+void idm_stream_close(idm_stream *stream) {
+    idm_archive_close(stream->archive);
+    if (stream->encoding) iconv_close(stream->converter);
+    idm_buffer_release(&stream->text);
+    idm_buffer_release(&stream->wide);
+    *stream = (idm_stream){0};
+}
+
+/* Takes the mark off the first block, and moves the rest to `wide` if it must be converted. */
+static idm_status read_byte_order_mark(idm_stream *stream) {
+    static const struct {
+        const char *bytes, *encoding;
+        int64_t size;
+    } marks[] = {{"\xef\xbb\xbf", NULL, 3},
+                 {"\xff\xfe\0\0", "UTF-32LE", 4},
+                 {"\0\0\xfe\xff", "UTF-32BE", 4},
+                 {"\xff\xfe", "UTF-16LE", 2},
+                 {"\xfe\xff", "UTF-16BE", 2}};
+    idm_buffer *text = &stream->text;
+    for (int64_t i = 0; i < IDM_COUNT_OF(marks); i++) {
+        if (text->size < marks[i].size ||
+            memcmp(text->bytes, marks[i].bytes, (size_t)marks[i].size) != 0)
+            continue;
+        const int64_t rest = text->size - marks[i].size;
+        memmove(text->bytes, text->bytes + marks[i].size, (size_t)rest);
+        text->size = marks[i].encoding ? 0 : rest;
+        if (!marks[i].encoding) break;
+        stream->converter = iconv_open("UTF-8", marks[i].encoding);
+        if ((intptr_t)stream->converter == -1)
+            return idm_fail(&stream->error, IDM_ERR_DATA,
+                            "this system cannot convert %s; save the file as UTF-8",
+                            marks[i].encoding);
+        stream->encoding = marks[i].encoding;
+        return idm_buffer_append(&stream->wide, text->bytes, rest, &stream->error);
+    }
+    return IDM_OK;
+}
+
+static idm_status convert(idm_stream *stream) {
+    idm_buffer *text = &stream->text, *wide = &stream->wide;
+    IDM_TRY(idm_buffer_reserve(text, 2 * wide->size, &stream->error));
+    char *from = wide->bytes, *to = text->bytes + text->size;
+    size_t left = (size_t)wide->size, room = 2 * left;
+    const bool stopped = iconv(stream->converter, &from, &left, &to, &room) == (size_t)-1;
+    const bool invalid =
+        stopped && (errno != EINVAL || (stream->ended && stream->status == IDM_OK));
+    text->size = to - text->bytes;
+    memmove(wide->bytes, from, left);
+    wide->size = (int64_t)left;
+    if (!invalid) return IDM_OK;
+    return idm_fail(&stream->error, IDM_ERR_DATA, "the text is not valid %s", stream->encoding);
+}
+
+/* CRLF and a lone CR become LF, from `first` on. */
+static void unify_line_ends(idm_stream *stream, int64_t first) {
+    char *to = stream->text.bytes + first, *from = to,
+         *end = stream->text.bytes + stream->text.size;
+    while (from < end) {
+        from += stream->after_cr && *from == '\n';
+        const char *cr = memchr(from, '\r', (size_t)(end - from));
+        const int64_t run = (cr ? cr : end) - from;
+        if (to != from) memmove(to, from, (size_t)run);
+        to += run;
+        from += run + (cr != NULL);
+        stream->after_cr = cr != NULL;
+        if (cr) *to++ = '\n';
+    }
+    stream->text.size = to - stream->text.bytes;
+}
+
+static void note(idm_stream *stream, idm_status status) {
+    if (status == IDM_OK) return;
+    stream->status = status;
+    stream->ended = true;
+}
+
+static void read_block(idm_stream *stream) {
+    idm_buffer *text = &stream->text, *target = stream->encoding ? &stream->wide : text;
+    const int64_t first = text->size;
+    int64_t got = 0;
+    note(stream, idm_buffer_reserve(target, BLOCK_BYTES, &stream->error));
+    if (stream->ended) return;
+    note(stream, idm_archive_read(stream->archive, target->bytes + target->size, BLOCK_BYTES, &got,
+                                  &stream->error));
+    target->size += got;
+    stream->ended |= got < BLOCK_BYTES;
+    if (!stream->started) note(stream, read_byte_order_mark(stream));
+    stream->started = true;
+    if (stream->encoding && stream->wide.bytes) note(stream, convert(stream));
+    unify_line_ends(stream, first);
+
+    const char *nul = memchr(text->bytes + first, '\0', (size_t)(text->size - first));
+    if (nul) {
+        text->size = nul - text->bytes;
+        note(stream,
+             idm_fail(&stream->error, IDM_ERR_DATA,
+                      "a NUL byte: the file is binary, or UTF-16 without a byte-order mark; "
+                      "save it as UTF-8 text"));
+    }
+    if (!stream->ended || stream->status != IDM_OK) return;
+    stream->unterminated = text->size > 0 && text->bytes[text->size - 1] != '\n';
+    if (stream->unterminated) note(stream, idm_buffer_append(text, "\n", 1, &stream->error));
+}
+
+/* At least doubles what lies ahead, so that a long record is scanned only a few times. */
+static void widen(idm_stream *stream) {
+    idm_buffer *text = &stream->text;
+    const int64_t ahead = text->size - stream->position;
+    memmove(text->bytes, text->bytes + stream->position, (size_t)ahead);
+    text->size = ahead;
+    stream->position = 0;
+    while (!stream->ended && text->size <= idm_min(2 * ahead, IDM_MAX_RECORD_BYTES))
+        read_block(stream);
+}
+
+idm_status idm_stream_peek(idm_stream *stream, char separator, idm_record *record,
+                           idm_error *error) {
+    const long long line = stream->line;
+    for (;; widen(stream)) {
+        const int64_t ahead = stream->text.size - stream->position;
+        record->start = stream->text.bytes + stream->position;
+        record->end = idm_record_end(record->start, idm_min(ahead, IDM_MAX_RECORD_BYTES), separator,
+                                     &record->lines);
+        if (record->end) return IDM_OK;
+        if (ahead >= IDM_MAX_RECORD_BYTES)
+            return idm_fail(
+                error, IDM_ERR_DATA,
+                "%s:%lld: the line is longer than %d MiB, or a quote on it is not closed",
+                stream->path, line, IDM_MAX_RECORD_BYTES >> 20);
+        if (stream->status != IDM_OK)
+            return idm_fail(error, stream->status, "%s:%lld: %s", stream->path, line,
+                            stream->error.message);
+        if (!stream->ended) continue;
+        if (ahead > 0)
+            return idm_fail(error, IDM_ERR_DATA, "%s:%lld: a quote is not closed: '%.*s'",
+                            stream->path, line, idm_shown_length(record->start, ahead),
+                            record->start);
+        record->start = NULL;
+        return IDM_OK;
+    }
+}

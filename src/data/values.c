@@ -1,0 +1,141 @@
+#include "data/values.h"
+
+#include <stdlib.h>
+
+#define XXH_INLINE_ALL /* ids are short, so a call would cost more than the hash */
+#include <xxhash.h>
+
+#include "config/spelling.h"
+
+enum {
+    MAX_NUMBER_BYTES = 512,
+    EXACT_DIGITS = 18, /* that always fit int64_t */
+    EXACT_POWER = 10   /* the last power of ten that fp32 holds */
+};
+
+static const char not_a_number[] = "is not a number; write one as 1234.5, with no unit or grouping";
+
+bool idm_is_missing(idm_span value) {
+    static const char *const words[] = {"",    "na",   "nan",  "null", "none",
+                                        "n/a", "#n/a", "<na>", "\\n",  NULL};
+    return !(value.length > 0 && idm_is_digit(*value.text)) &&
+           idm_is_one_of(value.text, value.length, words);
+}
+
+/* `digits` wraps if there are too many; the caller counts them. */
+static const char *read_digits(const char *at, const char *end, uint64_t *digits) {
+    for (; at < end && idm_is_digit(*at); at++) *digits = *digits * 10 + (uint64_t)(*at - '0');
+    return at;
+}
+
+/* For what has an exponent or many digits. The C library rounds correctly. */
+static const char *convert_slowly(idm_span value, const idm_notation *notation, float *out) {
+    char text[MAX_NUMBER_BYTES + 1];
+    if (value.length > MAX_NUMBER_BYTES)
+        return "is longer than the 512 bytes that a number may have";
+    for (int64_t i = 0; i < value.length; i++)
+        text[i] = (char)(value.text[i] == ',' ? '.' : value.text[i]);
+    text[value.length] = '\0';
+    char *end = NULL;
+    *out = strtof_l(text, &end, notation->c_locale) + 0.0f;
+    if (*end) return not_a_number;
+    return isfinite(*out) ? NULL : "is too large for fp32";
+}
+
+static const char *parse_word(idm_span value, const char *unsigned_part, float *out) {
+    static const char *const infinities[] = {"inf", "infinity", NULL};
+    *out = idm_float_from_bits(IDM_NAN_BITS);
+    if (idm_is_missing(value)) return NULL;
+    const int64_t length = value.text + value.length - unsigned_part;
+    return idm_is_one_of(unsigned_part, length, infinities) ? "is not finite" : not_a_number;
+}
+
+const char *idm_parse_number(idm_span value, const idm_notation *notation, float *out) {
+    static const float powers[EXACT_POWER + 1] = {1e0f, 1e1f, 1e2f, 1e3f, 1e4f, 1e5f,
+                                                  1e6f, 1e7f, 1e8f, 1e9f, 1e10f};
+    if (value.length == 0) {
+        *out = idm_float_from_bits(IDM_NAN_BITS);
+        return NULL;
+    }
+    const char *end = value.text + value.length;
+    const bool negative = *value.text == '-';
+    const char *first = value.text + (negative || *value.text == '+');
+    uint64_t digits = 0;
+    const char *at = read_digits(first, end, &digits);
+    const int64_t whole = at - first;
+    int64_t decimals = 0;
+    if (at < end && (*at == '.' || (*at == ',' && notation->decimal_comma))) {
+        const char *mark = at;
+        at = read_digits(mark + 1, end, &digits);
+        decimals = at - mark - 1;
+        if (*mark == ',' && at == end && decimals == 3 && whole >= 1 && whole <= 3 && *first != '0')
+            return "is ambiguous: its comma may mark decimals or thousands; write it as 1234.5";
+    }
+    if (whole + decimals == 0) return parse_word(value, first, out);
+    if (at < end && idm_lower(*at) != 'e') return not_a_number;
+    /* One rounding of exact operands is the correct one. */
+    if (at < end || whole + decimals > EXACT_DIGITS ||
+        (decimals > 0 && (digits > 1u << 24 || decimals > EXACT_POWER)))
+        return convert_slowly(value, notation, out);
+    *out = (float)(negative ? -(int64_t)digits : (int64_t)digits);
+    if (decimals > 0) *out /= powers[decimals];
+    return NULL;
+}
+
+const char *idm_parse_label(idm_span value, const idm_notation *notation, int *out) {
+    static const char *const yes[] = {"true", "yes", NULL}, *const no[] = {"false", "no", NULL};
+    float number = 0.0f;
+    if (!idm_parse_number(value, notation, &number)) {
+        if (isnan(number)) return "is a missing label; every sample needs one";
+        *out = (number > 0.0f) - (number < 0.0f);
+        if (number == (float)*out) return NULL;
+    }
+    *out = idm_is_one_of(value.text, value.length, yes);
+    if (*out || idm_is_one_of(value.text, value.length, no)) return NULL;
+    return "is not a label; use 0 and 1, -1 and 1, or false and true";
+}
+
+/* pandas writes the integers of a column with gaps as 12.0. */
+static idm_span without_zero_decimals(idm_span value) {
+    if (value.text[value.length - 1] != '0') return value;
+    int64_t point = value.length - 1;
+    while (point > 0 && value.text[point] == '0') point--;
+    const int64_t first = *value.text == '-';
+    if (value.text[point] != '.' || point == first) return value;
+    for (int64_t i = first; i < point; i++)
+        if (!idm_is_digit(value.text[i])) return value;
+    return (idm_span){value.text, point};
+}
+
+/* One more than each character's value as a digit; 0 for what is none. */
+static const unsigned char digit_values[256] = {
+    ['0'] = 1, 2,  3,  4,  5,  6,          7,  8,  9,  10, ['A'] = 11,
+    12,        13, 14, 15, 16, ['a'] = 11, 12, 13, 14, 15, 16};
+
+static const char *parse_integer_id(idm_span value, const idm_id_rule *rule, uint64_t *row) {
+    const char *end = value.text + value.length;
+    const bool negative = *value.text == '-', wraps = rule->mapping == IDM_IDS_MOD;
+    const char *at = value.text + (negative || *value.text == '+');
+    const uint64_t base = rule->hexadecimal ? 16 : 10, large = (uint64_t)1 << 59;
+    uint64_t number = 0;
+    bool valid = at < end;
+    for (; at < end; at++) {
+        const uint64_t digit = (uint64_t)digit_values[(unsigned char)*at] - 1;
+        valid &= digit < base;
+        if (number >= large) number = wraps ? number % rule->rows : large;
+        number = number * base + digit;
+    }
+    if (!valid)
+        return rule->hexadecimal ? "is not a hexadecimal integer; ids: hash takes any text"
+                                 : "is not an integer; ids: hash takes any text";
+    if (wraps) number %= rule->rows;
+    *row = !negative || number == 0 ? number : wraps ? rule->rows - number : rule->rows;
+    return NULL;
+}
+
+const char *idm_parse_id(idm_span value, const idm_id_rule *rule, uint64_t *row) {
+    value = without_zero_decimals(value);
+    if (rule->mapping != IDM_IDS_HASH) return parse_integer_id(value, rule, row);
+    *row = XXH3_64bits(value.text, (size_t)value.length) % rule->rows;
+    return NULL;
+}

@@ -1,0 +1,36 @@
+/* What one trimmed value means. This is part of the numerics version; docs/data.md defines it.
+ *
+ * Functions that return text give NULL, or what is wrong as the end of a sentence about the value.
+ */
+#ifndef IDM_DATA_VALUES_H
+#define IDM_DATA_VALUES_H
+
+#include <locale.h>
+
+#include "config/config.h"
+#include "data/cells.h"
+
+typedef struct idm_notation {
+    locale_t c_locale;
+    bool decimal_comma; /* allowed, since commas do not separate the cells */
+} idm_notation;
+
+/* Empty, or a word for "no number". */
+bool idm_is_missing(idm_span value);
+
+/* Finite, rounded to nearest, and never -0. A missing number gives the canonical NaN. */
+const char *idm_parse_number(idm_span value, const idm_notation *notation, float *out);
+
+/* 1, 0 or -1, as written. */
+const char *idm_parse_label(idm_span value, const idm_notation *notation, int *out);
+
+typedef struct idm_id_rule {
+    idm_id_mapping mapping;
+    bool hexadecimal;
+    uint64_t rows;
+} idm_id_rule;
+
+/* `value` is not empty. An index that is out of range gives a row of `rows` or more. */
+const char *idm_parse_id(idm_span value, const idm_id_rule *rule, uint64_t *row);
+
+#endif

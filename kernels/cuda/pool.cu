@@ -163,18 +163,18 @@ int64_t pool_scratch(int64_t bags, int64_t ids, int64_t max_dim) {
     return counter.used();
 }
 
-void pool(idm_backend *backend, const idm_pool_args *args, void *memory) {
+void pool(idm_backend *backend, const idm_pool_args *args, void *scratch) {
     Gpu &gpu = enter(backend);
     const int64_t bags = args->bags.samples * args->bags.slot_count;
     if (bags == 0) return;
-    Scratch arrays(memory);
-    PoolScratch scratch(arrays, bags, args->bags.id_count, args->shards.max_dim);
-    scratch.divisors.compute(gpu, args->bags);
+    Scratch memory(scratch);
+    PoolScratch arrays(memory, bags, args->bags.id_count, args->shards.max_dim);
+    arrays.divisors.compute(gpu, args->bags);
     if (allows_vectors(args->out, args->out_stride) &&
         allows_vectors(args->fetched, args->shards.unit | args->shards.max_dim))
-        pool_as<SumFold<float, 4>, int64_t>(gpu, *args, scratch);
+        pool_as<SumFold<float, 4>, int64_t>(gpu, *args, arrays);
     else
-        pool_as<SumFold<float, 1>, int64_t>(gpu, *args, scratch);
+        pool_as<SumFold<float, 1>, int64_t>(gpu, *args, arrays);
 }
 
 } // namespace idm

@@ -235,12 +235,12 @@ int64_t reduce_scratch(int64_t terms, int64_t max_dim) {
     return counter.used();
 }
 
-void reduce(idm_backend *backend, const idm_reduce_args *args, void *memory) {
+void reduce(idm_backend *backend, const idm_reduce_args *args, void *scratch) {
     Gpu &gpu = enter(backend);
     if (!accepts_terms(gpu, args->groups.term_count)) return;
-    Scratch scratch(memory);
+    Scratch memory(scratch);
     const LongSegments long_groups =
-        long_groups_in(scratch, args->groups.term_count, args->shards.max_dim);
+        long_groups_in(memory, args->groups.term_count, args->shards.max_dim);
     if (allows_vectors(args->sources.data, args->sources.unit) &&
         allows_vectors(args->out, args->shards.unit | args->shards.max_dim))
         reduce_as<SumFold<float, 4>>(gpu, *args, long_groups);

@@ -57,8 +57,8 @@ template <class T>
 struct Words {
     using Word = std::conditional_t<alignof(T) == 16, uint4,
                                     std::conditional_t<alignof(T) == 8, uint64_t, uint32_t>>;
-    static_assert(alignof(T) == sizeof(Word));
-    static constexpr size_t count = sizeof(T) / sizeof(Word);
+    static constexpr size_t word_bytes = sizeof(Word), count = sizeof(T) / word_bytes;
+    static_assert(alignof(T) == word_bytes);
     Word at[count];
 };
 

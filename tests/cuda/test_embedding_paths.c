@@ -8,7 +8,8 @@ enum { TABLES = 2 };
 typedef struct workload {
     int64_t dims[TABLES], rows;
     int64_t samples;
-    int64_t lengths[3]; /* of the bags, in turn */
+    int64_t lengths[3];   /* of the bags, in turn */
+    int64_t extra_length; /* of the first bag */
     int64_t first_block;
     int extra_key_bits;
     int64_t misalignment; /* in floats, of the pooled values and their gradients */
@@ -43,7 +44,10 @@ static idm_bags make_bags(trial *t, const workload *w, void **scratch) {
 
     const int64_t count = w->samples * TABLES;
     uint32_t *lengths = test_calloc((size_t)count, sizeof *lengths);
-    for (int64_t i = 0; i < count; i++) bags.id_count += lengths[i] = (uint32_t)w->lengths[i % 3];
+    for (int64_t i = 0; i < count; i++) {
+        lengths[i] = (uint32_t)(w->lengths[i % 3] + (i == 0 ? w->extra_length : 0));
+        bags.id_count += lengths[i];
+    }
     int64_t *ids = test_calloc((size_t)bags.id_count + 1, sizeof *ids);
     for (int64_t i = 0; i < bags.id_count; i++) ids[i] = trial_below(t, w->rows);
     bags.ids = trial_copy(t, ids, bags.id_count * IDM_SIZE_OF(*ids));
@@ -137,6 +141,17 @@ static void hot_rows_match_however_their_terms_spread_over_blocks(void **state) 
                              .optimizer = IDM_ADAGRAD});
 }
 
+static void a_row_matches_when_one_block_holds_most_of_its_terms(void **state) {
+    (void)state;
+    /* The pieces are cut for an even spread, so here one of them spans many runs. */
+    for (int64_t dim = 7; dim <= 8; dim++)
+        check((workload){.dims = {dim, dim},
+                         .rows = 1,
+                         .samples = 2000,
+                         .lengths = {1, 0, 0},
+                         .extra_length = 1500});
+}
+
 static void every_team_size_matches_under_every_optimizer(void **state) {
     (void)state;
     const int64_t dims[][TABLES] = {{1, 1},   {2, 1},    {4, 4},      {7, 3},      {16, 8},
@@ -193,6 +208,7 @@ int main(void) {
         cmocka_unit_test(bags_and_groups_match_around_each_split),
         cmocka_unit_test(a_huge_bag_matches_among_small_ones),
         cmocka_unit_test(hot_rows_match_however_their_terms_spread_over_blocks),
+        cmocka_unit_test(a_row_matches_when_one_block_holds_most_of_its_terms),
         cmocka_unit_test(every_team_size_matches_under_every_optimizer),
         cmocka_unit_test(unaligned_buffers_fall_back_to_scalars),
         cmocka_unit_test(keys_match_on_both_sides_of_32_bits),

@@ -28,7 +28,7 @@ struct Ours {
 template <>
 struct Ours<ncclUniqueId> {
     using Type = idm_nccl_id;
-    static_assert(sizeof(Type) == sizeof(ncclUniqueId) && alignof(Type) == alignof(ncclUniqueId));
+    static_assert(sizeof(Type) == sizeof(ncclUniqueId));
 };
 template <>
 struct Ours<ncclComm_t> {

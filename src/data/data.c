@@ -81,7 +81,7 @@ void idm_batch_release(idm_batch *batch) {
     free(batch->ids);
     free(batch->weights);
     free(batch->scratch);
-    *batch = (idm_batch){0};
+    memset(batch, 0, sizeof *batch);
 }
 
 static idm_status no_room(idm_batch *batch, idm_error *error) {

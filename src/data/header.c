@@ -34,11 +34,12 @@ static idm_status split(search *s, const idm_record *record, char separator, boo
     IDM_TRY(idm_buffer_reserve(&s->copy, length + 1 + IDM_RECORD_SLACK, error));
     memset(s->copy.bytes + length + 1, 0, IDM_RECORD_SLACK);
     IDM_TRY(idm_buffer_append(&s->copy, record->start, length + 1, error));
+    idm_cells cells = {.capacity = keep ? idm_min(length + 1, IDM_MAX_CELLS) : 0};
+    cells.items = idm_calloc(cells.capacity, sizeof *cells.items);
+    if (!cells.items) return idm_out_of_memory(error, "the header");
+    idm_split_record(s->copy.bytes, s->copy.bytes + length, separator, &cells);
     free(s->cells.items);
-    s->cells.capacity = keep ? idm_min(length + 1, IDM_MAX_CELLS) : 0;
-    s->cells.items = idm_calloc(s->cells.capacity, sizeof *s->cells.items);
-    if (!s->cells.items) return idm_out_of_memory(error, "the header");
-    idm_split_record(s->copy.bytes, s->copy.bytes + length, separator, &s->cells);
+    s->cells = cells;
     if (s->cells.count > IDM_MAX_CELLS)
         return idm_fail(error, IDM_ERR_DATA, "%s:%lld: the line has more than %d cells",
                         s->stream->path, (long long)s->stream->line, IDM_MAX_CELLS);
@@ -92,23 +93,24 @@ static idm_status match_names(search *s, int64_t *found, int64_t *missing, idm_e
     return status;
 }
 
-static void complain(search *s, const char *name, int64_t found) {
-    idm_span nearest = s->cells.items[0];
+/* Spoils the cells: those that other inputs have taken cannot be what `name` meant. */
+static void complain_of_missing(search *s, const char *name) {
+    for (int64_t input = 0; input < idm_input_count(s->config); input++)
+        if (s->positions[input] >= 0) s->cells.items[s->positions[input]].length = 0;
+    idm_span nearest = {"", 0};
     int least = INT_MAX;
-    for (int64_t i = 0; found > 0 && i < s->cells.count; i++) {
-        const int distance = idm_edit_distance(name, key_of(s->cells.items[i], false).text + 1);
+    for (const idm_span *cell = s->cells.items; cell < s->cells.items + s->cells.count; cell++) {
+        if (cell->length == 0) continue;
+        const int distance = idm_edit_distance(name, key_of(*cell, false).text + 1);
         if (distance >= least) continue;
         least = distance;
-        nearest = s->cells.items[i];
+        nearest = *cell;
     }
-    if (found == 0) nearest = (idm_span){s->stream->text.bytes + s->stream->position, s->copy.size};
-    idm_describe(&s->complaint,
-                 found > 0 ? "%s:%lld: the header has no column '%s'; the nearest is '%.*s'"
-                           : "%s:%lld: expected a header with '%s' and the config's other columns, "
-                             "between commas, tabs or semicolons; found '%.*s'",
-                 s->stream->path, (long long)s->stream->line, name,
-                 idm_shown_length(nearest.text, nearest.length), nearest.text);
-    s->best_score = found;
+    idm_describe(&s->complaint, "%s:%lld: the header has no column '%s'", s->stream->path,
+                 (long long)s->stream->line, name);
+    if (nearest.length > 0)
+        idm_describe(&s->complaint, "%s; the nearest unused one is '%.*s'", s->complaint.message,
+                     idm_shown_length(nearest.text, nearest.length), nearest.text);
 }
 
 static idm_status check_positions(const search *s, idm_error *error) {
@@ -135,7 +137,8 @@ static idm_status try_header(search *s, char separator, idm_layout *layout, idm_
     IDM_TRY(split(s, &record, separator, true, error));
     IDM_TRY(match_names(s, &found, &missing, error));
     if (missing >= 0) {
-        if (found > s->best_score) complain(s, idm_input_name(s->config, missing), found);
+        if (found > s->best_score) complain_of_missing(s, idm_input_name(s->config, missing));
+        s->best_score = idm_max(s->best_score, found);
         return IDM_OK;
     }
     IDM_TRY(check_positions(s, error));
@@ -159,13 +162,9 @@ static idm_status find_header(search *s, idm_layout *layout, idm_buffer *header,
     for (int titles = 0; titles <= MAX_TITLE_LINES; titles++) {
         idm_record line;
         const idm_status status = skip_blank_records(s->stream, 0, &line, error);
-        if (status != IDM_OK && s->best_score <= 0) return status;
+        if (status != IDM_OK && s->best_score == 0) return status;
         if (status != IDM_OK || !line.start) break;
         const int64_t length = line.end - line.start;
-        if (s->best_score < 0) {
-            IDM_TRY(split(s, &line, '\n', true, error));
-            complain(s, s->config->data.label, 0);
-        }
         for (const char *separator = separators; *separator; separator++) {
             IDM_TRY(try_header(s, *separator, layout, header, error));
             if (layout->separator) return IDM_OK;
@@ -203,15 +202,14 @@ static idm_status find_layout(search *s, idm_layout *layout, idm_buffer *header,
     IDM_TRY(skip_blank_records(s->stream, 0, &record, error));
     if (!record.start)
         return idm_fail(error, IDM_ERR_DATA, "%s: the file is empty", s->stream->path);
-    if (s->config->data.format == IDM_FORMAT_CRITEO) {
-        IDM_TRY(try_criteo_sample(s, &record, layout, error));
-        idm_describe(&s->complaint,
-                     "%s:%lld: expected a sample that starts with its label, or a header; "
-                     "found '%.*s'",
-                     s->stream->path, (long long)s->stream->line,
-                     idm_shown_length(record.start, record.end - record.start), record.start);
-        s->best_score = 0;
-    }
+    const bool criteo = s->config->data.format == IDM_FORMAT_CRITEO;
+    idm_describe(&s->complaint,
+                 "%s:%lld: expected %sa header with '%s' and the config's other columns, between "
+                 "commas, tabs or semicolons; found '%.*s'",
+                 s->stream->path, (long long)s->stream->line, criteo ? "a sample, or " : "",
+                 s->config->data.label, idm_shown_length(record.start, record.end - record.start),
+                 record.start);
+    if (criteo) IDM_TRY(try_criteo_sample(s, &record, layout, error));
     if (!layout->separator) IDM_TRY(find_header(s, layout, header, error));
 
     IDM_TRY(skip_blank_records(s->stream, layout->separator, &record, error));
@@ -222,7 +220,7 @@ static idm_status find_layout(search *s, idm_layout *layout, idm_buffer *header,
 
 idm_status idm_read_header(const idm_config *config, idm_stream *stream, idm_layout *layout,
                            int64_t *positions, idm_buffer *header, idm_error *error) {
-    search s = {.config = config, .stream = stream, .positions = positions, .best_score = -1};
+    search s = {.config = config, .stream = stream, .positions = positions};
     *layout = (idm_layout){0};
     header->size = 0;
     const idm_status status = find_layout(&s, layout, header, error);

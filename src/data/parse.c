@@ -1,9 +1,12 @@
 /* From a piece of text to packed samples. */
 #include <stdio.h>
 
+#include "data/ids.h"
 #include "data/packed.h"
 #include "data/piece.h"
 #include "data/values.h"
+
+enum { LONGEST_COUNT = 5, LONGEST_ENTRY = 12 }; /* in bytes, packed */
 
 typedef struct feature_rule {
     idm_id_rule ids;
@@ -21,7 +24,6 @@ typedef struct parser {
     /* Of the record at hand. */
     int64_t line, ids;
     idm_cells cells;
-    bool has_bars;
 } parser;
 
 #define refuse_line(p, format, ...)                                                                \
@@ -35,7 +37,7 @@ static idm_status refuse_value(const parser *p, int64_t input, idm_span value, c
                        shown, value.text, shown < value.length ? "..." : "", fault);
 }
 
-static idm_span cell_of(const parser *p, int64_t input) {
+IDM_INLINE idm_span cell_of(const parser *p, int64_t input) {
     return idm_trim(p->cells.items[p->piece->positions[input]]);
 }
 
@@ -87,7 +89,7 @@ static idm_span next_value(idm_span *rest) {
     return idm_trim(value);
 }
 
-IDM_INLINE idm_status pack_id(const parser *p, int64_t feature, idm_span value, char **at) {
+static idm_status pack_id(const parser *p, int64_t feature, idm_span value, char **at) {
     const feature_rule *rule = &p->rules[feature];
     const int64_t input = idm_ids_input(p->config, feature);
     /* The same word in two encodings would land on two rows. */
@@ -152,19 +154,12 @@ static idm_status pack_values(const parser *p, int64_t feature, idm_span ids, ch
 }
 
 static idm_status pack_bag(parser *p, int64_t feature) {
-    enum { LONGEST_COUNT = 5, LONGEST_ENTRY = 12 };
-    const feature_rule *rule = &p->rules[feature];
     const idm_span cell = cell_of(p, idm_ids_input(p->config, feature));
     IDM_TRY(idm_buffer_reserve(p->out, LONGEST_COUNT + (cell.length / 2 + 1) * LONGEST_ENTRY,
                                &p->result->error));
     char *start = p->out->bytes + p->out->size, *at = start + 1;
     int64_t count = 0;
-    if (p->has_bars || rule->weighted) {
-        IDM_TRY(pack_values(p, feature, cell, &at, &count));
-    } else if (!is_no_id(rule, cell)) {
-        IDM_TRY(pack_id(p, feature, cell, &at));
-        count = 1;
-    }
+    IDM_TRY(pack_values(p, feature, cell, &at, &count));
     *start = (char)idm_min(count, IDM_LONG_BAG);
     if (count >= IDM_LONG_BAG) {
         memmove(start + LONGEST_COUNT, start + 1, (size_t)(at - start - 1));
@@ -177,8 +172,36 @@ static idm_status pack_bag(parser *p, int64_t feature) {
     return refuse_line(p, "the sample has more than %d ids", IDM_MAX_SAMPLE_IDS);
 }
 
-static idm_status pack_sample(parser *p) {
+/* The common case, for a record in ASCII with no `|`, and room for one id of each feature. Returns
+ * the first feature that it leaves to pack_bag: one with weights or a fault. */
+static int64_t pack_single_ids(parser *p) {
+    const int64_t *const positions = p->piece->positions + idm_ids_input(p->config, 0);
+    const int64_t features = p->config->feature_count;
+    const idm_span *const cells = p->cells.items;
+    const feature_rule *rule = p->rules;
+    char *at = p->out->bytes + p->out->size;
+    int64_t feature = 0, ids = 0;
+    for (; feature < features && !rule->weighted; feature++, rule++) {
+        const idm_span cell = idm_trim(cells[positions[2 * feature]]);
+        uint64_t row = 0;
+        if (cell.length == 0) {
+            *at++ = 0;
+            continue;
+        }
+        if (idm_parse_id(cell, &rule->ids, &row) || row >= rule->ids.rows) break;
+        *at++ = 1;
+        memcpy(at, &row, sizeof row);
+        at += rule->wide ? sizeof(uint64_t) : sizeof(uint32_t);
+        ids++;
+    }
+    p->out->size = at - p->out->bytes;
+    p->ids = ids;
+    return feature;
+}
+
+static idm_status pack_sample(parser *p, bool has_bars) {
     const int64_t start = p->out->size, numbers = p->config->data.numeric_count;
+    const int64_t features = p->config->feature_count;
     int label = 0;
     const char *fault = idm_parse_label(cell_of(p, IDM_LABEL_INPUT), &p->notation, &label);
     if (fault) return refuse_value(p, IDM_LABEL_INPUT, cell_of(p, IDM_LABEL_INPUT), fault);
@@ -186,7 +209,7 @@ static idm_status pack_sample(parser *p) {
     if (!p->result->minus_line && label < 0) p->result->minus_line = p->line;
 
     const int64_t fixed = IDM_PACKED_NUMBERS_AT + numbers * IDM_SIZE_OF(float);
-    IDM_TRY(idm_buffer_reserve(p->out, fixed, &p->result->error));
+    IDM_TRY(idm_buffer_reserve(p->out, fixed + features * LONGEST_ENTRY, &p->result->error));
     char *at = p->out->bytes + start + IDM_PACKED_NUMBERS_AT;
     for (int64_t input = IDM_FIRST_NUMERIC_INPUT; input <= numbers; input++) {
         float number = 0.0f;
@@ -197,8 +220,8 @@ static idm_status pack_sample(parser *p) {
     p->out->size += fixed;
 
     p->ids = 0;
-    for (int64_t feature = 0; feature < p->config->feature_count; feature++)
-        IDM_TRY(pack_bag(p, feature));
+    for (int64_t f = p->cells.ascii && !has_bars ? pack_single_ids(p) : 0; f < features; f++)
+        IDM_TRY(pack_bag(p, f));
     at = idm_store_u32(p->out->bytes + start, (uint32_t)(p->out->size - start));
     idm_store_u32(at, (uint32_t)(p->ids * 2 + (label > 0)));
     return IDM_OK;
@@ -210,10 +233,10 @@ static idm_status pack_records(parser *p, char *text, const char *end) {
         int64_t lines = 0;
         const char *stop = idm_record_end(text, end - text, separator, &lines);
         if (stop > text) {
-            p->has_bars = memchr(text, '|', (size_t)(stop - text)) != NULL;
+            const bool has_bars = memchr(text, '|', (size_t)(stop - text)) != NULL;
             idm_split_record(text, stop, separator, &p->cells);
             IDM_TRY(check_shape(p));
-            IDM_TRY(pack_sample(p));
+            IDM_TRY(pack_sample(p, has_bars));
         }
         p->line += lines;
         text += stop + 1 - text;
@@ -227,10 +250,12 @@ static void choose_rules(const idm_config *config, feature_rule *rules) {
         const int64_t rows = config->tables[feature->table].rows;
         const bool hexadecimal = config->data.format == IDM_FORMAT_CRITEO &&
                                  idm_criteo_column(feature->column) >= IDM_CRITEO_FIRST_ID;
-        rules[f] = (feature_rule){
-            .ids = {.mapping = feature->ids, .hexadecimal = hexadecimal, .rows = (uint64_t)rows},
-            .wide = idm_rows_are_wide(rows),
-            .weighted = feature->weights != NULL};
+        rules[f] = (feature_rule){.ids = {.mapping = feature->ids,
+                                          .hexadecimal = hexadecimal,
+                                          .rows = (uint64_t)rows,
+                                          .reciprocal = UINT64_MAX / (uint64_t)rows},
+                                  .wide = idm_rows_are_wide(rows),
+                                  .weighted = feature->weights != NULL};
     }
 }
 

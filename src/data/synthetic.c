@@ -28,10 +28,8 @@ typedef struct synthetic {
 
 IDM_INLINE int64_t row_of_rank(const id_law *law, uint64_t rank) {
     /* The quotient is at most 1 too small. */
-    uint64_t row = rank * law->stride - idm_below(law->stride_ratio, rank) * law->rows;
-    row -= row >= law->rows ? law->rows : 0;
-    row += law->shift;
-    return (int64_t)(row - (row >= law->rows ? law->rows : 0));
+    const uint64_t rest = rank * law->stride - idm_below(law->stride_ratio, rank) * law->rows;
+    return (int64_t)idm_reduce_once(idm_reduce_once(rest, law->rows) + law->shift, law->rows);
 }
 
 static uint64_t sample_key(const synthetic *self, idm_split split, int64_t sample) {

@@ -136,6 +136,7 @@ static idm_status spill_if_full(loader *l, idm_error *error) {
 /* Leaves every rank's results with each writer. */
 static idm_status collect_results(loader *l, idm_error *error) {
     idm_comm *comm = l->comm;
+    if (comm->size == 1) return IDM_OK; /* they are in `parsed` */
     const bool writer = l->store->cache.writer;
     int64_t total = 0;
     for (int rank = 0; rank < comm->size; rank++) {
@@ -181,9 +182,9 @@ static idm_status check_labels(loader *l, const idm_piece *piece, const idm_pars
 /* Rank 0 meets every fault, in the order of the data, and is the rank that an agreement reports. */
 static idm_status store_results(loader *l, idm_error *error) {
     if (!l->store->cache.writer) return IDM_OK;
-    const char *at = l->results.bytes;
-    for (int64_t i = 0; i < l->current.plan.count; i++) {
-        const idm_parsed *parsed = (const idm_parsed *)at;
+    for (int64_t i = 0, at = 0; i < l->current.plan.count; i++) {
+        const idm_parsed *parsed =
+            (const idm_parsed *)(l->comm->size == 1 ? l->parsed[i].bytes : l->results.bytes + at);
         if (l->cutter) IDM_TRY(check_labels(l, piece_at(l, i), parsed, error));
         if (parsed->status != IDM_OK)
             return idm_fail(error, parsed->status, "%s", parsed->error.message);

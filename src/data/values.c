@@ -2,10 +2,8 @@
 
 #include <stdlib.h>
 
-#define XXH_INLINE_ALL /* ids are short, so a call would cost more than the hash */
-#include <xxhash.h>
-
 #include "config/spelling.h"
+#include "kernels/common/scalar.h"
 
 enum {
     MAX_NUMBER_BYTES = 512,
@@ -93,49 +91,4 @@ const char *idm_parse_label(idm_span value, const idm_notation *notation, int *o
     *out = idm_is_one_of(value.text, value.length, yes);
     if (*out || idm_is_one_of(value.text, value.length, no)) return NULL;
     return "is not a label; use 0 and 1, -1 and 1, or false and true";
-}
-
-/* pandas writes the integers of a column with gaps as 12.0. */
-static idm_span without_zero_decimals(idm_span value) {
-    if (value.text[value.length - 1] != '0') return value;
-    int64_t point = value.length - 1;
-    while (point > 0 && value.text[point] == '0') point--;
-    const int64_t first = *value.text == '-';
-    if (value.text[point] != '.' || point == first) return value;
-    for (int64_t i = first; i < point; i++)
-        if (!idm_is_digit(value.text[i])) return value;
-    return (idm_span){value.text, point};
-}
-
-/* One more than each character's value as a digit; 0 for what is none. */
-static const unsigned char digit_values[256] = {
-    ['0'] = 1, 2,  3,  4,  5,  6,          7,  8,  9,  10, ['A'] = 11,
-    12,        13, 14, 15, 16, ['a'] = 11, 12, 13, 14, 15, 16};
-
-static const char *parse_integer_id(idm_span value, const idm_id_rule *rule, uint64_t *row) {
-    const char *end = value.text + value.length;
-    const bool negative = *value.text == '-', wraps = rule->mapping == IDM_IDS_MOD;
-    const char *at = value.text + (negative || *value.text == '+');
-    const uint64_t base = rule->hexadecimal ? 16 : 10, large = (uint64_t)1 << 59;
-    uint64_t number = 0;
-    bool valid = at < end;
-    for (; at < end; at++) {
-        const uint64_t digit = (uint64_t)digit_values[(unsigned char)*at] - 1;
-        valid &= digit < base;
-        if (number >= large) number = wraps ? number % rule->rows : large;
-        number = number * base + digit;
-    }
-    if (!valid)
-        return rule->hexadecimal ? "is not a hexadecimal integer; ids: hash takes any text"
-                                 : "is not an integer; ids: hash takes any text";
-    if (wraps) number %= rule->rows;
-    *row = !negative || number == 0 ? number : wraps ? rule->rows - number : rule->rows;
-    return NULL;
-}
-
-const char *idm_parse_id(idm_span value, const idm_id_rule *rule, uint64_t *row) {
-    value = without_zero_decimals(value);
-    if (rule->mapping != IDM_IDS_HASH) return parse_integer_id(value, rule, row);
-    *row = XXH3_64bits(value.text, (size_t)value.length) % rule->rows;
-    return NULL;
 }

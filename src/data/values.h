@@ -7,7 +7,6 @@
 
 #include <locale.h>
 
-#include "config/config.h"
 #include "data/cells.h"
 
 typedef struct idm_notation {
@@ -23,14 +22,5 @@ const char *idm_parse_number(idm_span value, const idm_notation *notation, float
 
 /* 1, 0 or -1, as written. */
 const char *idm_parse_label(idm_span value, const idm_notation *notation, int *out);
-
-typedef struct idm_id_rule {
-    idm_id_mapping mapping;
-    bool hexadecimal;
-    uint64_t rows;
-} idm_id_rule;
-
-/* `value` is not empty. An index that is out of range gives a row of `rows` or more. */
-const char *idm_parse_id(idm_span value, const idm_id_rule *rule, uint64_t *row);
 
 #endif

@@ -5,14 +5,8 @@
 #ifndef IDM_DATA_ZIPF_H
 #define IDM_DATA_ZIPF_H
 
+#include "data/wide.h"
 #include "kernels/common/random.h"
-
-__extension__ typedef unsigned __int128 idm_uint128;
-
-/* Random `bits` as one of 0 to count - 1. */
-IDM_INLINE uint64_t idm_below(uint64_t bits, uint64_t count) {
-    return (uint64_t)((idm_uint128)bits * count >> 64);
-}
 
 typedef struct idm_zipf_bucket {
     uint64_t limit; /* it takes the 53-bit draws below this that no earlier bucket took */

@@ -1,0 +1,46 @@
+/* From an id's text to a row. This is part of the numerics version; docs/data.md defines it.
+ * Ids are short and many, so hashing one makes no call and no division. */
+#ifndef IDM_DATA_IDS_H
+#define IDM_DATA_IDS_H
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include "config/config.h"
+#include "config/spelling.h"
+#include "data/cells.h"
+#include "data/wide.h"
+
+typedef struct idm_id_rule {
+    idm_id_mapping mapping;
+    bool hexadecimal;
+    uint64_t rows;
+    uint64_t reciprocal; /* UINT64_MAX / rows */
+} idm_id_rule;
+
+/* pandas writes the integers of a column with gaps as 12.0. */
+IDM_INLINE idm_span idm_without_zero_decimals(idm_span value) {
+    if (value.text[value.length - 1] != '0') return value;
+    int64_t point = value.length - 1;
+    while (point > 0 && value.text[point] == '0') point--;
+    const int64_t first = *value.text == '-';
+    if (value.text[point] != '.' || point == first) return value;
+    for (int64_t i = first; i < point; i++)
+        if (!idm_is_digit(value.text[i])) return value;
+    return (idm_span){value.text, point};
+}
+
+const char *idm_parse_integer_id(idm_span value, const idm_id_rule *rule, uint64_t *row);
+
+/* `value` is trimmed and not empty. An index that is out of range gives a row of `rows` or more.
+ * Returns NULL, or what is wrong as the end of a sentence about the value. */
+IDM_INLINE const char *idm_parse_id(idm_span value, const idm_id_rule *rule, uint64_t *row) {
+    value = idm_without_zero_decimals(value);
+    if (rule->mapping != IDM_IDS_HASH) return idm_parse_integer_id(value, rule, row);
+    const uint64_t hash = XXH3_64bits(value.text, (size_t)value.length);
+    /* The quotient is at most 1 too small. */
+    *row = idm_reduce_once(hash - idm_below(rule->reciprocal, hash) * rule->rows, rule->rows);
+    return NULL;
+}
+
+#endif

@@ -19,10 +19,15 @@ add_subdirectory(comm)
 add_subdirectory(kernels/cpu)
 add_subdirectory(kernels/cuda)
 
-set(IDM_MODULES idm_base idm_comm idm_config ${IDM_CPU_MODULES})
+set(IDM_MODULES idm_base idm_comm idm_config idm_data idm_device idm_embedding idm_model
+  idm_checkpoint idm_train ${IDM_CPU_MODULES})
 add_library(idembed STATIC)
 target_link_libraries(idembed PRIVATE ${IDM_MODULES} idm_cpu_sets idm_cuda)
 target_include_directories(idembed INTERFACE include)
+
+add_executable(idembed_program)
+set_target_properties(idembed_program PROPERTIES OUTPUT_NAME idembed)
+target_link_libraries(idembed_program PRIVATE idm_cli idm_launch idembed)
 
 if(IDM_TESTS)
   enable_testing()

@@ -52,6 +52,13 @@ struct idm_comm {
 IDM_NODISCARD idm_status idm_comm_agree_at(idm_comm *comm, idm_status status, int64_t position,
                                            idm_error *error);
 
+/* idm_comm_agree, in a form that shows analysers that a local failure stays a failure. */
+static inline IDM_NODISCARD idm_status idm_agree(idm_comm *comm, idm_status status,
+                                                 idm_error *error) {
+    const idm_status agreed = idm_comm_agree(comm, status, error);
+    return agreed != IDM_OK ? agreed : status;
+}
+
 /* Does this rank's share of `transfers` for itself, in host memory. */
 void idm_comm_copy_own(const idm_comm *comm, const idm_transfer *transfers, int count);
 

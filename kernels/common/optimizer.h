@@ -13,6 +13,12 @@ typedef enum idm_optimizer {
 
 enum { IDM_MAX_STATES = 2 };
 
+/* Floats per row in the optimizer's state `index`: 0, 1 or `dim`. */
+IDM_INLINE int64_t idm_state_width(idm_optimizer optimizer, int index, int64_t dim) {
+    if (optimizer == IDM_SGD || (index > 0 && optimizer != IDM_ADAM)) return 0;
+    return optimizer == IDM_ROWWISE_ADAGRAD ? 1 : dim;
+}
+
 #define IDM_ADAM_BETA1 0.9
 #define IDM_ADAM_BETA2 0.999
 #define IDM_SMALLEST_NORMAL 0x1p-126f

@@ -13,7 +13,7 @@ void idm_describe(idm_error *error, const char *format, ...) __attribute__((form
 IDM_END_C
 
 /* Describes the failure and yields `status`. A macro, so that analysers can follow the status. */
-#define idm_fail(error, status, ...) (idm_describe((error), __VA_ARGS__), (status))
+#define idm_fail(error, status, ...) (idm_describe((error), __VA_ARGS__), (idm_status)(status))
 
 #define idm_out_of_memory(error, what)                                                             \
     idm_fail((error), IDM_ERR_NOMEM, "out of memory for %s", what)

@@ -3,6 +3,15 @@
 #define IDM_BASE_FILES_H
 
 #include <stdint.h>
+#include <string.h>
+
+#include "base/error.h"
+
+/* The status of a write to `path` that ended with the errno `failure`, or with 0. */
+static inline idm_status idm_written(int failure, const char *path, idm_error *error) {
+    if (!failure) return IDM_OK;
+    return idm_fail(error, IDM_ERR_IO, "%s: cannot write: %s", path, strerror(failure));
+}
 
 /* ENODATA if the file ends first. */
 int idm_read_at(int fd, void *data, int64_t bytes, int64_t offset);

@@ -1,0 +1,126 @@
+/* A channel on the host's collectives. A GPU's bytes pass through pinned memory. */
+#include "base/alloc.h"
+#include "base/error.h"
+#include "comm/channel.h"
+
+typedef struct host_channel {
+    idm_channel base;
+    char *staging;
+    int64_t capacity;
+    idm_extent *extents; /* [transfer][sends, receives][rank], as they lie in `staging` */
+} host_channel;
+
+static void destroy(idm_channel *channel) {
+    host_channel *self = (host_channel *)channel;
+    channel->backend->ops->release_pinned(channel->backend, self->staging);
+    free(self->extents);
+    free(self);
+}
+
+static idm_status reserve(idm_channel *channel, int64_t bytes, idm_error *error) {
+    host_channel *self = (host_channel *)channel;
+    idm_backend *backend = channel->backend;
+    if (backend->is_host || bytes <= self->capacity) return IDM_OK;
+    char *larger = backend->ops->allocate_pinned(backend, idm_with_headroom(bytes));
+    if (!larger) return idm_out_of_memory(error, "the pinned buffer between the GPU and MPI");
+    backend->ops->release_pinned(backend, self->staging);
+    self->staging = larger;
+    self->capacity = idm_with_headroom(bytes);
+    return IDM_OK;
+}
+
+/* Lays the other ranks' extents end to end in `staged`, and returns how many elements that takes.
+ * One that repeats the extent before it, as in an all-gather, is staged once. */
+static int64_t stage_extents(const idm_comm *comm, const idm_extent *extents, idm_extent *staged) {
+    int64_t used = 0;
+    idm_extent previous = {0, 0};
+    for (int rank = 0; rank < comm->size; rank++) {
+        const idm_extent extent = extents[rank];
+        staged[rank] = (idm_extent){0, 0};
+        if (rank == comm->rank || extent.count == 0) continue;
+        if (extent.first != previous.first || extent.count != previous.count) used += extent.count;
+        staged[rank] = (idm_extent){used - extent.count, extent.count};
+        previous = extent;
+    }
+    return used;
+}
+
+static void download_sends(idm_channel *channel, const idm_transfer *t, const idm_transfer *staged,
+                           char *to) {
+    int64_t done = 0;
+    for (int rank = 0; rank < channel->comm->size; rank++) {
+        const idm_extent extent = staged->sends[rank];
+        if (extent.count == 0 || extent.first < done) continue;
+        channel->backend->ops->download(channel->backend, to + extent.first * t->element_size,
+                                        (const char *)t->send +
+                                            t->sends[rank].first * t->element_size,
+                                        extent.count * t->element_size);
+        done = extent.first + extent.count;
+    }
+}
+
+static void deliver(idm_channel *channel, const idm_transfer *t, const idm_transfer *staged) {
+    idm_backend *backend = channel->backend;
+    for (int rank = 0; rank < channel->comm->size; rank++) {
+        const int64_t bytes = t->receives[rank].count * t->element_size;
+        if (bytes == 0) continue;
+        char *to = (char *)t->receive + t->receives[rank].first * t->element_size;
+        if (rank != channel->comm->rank) {
+            const char *from = staged->receive;
+            backend->ops->upload(backend, to, from + staged->receives[rank].first * t->element_size,
+                                 bytes);
+            continue;
+        }
+        const char *own = (const char *)t->send + t->sends[rank].first * t->element_size;
+        if (own != to) backend->ops->copy(backend, to, own, bytes);
+    }
+}
+
+static idm_status exchange(idm_channel *channel, const idm_transfer *transfers, int count,
+                           idm_error *error) {
+    host_channel *self = (host_channel *)channel;
+    idm_comm *comm = channel->comm;
+    if (channel->backend->is_host) return comm->ops->exchange(comm, transfers, count, error);
+
+    idm_transfer staged[IDM_MAX_TRANSFERS];
+    int64_t used = 0;
+    for (int i = 0; i < count; i++) {
+        const idm_transfer *t = &transfers[i];
+        idm_extent *sends = self->extents + (int64_t)i * 2 * comm->size,
+                   *receives = sends + comm->size;
+        char *outgoing = self->staging + used;
+        used += stage_extents(comm, t->sends, sends) * t->element_size;
+        staged[i] =
+            (idm_transfer){outgoing, sends, self->staging + used, receives, t->element_size};
+        used += stage_extents(comm, t->receives, receives) * t->element_size;
+        download_sends(channel, t, &staged[i], outgoing);
+    }
+    if (comm->size > 1) {
+        /* This also ends the last exchange's uploads. A failure stays, for `wait` to report. */
+        (void)channel->backend->ops->synchronize(channel->backend, NULL);
+        IDM_TRY(comm->ops->exchange(comm, staged, count, error));
+    }
+    for (int i = 0; i < count; i++) deliver(channel, &transfers[i], &staged[i]);
+    return IDM_OK;
+}
+
+static idm_status wait_for_backend(idm_channel *channel, idm_error *error) {
+    return channel->backend->ops->synchronize(channel->backend, error);
+}
+
+idm_status idm_host_channel_create(idm_comm *comm, idm_backend *backend, idm_channel **out,
+                                   idm_error *error) {
+    static const idm_channel_ops ops = {destroy, reserve, exchange, wait_for_backend};
+    *out = NULL;
+    host_channel *self = calloc(1, sizeof *self);
+    if (!self) return idm_out_of_memory(error, "the channel");
+    self->base = (idm_channel){&ops, "mpi", comm, backend};
+    self->extents = idm_calloc((int64_t)comm->size * 2 * IDM_MAX_TRANSFERS, sizeof *self->extents);
+    const idm_status status =
+        self->extents ? reserve(&self->base, 1, error) : idm_out_of_memory(error, "the channel");
+    if (status == IDM_OK)
+        *out = &self->base;
+    else
+        destroy(&self->base);
+    return status;
+}

@@ -1,0 +1,12 @@
+/* The whole API, but for idembed/mpi.h. */
+#ifndef IDEMBED_IDEMBED_H
+#define IDEMBED_IDEMBED_H
+
+#include "idembed/comm.h"
+#include "idembed/config.h"
+#include "idembed/run.h"
+#include "idembed/status.h"
+#include "idembed/trainer.h"
+#include "idembed/version.h"
+
+#endif

@@ -1,0 +1,78 @@
+/* Training a model whose tables are sharded over a group of ranks.
+ *
+ * The config and the data decide every bit of the results; the ranks and the options decide only
+ * the speed. A collective function is called by every rank of the group, in the same order, and
+ * gives all the same status and message. One thread at a time may use a trainer.
+ *
+ * A struct that begins with `size` may grow: zero it, and set `size` to its sizeof. */
+#ifndef IDEMBED_TRAINER_H
+#define IDEMBED_TRAINER_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "idembed/comm.h"
+#include "idembed/config.h"
+
+IDM_BEGIN_C
+
+typedef struct idm_trainer idm_trainer;
+
+/* NULL, 0 and "auto" let the library choose. `comm` and `sharding` are the same on all ranks. */
+typedef struct idm_trainer_options {
+    size_t size;
+    const char *device;          /* "cpu" or "cuda" */
+    const char *isa;             /* "portable", "avx2" or "avx512"; implies the CPU */
+    const char *comm;            /* "mpi" or "nccl" */
+    const char *sharding;        /* "table" or "row" */
+    const char *spill_directory; /* for parsed data too large for memory; else $TMPDIR or /tmp */
+    int64_t threads;             /* of this rank */
+} idm_trainer_options;
+
+typedef struct idm_evaluation {
+    size_t size;
+    int64_t samples;
+    double auc; /* exact, with ties counting half; NaN if all labels are equal */
+    double logloss;
+} idm_evaluation;
+
+/* Collective: reads the data, shards the tables and sets the starting weights.
+ *
+ * `config` and `comm` must outlive the trainer; `options` may be NULL and is not kept. */
+IDM_API IDM_NODISCARD idm_status idm_trainer_create(const idm_config *config, idm_comm *comm,
+                                                    const idm_trainer_options *options,
+                                                    idm_trainer **out, idm_error *error);
+
+/* Collective. Accepts NULL. */
+IDM_API void idm_trainer_destroy(idm_trainer *trainer);
+
+/* Steps taken so far, and the steps that the config asks for. */
+IDM_API int64_t idm_trainer_steps_done(const idm_trainer *trainer);
+IDM_API int64_t idm_trainer_steps_planned(const idm_trainer *trainer);
+
+/* Collective: trains on the next batch, also past the planned steps. `loss`, unless NULL, receives
+ * the batch's mean loss before the update.
+ *
+ * Returns IDM_ERR_NUMERIC if that loss is not finite. After any failure the trainer refuses all
+ * work, and can only be destroyed. */
+IDM_API IDM_NODISCARD idm_status idm_trainer_step(idm_trainer *trainer, float *loss,
+                                                  idm_error *error);
+
+/* Collective: evaluates the model on the split "train", "validation" or "test". It changes nothing.
+ *
+ * Returns IDM_ERR_INVALID if the config has no such split, IDM_ERR_NUMERIC if a prediction is not
+ * finite. */
+IDM_API IDM_NODISCARD idm_status idm_trainer_evaluate(idm_trainer *trainer, const char *split,
+                                                      idm_evaluation *result, idm_error *error);
+
+/* Collective: writes the trainer's whole state to `path`, replacing any file there atomically.
+ *
+ * Every rank passes the same path, on a file system they share. Returns IDM_ERR_IO if the file
+ * cannot be written, and the trainer is then still usable; IDM_ERR_NUMERIC if a weight is not
+ * finite. */
+IDM_API IDM_NODISCARD idm_status idm_trainer_save(idm_trainer *trainer, const char *path,
+                                                  idm_error *error);
+
+IDM_END_C
+
+#endif

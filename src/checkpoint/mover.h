@@ -1,0 +1,24 @@
+/* Moves tensors between the ranks that hold their rows and a file.
+ *
+ * The tensors, end to end, are cut into large chunks, and in each round every rank reads or writes
+ * one. So a page of the file has one writer, and no rank holds more than a round's bytes. */
+#ifndef IDM_CHECKPOINT_MOVER_H
+#define IDM_CHECKPOINT_MOVER_H
+
+#include "checkpoint/header.h"
+
+typedef struct idm_move_job {
+    const idm_device *device;
+    const idm_tensor *tensors;
+    const idm_stored *stored;
+    int64_t count;
+    int fd;
+    const char *path; /* for messages */
+    bool saving;
+    uint64_t *checksums; /* by tensor; right on rank 0 */
+} idm_move_job;
+
+/* Collective, with one status on all ranks. Weights that are not finite are a failure. */
+IDM_NODISCARD idm_status idm_move_tensors(const idm_move_job *job, idm_error *error);
+
+#endif

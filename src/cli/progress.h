@@ -1,0 +1,26 @@
+/* A run's events, for a person: a bar on a terminal, plain lines otherwise. Progress goes to
+ * standard error, results to standard output. */
+#ifndef IDM_CLI_PROGRESS_H
+#define IDM_CLI_PROGRESS_H
+
+#include <stdbool.h>
+
+#include "idembed/run.h"
+
+typedef struct idm_progress {
+    int columns; /* of the terminal; 0 without one */
+    bool bar_is_open;
+    double shown_at;
+    double loss_sum; /* since then */
+    int64_t loss_count;
+} idm_progress;
+
+idm_progress idm_progress_start(void);
+
+/* `context` is the idm_progress. */
+void idm_progress_show(const idm_event *event, void *context);
+
+/* Leaves the bar where it is, so that a message can follow. */
+void idm_progress_end_line(idm_progress *progress);
+
+#endif

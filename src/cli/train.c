@@ -1,0 +1,143 @@
+/* idembed train */
+#include <getopt.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/error.h"
+#include "cli/commands.h"
+#include "cli/progress.h"
+
+static const char usage[] =
+    "usage: [mpirun -np N] idembed train CONFIG --out DIR [OPTIONS]\n"
+    "\n"
+    "Trains the model of the YAML file CONFIG, and writes checkpoint.safetensors, metrics.jsonl\n"
+    "and run.json to DIR.\n"
+    "\n"
+    "  --out DIR                   the output directory, shared by all ranks\n"
+    "  --overwrite                 replace a checkpoint in DIR\n"
+    "  --set KEY=VALUE             override a config value, as in --set train.batch=256; "
+    "repeatable\n"
+    "\n"
+    "These change the speed, and never the result:\n"
+    "  --device auto|cpu|cuda      auto takes a GPU if there is one, by local rank\n"
+    "  --threads N                 per rank; by default the rank's share of the cores\n"
+    "  --isa portable|avx2|avx512  by default the fastest that the CPU has\n"
+    "  --comm auto|mpi|nccl        auto takes NCCL if every rank has a GPU of its own\n"
+    "  --sharding auto|table|row   auto splits by rows only the tables too large to balance\n"
+    "\n"
+    "Exit status: 0 done, 2 bad usage, config or data, 3 a failure while running.\n";
+
+enum { OPERAND = 1, OUT = 256, OVERWRITE, SET, DEVICE, THREADS, ISA, COMM, SHARDING };
+
+static const struct option known_options[] = {{"out", required_argument, NULL, OUT},
+                                              {"overwrite", no_argument, NULL, OVERWRITE},
+                                              {"set", required_argument, NULL, SET},
+                                              {"device", required_argument, NULL, DEVICE},
+                                              {"threads", required_argument, NULL, THREADS},
+                                              {"isa", required_argument, NULL, ISA},
+                                              {"comm", required_argument, NULL, COMM},
+                                              {"sharding", required_argument, NULL, SHARDING},
+                                              {"help", no_argument, NULL, 'h'},
+                                              {NULL, 0, NULL, 0}};
+
+typedef struct arguments {
+    const char *config_path;
+    const char **overrides;
+    size_t override_count;
+    idm_trainer_options trainer;
+    idm_run_options run;
+    bool help;
+} arguments;
+
+static idm_status read_threads(const char *text, int64_t *threads, idm_error *error) {
+    char *end = NULL;
+    *threads = strtoll(text, &end, 10);
+    if (*threads >= 1 && !*end) return IDM_OK;
+    return idm_fail(error, IDM_ERR_INVALID, "--threads is '%s', must be a whole number from 1",
+                    text);
+}
+
+static idm_status take_operand(arguments *a, const char *text, idm_error *error) {
+    if (a->config_path)
+        return idm_fail(error, IDM_ERR_INVALID, "train takes one CONFIG, but got '%s' and '%s'",
+                        a->config_path, text);
+    a->config_path = text;
+    return IDM_OK;
+}
+
+/* `word` is the argument that the option began with. */
+static idm_status take_option(arguments *a, int option, const char *word, idm_error *error) {
+    switch (option) {
+    case OPERAND:
+        return take_operand(a, optarg, error);
+    case THREADS:
+        return read_threads(optarg, &a->trainer.threads, error);
+    case OUT:
+        a->run.directory = optarg;
+        break;
+    case OVERWRITE:
+        a->run.overwrite = 1;
+        break;
+    case SET:
+        a->overrides[a->override_count++] = optarg;
+        break;
+    case DEVICE:
+        a->trainer.device = optarg;
+        break;
+    case ISA:
+        a->trainer.isa = optarg;
+        break;
+    case COMM:
+        a->trainer.comm = optarg;
+        break;
+    case SHARDING:
+        a->trainer.sharding = optarg;
+        break;
+    case 'h':
+        a->help = true;
+        break;
+    case ':':
+        return idm_fail(error, IDM_ERR_INVALID, "%s needs a value", word);
+    default:
+        return idm_fail(error, IDM_ERR_INVALID, "unknown option '%s'; try 'idembed train --help'",
+                        word);
+    }
+    return IDM_OK;
+}
+
+static idm_status read_arguments(int argc, char **argv, arguments *a, idm_error *error) {
+    if (!a->overrides) return idm_out_of_memory(error, "the arguments");
+    while (optind < argc) {
+        const char *word = argv[optind];
+        int index = -1;
+        int option = getopt_long(argc, argv, "-:h", known_options, &index);
+        if (option == -1) break;
+        /* No abbreviations: a later option could make them ambiguous. */
+        if (index >= 0 && strcspn(word + 2, "=") != strlen(known_options[index].name)) option = '?';
+        IDM_TRY(take_option(a, option, word, error));
+    }
+    for (; optind < argc; optind++) IDM_TRY(take_operand(a, argv[optind], error));
+    if (a->help || (a->config_path && a->run.directory)) return IDM_OK;
+    return idm_fail(error, IDM_ERR_INVALID, "train needs %s; try 'idembed train --help'",
+                    a->config_path ? "--out DIR" : "a CONFIG");
+}
+
+idm_status idm_train_command(int argc, char **argv, idm_comm *world, idm_error *error) {
+    idm_progress progress = idm_progress_start();
+    arguments a = {
+        .overrides = idm_calloc(argc, sizeof(char *)),
+        .trainer.size = sizeof a.trainer,
+        .run = {.size = sizeof a.run, .on_event = idm_progress_show, .context = &progress}};
+    idm_config *config = NULL;
+    idm_status status = read_arguments(argc, argv, &a, error);
+    if (status == IDM_OK && !a.help)
+        status = idm_config_load(a.config_path, a.overrides, a.override_count, &config, error);
+    status = idm_comm_agree(world, status, error);
+    if (status == IDM_OK && a.help && idm_comm_rank(world) == 0) fputs(usage, stdout);
+    if (status == IDM_OK && !a.help) status = idm_run(config, world, &a.trainer, &a.run, error);
+    idm_progress_end_line(&progress);
+    idm_config_destroy(config);
+    free(a.overrides);
+    return status;
+}

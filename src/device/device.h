@@ -1,0 +1,46 @@
+/* What one rank computes and communicates with. None of it changes a bit. */
+#ifndef IDM_DEVICE_DEVICE_H
+#define IDM_DEVICE_DEVICE_H
+
+#include "base/threads.h"
+#include "comm/channel.h"
+
+/* The words of the command line; NULL and 0 mean auto. */
+typedef struct idm_device_request {
+    const char *device, *isa, *comm;
+    int threads;
+} idm_device_request;
+
+/* What the ranks know of each other. */
+typedef struct idm_peer {
+    char host_name[72];
+    char description[128], identity[40];
+    int host, threads;
+    bool is_host, has_nccl;
+    int64_t available_bytes;
+} idm_peer;
+
+typedef struct idm_device {
+    idm_comm *comm; /* borrowed */
+    idm_threads *threads;
+    idm_backend *backend;
+    idm_channel *channel;
+    idm_peer *peers; /* by rank */
+    bool alone; /* one rank, and no transport was asked for by name that it should go through */
+    idm_error warning; /* the lowest rank's that has one, or empty */
+} idm_device;
+
+/* Collective, with one status on all ranks. Close it even if this fails. */
+IDM_NODISCARD idm_status idm_device_open(idm_comm *comm, const idm_device_request *request,
+                                         idm_device *device, idm_error *error);
+void idm_device_close(idm_device *device);
+
+/* Collective: waits for the queued work, and agrees on its status and on `status`. */
+IDM_NODISCARD idm_status idm_device_settle(const idm_device *device, idm_status status,
+                                           idm_error *error);
+
+/* The index of `word` among the NULL-ended `choices`, the first of which is the default. */
+IDM_NODISCARD idm_status idm_choose(const char *option, const char *word,
+                                    const char *const *choices, int *index, idm_error *error);
+
+#endif

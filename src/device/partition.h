@@ -1,0 +1,59 @@
+/* Which samples of the global batch are whose. Ranks take contiguous ranges of blocks; a short
+ * batch keeps the ranges and leaves the last of them empty. */
+#ifndef IDM_DEVICE_PARTITION_H
+#define IDM_DEVICE_PARTITION_H
+
+#include "comm/comm.h"
+#include "kernels/common/tree.h"
+
+typedef struct idm_partition {
+    int64_t batch; /* the most samples in a global batch */
+    int ranks;
+} idm_partition;
+
+enum { IDM_MAX_SUBTREES = 2 * IDM_ROOT_LEVEL };
+
+IDM_INLINE int64_t idm_blocks_in(int64_t samples) { return idm_ceil_div(samples, IDM_BLOCK); }
+
+IDM_INLINE int64_t idm_first_block(const idm_partition *partition, int rank) {
+    return idm_part_start(idm_blocks_in(partition->batch), partition->ranks, rank);
+}
+
+/* The share of `rank` in a batch of `samples`. */
+IDM_INLINE idm_extent idm_samples_of(const idm_partition *partition, int rank, int64_t samples) {
+    const int64_t first = idm_min(idm_first_block(partition, rank) * IDM_BLOCK, samples);
+    const int64_t end = idm_min(idm_first_block(partition, rank + 1) * IDM_BLOCK, samples);
+    return (idm_extent){first, end - first};
+}
+
+/* The fewest subtrees that cover the blocks of `rank` in a batch of `samples`, in order. A short
+ * batch has the first few of a full one's. Returns how many. */
+IDM_INLINE int idm_subtrees_of(const idm_partition *partition, int rank, int64_t samples,
+                               idm_extent subtrees[IDM_MAX_SUBTREES]) {
+    const int64_t blocks = idm_blocks_in(partition->batch),
+                  whole = (int64_t)1 << idm_bits_for(blocks);
+    const int64_t end = idm_first_block(partition, rank + 1);
+    /* Blocks past the last are zeros, so the last subtree may reach over them. */
+    const int64_t reach = end == blocks ? whole : end;
+    int count = 0;
+    for (int64_t first = idm_first_block(partition, rank);
+         first < idm_min(end, idm_blocks_in(samples));) {
+        int64_t size = first ? first & -first : whole;
+        while (first + size > reach) size /= 2;
+        subtrees[count++] = (idm_extent){first, idm_min(size, end - first)};
+        first += size;
+    }
+    return count;
+}
+
+/* Sets each extent's start to the end of the one before, and returns the total. */
+IDM_INLINE int64_t idm_lay_end_to_end(idm_extent *extents, int count) {
+    int64_t total = 0;
+    for (int i = 0; i < count; i++) {
+        extents[i].first = total;
+        total += extents[i].count;
+    }
+    return total;
+}
+
+#endif

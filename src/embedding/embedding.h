@@ -1,0 +1,39 @@
+/* Embedding tables sharded over the ranks. All tables travel in one all-to-all per direction. */
+#ifndef IDM_EMBEDDING_EMBEDDING_H
+#define IDM_EMBEDDING_EMBEDDING_H
+
+#include "device/partition.h"
+#include "embedding/plan.h"
+
+typedef struct idm_embedding idm_embedding;
+
+/* This rank's bags of one global batch, in host memory, laid out as idm_bags with a slot for every
+ * feature. The ids are in range. `weights` is there if any feature is weighted. */
+typedef struct idm_lookup {
+    int64_t global_samples;
+    const int64_t *offsets, *ids;
+    const float *weights;
+} idm_lookup;
+
+/* Local: allocates this rank's rows, zeroed. The arguments must outlive the result. */
+IDM_NODISCARD idm_status idm_embedding_create(const idm_embedding_spec *spec,
+                                              const idm_placement *plan, const idm_device *device,
+                                              const idm_partition *partition, idm_embedding **out,
+                                              idm_error *error);
+void idm_embedding_destroy(idm_embedding *embedding);
+
+/* This rank's rows of a table; perhaps none. */
+const idm_shard *idm_embedding_shard(const idm_embedding *embedding, int64_t table);
+
+/* Collective, with one status on all ranks: queues the pooling of this rank's samples. A sample's
+ * vectors go side by side, in feature order, to out + sample * stride. On the host backend the
+ * lookup's arrays are read again by backward; on others they are free on return. */
+IDM_NODISCARD idm_status idm_embedding_forward(idm_embedding *embedding, const idm_lookup *lookup,
+                                               float *out, int64_t stride, idm_error *error);
+
+/* Collective: queues the update of the rows that the last forward named. `gradient` is laid out
+ * like its output. Fails with IDM_ERR_COMM only. */
+IDM_NODISCARD idm_status idm_embedding_backward(idm_embedding *embedding, float *gradient,
+                                                const idm_update *update, idm_error *error);
+
+#endif

@@ -1,0 +1,61 @@
+/* Whole tables on a rank that is alone: pooled straight into the output, with nothing to move. */
+#include "embedding/routes.h"
+
+typedef struct local_route {
+    idm_route base;
+    idm_selection own;
+    idm_bag_buffers bag_buffers;
+    idm_group_buffers group_buffers;
+    idm_bags bags;
+    idm_groups groups;
+} local_route;
+
+static idm_status stage(idm_route *route, idm_error *error) {
+    (void)error;
+    local_route *self = (local_route *)route;
+    self->bags = idm_stage_bags(route->context, &self->own, &self->bag_buffers);
+    return IDM_OK;
+}
+
+static int64_t reserve(idm_route *route) {
+    local_route *self = (local_route *)route;
+    self->groups =
+        idm_reserve_groups(route->context, &self->own, &self->group_buffers,
+                           self->bags.samples * self->bags.slot_count, self->bags.id_count);
+    return 0;
+}
+
+static int no_transfers(idm_route *route, idm_transfer *transfers) {
+    (void)route, (void)transfers;
+    return 0;
+}
+
+static void nothing_to_move(idm_route *route, float *vectors) { (void)route, (void)vectors; }
+
+static void serve(idm_route *route, float *out) {
+    const local_route *self = (local_route *)route;
+    idm_route_context *context = route->context;
+    const idm_pool_args args = {self->bags, self->own.shards, NULL, out, context->stride};
+    context->backend->ops->pool(context->backend, &args, context->scratch.data);
+}
+
+static void update_rows(idm_route *route, const float *gradient, const idm_update *update) {
+    const local_route *self = (local_route *)route;
+    idm_update_from_bags(route->context, &self->own, &self->bags, &self->groups, gradient,
+                         route->context->stride, update);
+}
+
+idm_route *idm_local_route_create(idm_route_context *context) {
+    static const idm_route_ops ops = {.stage = stage,
+                                      .reserve = reserve,
+                                      .id_transfers = no_transfers,
+                                      .serve = serve,
+                                      .vector_transfer = no_transfers,
+                                      .finish = nothing_to_move,
+                                      .collect = nothing_to_move,
+                                      .update = update_rows};
+    local_route *self = idm_route_allocate(context, &ops, sizeof *self);
+    if (!self) return NULL;
+    self->own = idm_select(context, false, false);
+    return &self->base;
+}

@@ -1,0 +1,134 @@
+/* What the routes have in common. */
+#include "embedding/routes.h"
+
+void *idm_route_allocate(idm_route_context *context, const idm_route_ops *ops, int64_t size) {
+    const int ranks = context->partition->ranks;
+    idm_route *route = idm_allocate_host(&context->memory, 1, size);
+    idm_extent *extents = idm_allocate_host(&context->memory, ranks, 2 * IDM_SIZE_OF(idm_extent));
+    if (!route || !extents) return NULL;
+    *route =
+        (idm_route){.ops = ops, .context = context, .sends = extents, .receives = extents + ranks};
+    return route;
+}
+
+/* Numbers the chosen tables in order, and -1 for the rest. */
+static void select_tables(const idm_route_context *context, bool by_rows, int64_t *shard_of_table,
+                          idm_shard *shards, idm_selection *selection) {
+    const idm_comm *comm = context->device->comm;
+    int64_t most_rows = 1;
+    for (int64_t t = 0; t < context->spec->table_count; t++) {
+        const idm_placement *placement = &context->plan[t];
+        const bool chosen =
+            placement->by_rows == by_rows && (by_rows || placement->owner == comm->rank);
+        shard_of_table[t] = chosen ? selection->shards.count++ : -1;
+        if (!chosen) continue;
+        const idm_table_spec *table = &context->spec->tables[t];
+        shards[shard_of_table[t]] = context->shards[t];
+        selection->shards.max_dim = idm_max(selection->shards.max_dim, table->dim);
+        selection->shards.unit = idm_gcd(selection->shards.unit, table->dim);
+        most_rows = idm_max(most_rows, idm_ceil_div(table->rows, by_rows ? comm->size : 1));
+    }
+    selection->layout = (idm_key_layout){.owners = 1,
+                                         .shard_bits = idm_bits_for(selection->shards.count),
+                                         .row_bits = idm_bits_for(most_rows)};
+}
+
+idm_selection idm_select(idm_route_context *context, bool by_rows, bool packed) {
+    const idm_embedding_spec *spec = context->spec;
+    idm_memory *memory = &context->memory;
+    idm_selection selection = {.features =
+                                   idm_allocate_host(memory, spec->feature_count, sizeof(int64_t))};
+    int64_t *shard_of_table = idm_allocate_host(memory, spec->table_count, sizeof(int64_t));
+    idm_shard *shards = idm_allocate_host(memory, spec->table_count, sizeof *shards);
+    idm_slot *slots = idm_allocate_host(memory, spec->feature_count, sizeof *slots);
+    if (!slots) return selection;
+
+    select_tables(context, by_rows, shard_of_table, shards, &selection);
+    for (int64_t f = 0; f < spec->feature_count; f++) {
+        const idm_feature_spec *feature = &spec->features[f];
+        if (shard_of_table[feature->table] < 0) continue;
+        const int64_t column = packed ? selection.width : context->columns[f];
+        slots[selection.feature_count] =
+            (idm_slot){shard_of_table[feature->table], column, feature->pooling, feature->weighted};
+        selection.features[selection.feature_count++] = f;
+        selection.width += spec->tables[feature->table].dim;
+        selection.weighted |= feature->weighted;
+        selection.shards.unit = idm_gcd(selection.shards.unit, column);
+    }
+    selection.slots = idm_allocate_copy(memory, slots, selection.feature_count, sizeof *slots);
+    selection.shards.items =
+        idm_allocate_copy(memory, shards, selection.shards.count, sizeof *shards);
+    return selection;
+}
+
+idm_bags idm_stage_bags(idm_route_context *context, const idm_selection *selection,
+                        idm_bag_buffers *buffers) {
+    const idm_lookup *lookup = &context->lookup;
+    const int64_t samples = context->samples.count, features = context->spec->feature_count;
+    const int64_t all_ids = lookup->offsets[samples * features];
+    idm_bags bags = {selection->slots, selection->feature_count, samples, all_ids, lookup->offsets,
+                     lookup->ids,      lookup->weights};
+    if (context->backend->is_host && selection->feature_count == features) return bags;
+
+    const int64_t bounds = samples * selection->feature_count + 1;
+    idm_reserve_mirrored(&context->memory, &buffers->bounds, bounds, sizeof(int64_t));
+    idm_reserve_mirrored(&context->memory, &buffers->ids, all_ids, sizeof(int64_t));
+    idm_reserve_mirrored(&context->memory, &buffers->weights, selection->weighted ? all_ids : 0,
+                         sizeof(float));
+    if (context->memory.refused_bytes) return bags;
+    int64_t *offsets = buffers->bounds.host, used = 0;
+    for (int64_t sample = 0; sample < samples; sample++) {
+        for (int64_t i = 0; i < selection->feature_count; i++) {
+            *offsets++ = used;
+            used += idm_copy_bag(lookup, sample * features + selection->features[i],
+                                 selection->weighted, buffers, used);
+        }
+    }
+    *offsets = bags.id_count = used;
+    idm_mirror_upload(context->backend, &buffers->bounds, bounds * IDM_SIZE_OF(int64_t));
+    idm_mirror_upload(context->backend, &buffers->ids, used * IDM_SIZE_OF(int64_t));
+    if (selection->weighted)
+        idm_mirror_upload(context->backend, &buffers->weights, used * IDM_SIZE_OF(float));
+    bags.offsets = buffers->bounds.data;
+    bags.ids = buffers->ids.data;
+    bags.weights = buffers->weights.data;
+    return bags;
+}
+
+idm_groups idm_reserve_groups(idm_route_context *context, const idm_selection *selection,
+                              idm_group_buffers *buffers, int64_t bags, int64_t terms) {
+    idm_memory *memory = &context->memory;
+    idm_backend *backend = context->backend;
+    idm_reserve(memory, &context->scratch,
+                backend->ops->embedding_scratch(backend, bags, terms, selection->shards.max_dim),
+                1);
+    idm_reserve(memory, &buffers->terms, terms, sizeof(idm_term));
+    idm_reserve(memory, &buffers->keys, terms, sizeof(uint64_t));
+    idm_reserve(memory, &buffers->starts, terms + 1, sizeof(int64_t));
+    idm_reserve(memory, &buffers->count, 1, sizeof(int64_t));
+    return (idm_groups){terms, buffers->terms.data, buffers->keys.data, buffers->starts.data,
+                        buffers->count.data};
+}
+
+idm_sources idm_sources_for(const idm_route_context *context, const idm_selection *selection,
+                            const float *gradient, int64_t stride, int64_t first_block) {
+    const int64_t unit = idm_gcd(selection->shards.unit, stride);
+    return (idm_sources){.data = gradient,
+                         .unit = unit,
+                         .per_sample = stride / unit,
+                         .first_block = first_block,
+                         .block_count = idm_blocks_in(context->lookup.global_samples)};
+}
+
+void idm_update_from_bags(idm_route_context *context, const idm_selection *selection,
+                          const idm_bags *bags, const idm_groups *groups, const float *gradient,
+                          int64_t stride, const idm_update *update) {
+    idm_backend *backend = context->backend;
+    const idm_sources sources = idm_sources_for(context, selection, gradient, stride, 0);
+    const idm_group_bags_args group = {
+        *bags, selection->layout, sources.unit, sources.per_sample, *groups, NULL};
+    const idm_reduce_args reduce = {*groups, selection->layout, sources, selection->shards, NULL,
+                                    *update};
+    backend->ops->group_bags(backend, &group, context->scratch.data);
+    backend->ops->reduce(backend, &reduce, context->scratch.data);
+}

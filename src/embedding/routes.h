@@ -1,0 +1,119 @@
+/* The two ways from a bag to its pooled vector, and back.
+ *
+ * On the table route a bag travels to its table's owner, who pools it. On the row route the bag
+ * stays, and fetches each distinct row from that row's owner. Both take the same steps, which lets
+ * one all-to-all carry them together. */
+#ifndef IDM_EMBEDDING_ROUTES_H
+#define IDM_EMBEDDING_ROUTES_H
+
+#include "device/memory.h"
+#include "embedding/embedding.h"
+
+/* What both routes work with. */
+typedef struct idm_route_context {
+    const idm_embedding_spec *spec;
+    const idm_placement *plan;
+    const idm_device *device;
+    const idm_partition *partition;
+    idm_backend *backend;
+    idm_memory memory;
+    idm_shard *shards; /* by table */
+    int64_t *columns;  /* by feature: where its vector starts in the output */
+    bool weighted;     /* some feature is */
+    idm_buffer scratch;
+
+    idm_lookup lookup; /* the batch in flight */
+    idm_extent samples;
+    int64_t stride;
+} idm_route_context;
+
+/* Bags copied out of the lookup, in mirrored buffers. */
+typedef struct idm_bag_buffers {
+    idm_buffer bounds; /* offsets, or lengths for bags that will travel */
+    idm_buffer ids, weights;
+} idm_bag_buffers;
+
+typedef struct idm_group_buffers {
+    idm_buffer terms, keys, starts, count;
+} idm_group_buffers;
+
+/* Some features, and the tables they read, as the backend sees them. */
+typedef struct idm_selection {
+    int64_t *features;
+    int64_t feature_count;
+    int64_t width; /* of their vectors together */
+    bool weighted;
+    const idm_slot *slots;
+    idm_shards shards;
+    idm_key_layout layout; /* for the rows on this rank */
+} idm_selection;
+
+typedef struct idm_route idm_route;
+
+/* The steps, in the order they are taken. Those that return a count add that many transfers. */
+typedef struct idm_route_ops {
+    /* Local: prepares the ids, and sets the counts of `sends`. */
+    idm_status (*stage)(idm_route *route, idm_error *error);
+    /* Local: makes room for `receives`. Returns the most bytes that one exchange will move. */
+    int64_t (*reserve)(idm_route *route);
+    int (*id_transfers)(idm_route *route, idm_transfer *transfers);
+    void (*serve)(idm_route *route, float *out);
+    /* Backward, it runs the other way. */
+    int (*vector_transfer)(idm_route *route, idm_transfer *transfer);
+    void (*finish)(idm_route *route, float *out);
+    void (*collect)(idm_route *route, float *gradient);
+    void (*update)(idm_route *route, const float *gradient, const idm_update *update);
+} idm_route_ops;
+
+/* A route's own struct begins with this one. It lives in the context's memory. */
+struct idm_route {
+    const idm_route_ops *ops;
+    idm_route_context *context;
+    idm_extent *sends, *receives; /* ids or requests, by rank */
+    int64_t sent, received;
+};
+
+/* NULL if memory runs out. The local route is the table route of a rank that is alone. */
+idm_route *idm_table_route_create(idm_route_context *context);
+idm_route *idm_row_route_create(idm_route_context *context);
+idm_route *idm_local_route_create(idm_route_context *context);
+
+/* Allocates `size` bytes for a route, and fills in its base. */
+void *idm_route_allocate(idm_route_context *context, const idm_route_ops *ops, int64_t size);
+
+/* The features of the tables that go by rows, or else of those that this rank owns whole. With
+ * `packed` their vectors lie side by side; without, where the output has them. */
+idm_selection idm_select(idm_route_context *context, bool by_rows, bool packed);
+
+/* The selection's bags of this rank's samples, on the backend. Check the memory's status. */
+idm_bags idm_stage_bags(idm_route_context *context, const idm_selection *selection,
+                        idm_bag_buffers *buffers);
+
+/* Copies one bag's entries to position `at` of the buffers' host side; returns how many. */
+IDM_INLINE int64_t idm_copy_bag(const idm_lookup *lookup, int64_t bag, bool weighted,
+                                const idm_bag_buffers *buffers, int64_t at) {
+    const int64_t first = lookup->offsets[bag], count = lookup->offsets[bag + 1] - first;
+    int64_t *ids = (int64_t *)buffers->ids.host + at;
+    if (count == 1) /* the usual case, and too short for a call */
+        *ids = lookup->ids[first];
+    else if (count > 1)
+        memcpy(ids, lookup->ids + first, (size_t)count * sizeof *ids);
+    for (int64_t i = 0; weighted && i < count; i++)
+        ((float *)buffers->weights.host)[at + i] = lookup->weights[first + i];
+    return count;
+}
+
+/* Makes room to pool `bags` bags and to group `terms` terms. */
+idm_groups idm_reserve_groups(idm_route_context *context, const idm_selection *selection,
+                              idm_group_buffers *buffers, int64_t bags, int64_t terms);
+
+/* Where the gradients of `bags` are found: `stride` apart, from block `first_block` on. */
+idm_sources idm_sources_for(const idm_route_context *context, const idm_selection *selection,
+                            const float *gradient, int64_t stride, int64_t first_block);
+
+/* Groups the bags of a whole global batch by row, and updates those rows. */
+void idm_update_from_bags(idm_route_context *context, const idm_selection *selection,
+                          const idm_bags *bags, const idm_groups *groups, const float *gradient,
+                          int64_t stride, const idm_update *update);
+
+#endif

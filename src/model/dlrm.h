@@ -1,0 +1,59 @@
+/* The dense part of DLRM on this rank's samples: bottom MLP, dot interaction, top MLP and loss. */
+#ifndef IDM_MODEL_DLRM_H
+#define IDM_MODEL_DLRM_H
+
+#include "config/config.h"
+#include "model/replicated.h"
+
+typedef struct idm_layer {
+    char name[32];              /* as "top.0" */
+    idm_matrix weight;          /* [outputs][inputs], within the replicated weights */
+    int64_t weight_at, bias_at; /* offsets there, and in the state and the gradients */
+    idm_matrix input, output;   /* `rows` is set for each batch */
+    idm_matrix output_gradient;
+} idm_layer;
+
+typedef struct idm_dlrm {
+    const idm_device *device;
+    const idm_partition *partition;
+    idm_memory memory;
+    idm_replicated parameters;
+    idm_layer *layers; /* the bottom's, then the top's */
+    int64_t bottom_count, layer_count;
+    idm_interaction_args interaction; /* `output` is the top's input */
+    idm_matrix interaction_gradient;  /* of that output */
+    void *scratch;
+    idm_buffer numeric, labels, logits, block_losses; /* mirrored */
+
+    /* Where the pooled features go, and where their gradients appear; both `stride` apart. */
+    float *pooled, *pooled_gradient;
+    int64_t stride;
+
+    int64_t global_samples;
+    idm_extent samples;
+} idm_dlrm;
+
+/* Local: with zeroed weights. The arguments must outlive the result. */
+IDM_NODISCARD idm_status idm_dlrm_create(const idm_config *config, const idm_device *device,
+                                         const idm_partition *partition, idm_dlrm **out,
+                                         idm_error *error);
+void idm_dlrm_destroy(idm_dlrm *model);
+
+/* The calls below only queue work. */
+
+void idm_dlrm_initialise(idm_dlrm *model, idm_init init, uint64_t seed);
+
+/* Takes this rank's share of a global batch from host memory, and runs the bottom MLP. */
+void idm_dlrm_forward_bottom(idm_dlrm *model, int64_t global_samples, const float *numeric,
+                             const float *labels);
+
+/* With `pooled` filled: runs the rest, into `logits`. */
+void idm_dlrm_forward_top(idm_dlrm *model);
+
+/* Fills the host side of `block_losses`, `pooled_gradient` and the top's partial gradients. */
+void idm_dlrm_backward_top(idm_dlrm *model);
+
+/* Fills the remaining partial gradients. */
+void idm_dlrm_backward_bottom(idm_dlrm *model);
+
+#endif

@@ -1,0 +1,132 @@
+#include "model/replicated.h"
+
+#include "base/error.h"
+
+/* Lists the first block of every rank's every subtree, if there is a list. Returns how many. */
+static int64_t list_subtrees(const idm_partition *partition, uint32_t *first_blocks) {
+    int64_t total = 0;
+    for (int rank = 0; rank < partition->ranks; rank++) {
+        idm_extent subtrees[IDM_MAX_SUBTREES];
+        const int count = idm_subtrees_of(partition, rank, partition->batch, subtrees);
+        for (int i = 0; i < count && first_blocks; i++)
+            first_blocks[total + i] = (uint32_t)subtrees[i].first;
+        total += count;
+    }
+    return total;
+}
+
+static int subtree_count(const idm_replicated *self, int rank, int64_t samples) {
+    idm_extent subtrees[IDM_MAX_SUBTREES];
+    return idm_subtrees_of(self->partition, rank, samples, subtrees);
+}
+
+/* With several subtrees, each slice's sums are brought together, in pieces that repack can take. */
+static void plan_repack(idm_replicated *self, int own, idm_memory *memory) {
+    const int64_t pieces = idm_ceil_div(self->slice, IDM_MAX_DIM),
+                  count = pieces * self->partition->ranks;
+    idm_move *moves = idm_allocate_host(memory, count, sizeof *moves);
+    if (!moves) return;
+    for (int64_t i = 0; i < count; i++) {
+        const int64_t start = i / pieces * self->slice, at = i % pieces * IDM_MAX_DIM;
+        moves[i] =
+            (idm_move){start, self->slice, at, start + at, idm_min(self->slice - at, IDM_MAX_DIM)};
+    }
+    self->repack =
+        (idm_repack_args){.moves = idm_allocate_copy(memory, moves, count, sizeof *moves),
+                          .move_count = count,
+                          .max_dim = idm_min(self->slice, IDM_MAX_DIM),
+                          .unit = 4,
+                          .packed = idm_allocate(memory, own * self->size, sizeof(float)),
+                          .matrix = self->partials,
+                          .stride = self->size,
+                          .to_packed = true};
+}
+
+void idm_replicated_init(idm_replicated *self, int64_t size, idm_optimizer optimizer,
+                         const idm_device *device, const idm_partition *partition,
+                         idm_memory *memory) {
+    const int ranks = partition->ranks;
+    const int64_t slice = idm_round_up(idm_ceil_div(size, ranks), 16),
+                  all = list_subtrees(partition, NULL);
+    *self = (idm_replicated){
+        .size = slice * ranks, .device = device, .partition = partition, .slice = slice};
+    const int own = subtree_count(self, device->comm->rank, partition->batch);
+    self->weights = idm_allocate(memory, self->size, sizeof(float));
+    for (int i = 0; i < IDM_MAX_STATES; i++)
+        if (idm_state_width(optimizer, i, 1))
+            self->state[i] = idm_allocate(memory, self->size, sizeof(float));
+    self->partials = idm_allocate(memory, idm_size_mul(own, self->size), sizeof(float));
+    self->received =
+        device->alone ? self->partials : idm_allocate(memory, all * slice, sizeof(float));
+    self->sends = idm_allocate_host(memory, ranks, sizeof(idm_extent));
+    self->receives = idm_allocate_host(memory, ranks, sizeof(idm_extent));
+    uint32_t *first_blocks = idm_allocate_host(memory, all, sizeof *first_blocks);
+    if (!first_blocks) return;
+    list_subtrees(partition, first_blocks);
+    self->first_blocks = idm_allocate_copy(memory, first_blocks, all, sizeof *first_blocks);
+    if (own > 1) plan_repack(self, own, memory);
+}
+
+idm_status idm_replicated_reserve(const idm_replicated *self, idm_error *error) {
+    if (self->device->alone) return IDM_OK;
+    const int64_t own = subtree_count(self, self->device->comm->rank, self->partition->batch);
+    const int64_t floats =
+        idm_max(own, 1) * self->size + list_subtrees(self->partition, NULL) * self->slice;
+    return self->device->channel->ops->reserve(self->device->channel, floats * IDM_SIZE_OF(float),
+                                               error);
+}
+
+/* The extents count slices. */
+static idm_status exchange(idm_replicated *self, const float *from, float *to, idm_error *error) {
+    const idm_transfer transfer = {from, self->sends, to, self->receives,
+                                   self->slice * IDM_SIZE_OF(float)};
+    return self->device->channel->ops->exchange(self->device->channel, &transfer, 1, error);
+}
+
+static idm_status gather_slices(idm_replicated *self, float *array, idm_error *error) {
+    for (int rank = 0; rank < self->partition->ranks; rank++) {
+        self->sends[rank] = (idm_extent){self->device->comm->rank, 1};
+        self->receives[rank] = (idm_extent){rank, 1};
+    }
+    return exchange(self, array, array, error);
+}
+
+idm_status idm_replicated_update(idm_replicated *self, int64_t samples, const idm_update *update,
+                                 idm_error *error) {
+    idm_backend *backend = self->device->backend;
+    const int me = self->device->comm->rank, ranks = self->partition->ranks;
+    const int64_t own = subtree_count(self, me, samples), first = me * self->slice;
+    self->repack.samples = own;
+    if (own > 1) backend->ops->repack(backend, &self->repack);
+    for (int rank = 0; rank < ranks; rank++) {
+        self->sends[rank] = (idm_extent){rank * own, own};
+        self->receives[rank].count = subtree_count(self, rank, samples);
+    }
+    idm_dense_update_args args = {.partials = self->received,
+                                  .blocks = self->first_blocks,
+                                  .partial_count = idm_lay_end_to_end(self->receives, ranks),
+                                  .stride = self->slice,
+                                  .size = self->slice,
+                                  .weights = self->weights + first,
+                                  .update = *update};
+    for (int i = 0; i < IDM_MAX_STATES; i++)
+        args.state[i] = self->state[i] ? self->state[i] + first : NULL;
+    IDM_TRY(exchange(self, own > 1 ? self->repack.packed : self->partials, self->received, error));
+    backend->ops->dense_update(backend, &args);
+    return gather_slices(self, self->weights, error);
+}
+
+idm_status idm_replicated_gather_state(idm_replicated *self, idm_error *error) {
+    for (int i = 0; i < IDM_MAX_STATES; i++)
+        if (self->state[i]) IDM_TRY(gather_slices(self, self->state[i], error));
+    return IDM_OK;
+}
+
+idm_status idm_replicated_broadcast(idm_replicated *self, idm_error *error) {
+    const int ranks = self->partition->ranks;
+    for (int rank = 0; rank < ranks; rank++) {
+        self->sends[rank] = (idm_extent){0, self->device->comm->rank == 0 ? ranks : 0};
+        self->receives[rank] = (idm_extent){0, rank == 0 ? ranks : 0};
+    }
+    return exchange(self, self->weights, self->weights, error);
+}

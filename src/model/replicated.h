@@ -1,0 +1,46 @@
+/* Weights that every rank has in full, trained data-parallel with bits that no rank count changes.
+ *
+ * Each rank sums the complete subtrees of its blocks. One all-to-all brings every subtree's sum
+ * for a slice of the weights to one rank, which finishes the tree and applies the optimizer; a
+ * second returns the slices to all. */
+#ifndef IDM_MODEL_REPLICATED_H
+#define IDM_MODEL_REPLICATED_H
+
+#include "device/device.h"
+#include "device/memory.h"
+#include "device/partition.h"
+
+typedef struct idm_replicated {
+    int64_t size; /* floats in each array; a whole number of slices */
+    float *weights;
+    float *state[IDM_MAX_STATES]; /* only this rank's slice is current, until it is gathered */
+    float *partials;              /* [this rank's subtree][size], for the caller to fill */
+
+    const idm_device *device;
+    const idm_partition *partition;
+    int64_t slice;
+    idm_repack_args repack; /* from `partials` to the order they are sent in */
+    float *received;        /* [subtree of any rank][slice] */
+    const uint32_t *first_blocks;
+    idm_extent *sends, *receives;
+} idm_replicated;
+
+/* Local: allocates at least `size` zeroed weights in `memory`, which then has the status. */
+void idm_replicated_init(idm_replicated *self, int64_t size, idm_optimizer optimizer,
+                         const idm_device *device, const idm_partition *partition,
+                         idm_memory *memory);
+
+/* Local: makes room in the channel for the calls below, which fail with IDM_ERR_COMM only. */
+IDM_NODISCARD idm_status idm_replicated_reserve(const idm_replicated *self, idm_error *error);
+
+/* Collective: applies the gradient of a global batch of `samples`. */
+IDM_NODISCARD idm_status idm_replicated_update(idm_replicated *self, int64_t samples,
+                                               const idm_update *update, idm_error *error);
+
+/* Collective: makes all of the state current on every rank. */
+IDM_NODISCARD idm_status idm_replicated_gather_state(idm_replicated *self, idm_error *error);
+
+/* Collective: gives every rank the weights of rank 0. */
+IDM_NODISCARD idm_status idm_replicated_broadcast(idm_replicated *self, idm_error *error);
+
+#endif

@@ -1,0 +1,121 @@
+/* One training step. */
+#include <inttypes.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/float_mode.h"
+#include "kernels/common/elementary.h"
+#include "train/trainer.h"
+
+static void end_phase(idm_trainer *trainer, idm_phase phase) {
+    const double now = idm_now();
+    trainer->timings.phases[phase] += now - trainer->timings.mark;
+    trainer->timings.mark = now;
+}
+
+/* The positions, in its epoch's order, of the batch of the step after `steps_done`. */
+static idm_extent batch_after(const idm_trainer *trainer, int64_t steps_done) {
+    const int64_t batch = trainer->config->train.batch,
+                  first = steps_done % trainer->steps_per_epoch * batch;
+    return (idm_extent){first, idm_min(batch, idm_data_samples(trainer->data, IDM_TRAIN) - first)};
+}
+
+idm_status idm_trainer_read_batch(idm_trainer *trainer, int64_t steps_done, idm_error *error) {
+    const idm_extent batch = batch_after(trainer, steps_done);
+    const idm_extent mine =
+        idm_samples_of(&trainer->partition, trainer->device.comm->rank, batch.count);
+    return idm_data_read(trainer->data, IDM_TRAIN, steps_done / trainer->steps_per_epoch,
+                         batch.first + mine.first, mine.count, &trainer->next, error);
+}
+
+idm_status idm_trainer_forward(idm_trainer *trainer, const idm_batch *batch, int64_t samples,
+                               idm_error *error) {
+    idm_dlrm *model = trainer->model;
+    const idm_lookup lookup = {samples, batch->offsets, batch->ids, batch->weights};
+    trainer->timings.mark = idm_now();
+    /* First, so that a GPU has work while the host routes the ids. */
+    idm_dlrm_forward_bottom(model, samples, batch->numeric, batch->labels);
+    end_phase(trainer, IDM_PHASE_DENSE_FORWARD);
+    IDM_TRY(
+        idm_embedding_forward(trainer->embedding, &lookup, model->pooled, model->stride, error));
+    end_phase(trainer, IDM_PHASE_EMBEDDING_FORWARD);
+    idm_dlrm_forward_top(model);
+    end_phase(trainer, IDM_PHASE_DENSE_FORWARD);
+    return IDM_OK;
+}
+
+static idm_update update_at(const idm_optimizer_config *optimizer, int64_t step) {
+    idm_update update = {optimizer->type, (float)optimizer->lr, (float)optimizer->eps, 1.0f};
+    if (optimizer->type == IDM_ADAM) {
+        update.rate = (float)(optimizer->lr / (1.0 - idm_power64(IDM_ADAM_BETA1, step)));
+        update.root_correction = (float)(1.0 / sqrt(1.0 - idm_power64(IDM_ADAM_BETA2, step)));
+    }
+    return update;
+}
+
+static idm_status backward(idm_trainer *trainer, int64_t samples, idm_error *error) {
+    idm_dlrm *model = trainer->model;
+    const idm_update tables = update_at(&trainer->config->table_optimizer, trainer->steps_done + 1);
+    const idm_update dense = update_at(&trainer->config->dense_optimizer, trainer->steps_done + 1);
+    idm_dlrm_backward_top(model);
+    end_phase(trainer, IDM_PHASE_DENSE_BACKWARD);
+    IDM_TRY(idm_embedding_backward(trainer->embedding, model->pooled_gradient, &tables, error));
+    end_phase(trainer, IDM_PHASE_EMBEDDING_BACKWARD);
+    idm_dlrm_backward_bottom(model);
+    end_phase(trainer, IDM_PHASE_DENSE_BACKWARD);
+    IDM_TRY(idm_replicated_update(&model->parameters, samples, &dense, error));
+    end_phase(trainer, IDM_PHASE_DENSE_UPDATE);
+    return IDM_OK;
+}
+
+/* Every rank gets every block's loss, and adds them up itself. */
+static idm_status mean_loss(idm_trainer *trainer, int64_t samples, float *loss, idm_error *error) {
+    idm_comm *comm = trainer->device.comm;
+    for (int rank = 0; rank < comm->size; rank++) {
+        trainer->sends[rank] = (idm_extent){0, idm_blocks_in(trainer->model->samples.count)};
+        trainer->receives[rank].count =
+            idm_blocks_in(idm_samples_of(&trainer->partition, rank, samples).count);
+    }
+    const int64_t blocks = idm_lay_end_to_end(trainer->receives, comm->size);
+    const idm_transfer transfer = {trainer->model->block_losses.host, trainer->sends,
+                                   trainer->block_losses, trainer->receives, sizeof(float)};
+    IDM_TRY(comm->ops->exchange(comm, &transfer, 1, error));
+    idm_tree tree = {0};
+    float sum = 0.0f;
+    for (int64_t block = 0; block < blocks; block++)
+        sum =
+            idm_tree_add(&tree, trainer->block_losses[block], idm_level_in_sequence(block, blocks));
+    *loss = idm_canonical(idm_end_sum(sum) / (float)samples);
+    if (isfinite(*loss)) return IDM_OK;
+    return idm_fail(error, IDM_ERR_NUMERIC,
+                    "step %" PRId64 " (epoch %" PRId64
+                    "): the loss is not finite; lower the optimizer's lr, or "
+                    "scale large numeric columns with data.numeric_transform",
+                    trainer->steps_done + 1, trainer->steps_done / trainer->steps_per_epoch + 1);
+}
+
+static idm_status step(idm_trainer *trainer, float *loss, idm_error *error) {
+    const int64_t samples = batch_after(trainer, trainer->steps_done).count;
+    IDM_TRY(idm_trainer_forward(trainer, &trainer->next, samples, error));
+    IDM_TRY(backward(trainer, samples, error));
+    /* A GPU is still at work on this batch while the host reads the next. */
+    const idm_status read = idm_trainer_read_batch(trainer, trainer->steps_done + 1, error);
+    end_phase(trainer, IDM_PHASE_DATA);
+    IDM_TRY(idm_device_settle(&trainer->device, read, error));
+    IDM_TRY(mean_loss(trainer, samples, loss, error));
+    end_phase(trainer, IDM_PHASE_WAIT);
+    trainer->steps_done++;
+    trainer->timings.steps++;
+    trainer->timings.samples += samples;
+    return IDM_OK;
+}
+
+idm_status idm_trainer_step(idm_trainer *trainer, float *loss, idm_error *error) {
+    IDM_TRY(idm_trainer_check_usable(trainer, error));
+    const idm_float_mode mode = idm_float_mode_enter();
+    float unwanted = 0.0f;
+    const idm_status status = step(trainer, loss ? loss : &unwanted, error);
+    trainer->failed = status != IDM_OK;
+    idm_float_mode_leave(&mode);
+    return status;
+}

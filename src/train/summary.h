@@ -1,0 +1,19 @@
+/* run.json: where and how fast a run took place. */
+#ifndef IDM_TRAIN_SUMMARY_H
+#define IDM_TRAIN_SUMMARY_H
+
+#include "train/trainer.h"
+
+typedef struct idm_run_seconds {
+    double setup, training, evaluation, saving;
+} idm_run_seconds;
+
+/* Over the steps that the trainer's timings cover; 0 without any. */
+double idm_samples_per_second(const idm_timings *timings);
+
+/* Collective, with one status on all ranks; rank 0 writes. */
+IDM_NODISCARD idm_status idm_summary_write(const idm_trainer *trainer,
+                                           const idm_run_seconds *seconds, const char *path,
+                                           idm_error *error);
+
+#endif

@@ -1,0 +1,131 @@
+/* Putting a trainer together, cheapest checks first. */
+#include "train/trainer.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/float_mode.h"
+#include "base/sized.h"
+
+static idm_status plan_tables(idm_trainer *trainer, const char *sharding_word, idm_error *error) {
+    static const char *const shardings[] = {"auto", "table", "row", NULL};
+    const idm_config *config = trainer->config;
+    idm_memory *memory = &trainer->memory;
+    const int ranks = trainer->device.comm->size;
+    int sharding = 0;
+    IDM_TRY(idm_choose("sharding", sharding_word, shardings, &sharding, error));
+    idm_table_spec *tables = idm_allocate_host(memory, config->table_count, sizeof *tables);
+    idm_feature_spec *features = idm_allocate_host(memory, config->feature_count, sizeof *features);
+    trainer->plan = idm_allocate_host(memory, config->table_count, sizeof(idm_placement));
+    IDM_TRY(idm_memory_status(memory, "the plan", error));
+
+    for (int64_t t = 0; t < config->table_count; t++) {
+        const idm_table_config *table = &config->tables[t];
+        tables[t] = (idm_table_spec){table->name, table->place, table->rows, table->dim};
+    }
+    for (int64_t f = 0; f < config->feature_count; f++) {
+        const idm_feature_config *feature = &config->features[f];
+        features[f] =
+            (idm_feature_spec){feature->table, feature->pooling, feature->weights != NULL};
+    }
+    trainer->spec = (idm_embedding_spec){tables, features, config->table_count,
+                                         config->feature_count, config->table_optimizer.type};
+    IDM_TRY(idm_plan_tables(&trainer->spec, (idm_sharding)sharding, ranks, trainer->plan, error));
+    return idm_plan_check_memory(&trainer->spec, trainer->plan, &trainer->device, error);
+}
+
+static void count_steps(idm_trainer *trainer) {
+    const idm_train_config *train = &trainer->config->train;
+    trainer->steps_per_epoch =
+        idm_ceil_div(idm_data_samples(trainer->data, IDM_TRAIN), train->batch);
+    trainer->steps_planned =
+        train->steps >= 0 ? train->steps : idm_size_mul(train->epochs, trainer->steps_per_epoch);
+    /* A batch larger than the data needs no room for more than the data. */
+    int64_t most = 1;
+    for (int split = 0; split < IDM_SPLIT_COUNT; split++)
+        most = idm_max(most, idm_data_samples(trainer->data, (idm_split)split));
+    trainer->partition = (idm_partition){idm_min(train->batch, most), trainer->device.comm->size};
+}
+
+static idm_status allocate_parts(idm_trainer *trainer, idm_error *error) {
+    const idm_partition *partition = &trainer->partition;
+    idm_memory *memory = &trainer->memory;
+    trainer->block_losses =
+        idm_allocate_host(memory, idm_blocks_in(partition->batch), sizeof(float));
+    trainer->sends = idm_allocate_host(memory, partition->ranks, sizeof(idm_extent));
+    trainer->receives = idm_allocate_host(memory, partition->ranks, sizeof(idm_extent));
+    IDM_TRY(idm_memory_status(memory, "the trainer", error));
+    IDM_TRY(idm_dlrm_create(trainer->config, &trainer->device, partition, &trainer->model, error));
+    IDM_TRY(idm_embedding_create(&trainer->spec, trainer->plan, &trainer->device, partition,
+                                 &trainer->embedding, error));
+    return idm_trainer_read_batch(trainer, 0, error);
+}
+
+static idm_status build(idm_trainer *trainer, idm_comm *comm, const idm_trainer_options *options,
+                        idm_error *error) {
+    const idm_device_request request = {options->device, options->isa, options->comm,
+                                        (int)options->threads};
+    IDM_TRY(idm_device_open(comm, &request, &trainer->device, error));
+    trainer->memory.backend = trainer->device.backend;
+    IDM_TRY(idm_agree(comm, plan_tables(trainer, options->sharding, error), error));
+    const idm_data_options data_options = {.spill_directory = options->spill_directory};
+    IDM_TRY(idm_data_open(trainer->config, &data_options, comm, trainer->device.threads,
+                          &trainer->data, error));
+    count_steps(trainer);
+    IDM_TRY(idm_device_settle(&trainer->device, allocate_parts(trainer, error), error));
+    return idm_trainer_set_weights(trainer, error);
+}
+
+static idm_status read_options(const idm_config *config, const idm_trainer_options *theirs,
+                               idm_trainer_options *ours, idm_error *error) {
+    IDM_TRY(idm_read_sized("idm_trainer_options", theirs, ours, sizeof *ours, error));
+    if (!config) return idm_fail(error, IDM_ERR_INVALID, "the config is NULL");
+    if (ours->threads >= 0 && ours->threads <= IDM_MAX_THREADS) return IDM_OK;
+    return idm_fail(error, IDM_ERR_INVALID, "threads is %" PRId64 ", must be from 1 to %d",
+                    ours->threads, IDM_MAX_THREADS);
+}
+
+idm_status idm_trainer_create(const idm_config *config, idm_comm *comm,
+                              const idm_trainer_options *options, idm_trainer **out,
+                              idm_error *error) {
+    *out = NULL;
+    if (!comm) return idm_fail(error, IDM_ERR_INVALID, "the group of ranks is NULL");
+    const idm_float_mode mode = idm_float_mode_enter();
+    idm_trainer_options known;
+    idm_trainer *trainer = calloc(1, sizeof *trainer);
+    idm_status status = trainer ? read_options(config, options, &known, error)
+                                : idm_out_of_memory(error, "the trainer");
+    status = idm_agree(comm, status, error);
+    if (status == IDM_OK) {
+        trainer->config = config;
+        status = build(trainer, comm, &known, error);
+    }
+    if (status == IDM_OK)
+        *out = trainer;
+    else
+        idm_trainer_destroy(trainer);
+    idm_float_mode_leave(&mode);
+    return status;
+}
+
+void idm_trainer_destroy(idm_trainer *trainer) {
+    if (!trainer) return;
+    idm_batch_release(&trainer->next);
+    idm_dlrm_destroy(trainer->model);
+    idm_embedding_destroy(trainer->embedding);
+    idm_data_close(trainer->data);
+    idm_memory_release(&trainer->memory);
+    idm_device_close(&trainer->device);
+    free(trainer);
+}
+
+int64_t idm_trainer_steps_done(const idm_trainer *trainer) { return trainer->steps_done; }
+
+int64_t idm_trainer_steps_planned(const idm_trainer *trainer) { return trainer->steps_planned; }
+
+idm_status idm_trainer_check_usable(const idm_trainer *trainer, idm_error *error) {
+    if (!trainer->failed) return IDM_OK;
+    return idm_fail(error, IDM_ERR_INVALID,
+                    "the trainer is unusable, because step %" PRId64 " failed",
+                    trainer->steps_done + 1);
+}

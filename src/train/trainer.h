@@ -1,0 +1,62 @@
+/* The trainer's parts, for the files that implement it. */
+#ifndef IDM_TRAIN_TRAINER_H
+#define IDM_TRAIN_TRAINER_H
+
+#include "data/data.h"
+#include "embedding/embedding.h"
+#include "idembed/trainer.h"
+#include "model/dlrm.h"
+
+/* On a GPU the others only queue work, and IDM_PHASE_WAIT holds the time it takes. */
+typedef enum idm_phase {
+    IDM_PHASE_DATA,
+    IDM_PHASE_EMBEDDING_FORWARD,
+    IDM_PHASE_DENSE_FORWARD,
+    IDM_PHASE_DENSE_BACKWARD,
+    IDM_PHASE_EMBEDDING_BACKWARD,
+    IDM_PHASE_DENSE_UPDATE,
+    IDM_PHASE_WAIT,
+    IDM_PHASE_COUNT
+} idm_phase;
+
+typedef struct idm_timings {
+    int64_t steps, samples;
+    double phases[IDM_PHASE_COUNT];
+    double mark; /* when the current phase began */
+} idm_timings;
+
+struct idm_trainer {
+    const idm_config *config;
+    idm_device device;
+    idm_memory memory;
+    idm_embedding_spec spec;
+    idm_placement *plan;
+    idm_data *data;
+    idm_partition partition;
+    idm_embedding *embedding;
+    idm_dlrm *model;
+
+    int64_t steps_done, steps_planned, steps_per_epoch;
+    idm_batch next; /* this rank's share of the coming step's batch */
+    float *block_losses;
+    idm_extent *sends, *receives; /* by rank, for whoever needs them */
+    bool failed;
+    idm_timings timings;
+};
+
+/* The functions below expect the contract's floating-point mode. */
+
+IDM_NODISCARD idm_status idm_trainer_check_usable(const idm_trainer *trainer, idm_error *error);
+
+/* Local: reads this rank's share of the batch of the step after `steps_done`. */
+IDM_NODISCARD idm_status idm_trainer_read_batch(idm_trainer *trainer, int64_t steps_done,
+                                                idm_error *error);
+
+/* Collective: queues the logits of this rank's share of a batch of `samples`. */
+IDM_NODISCARD idm_status idm_trainer_forward(idm_trainer *trainer, const idm_batch *batch,
+                                             int64_t samples, idm_error *error);
+
+/* Collective: draws the starting weights, or reads those of train.init_from. */
+IDM_NODISCARD idm_status idm_trainer_set_weights(idm_trainer *trainer, idm_error *error);
+
+#endif

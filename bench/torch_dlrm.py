@@ -30,7 +30,9 @@ class Dlrm(torch.nn.Module):
         for table in tables:
             bound = 1 / math.sqrt(table["rows"])
             weight = torch.empty(table["rows"], table["dim"]).uniform_(-bound, bound)
-            self.bags.append(torch.nn.EmbeddingBag(*weight.shape, mode="sum", sparse=True, _weight=weight))
+            self.bags.append(
+                torch.nn.EmbeddingBag(*weight.shape, mode="sum", sparse=True, _weight=weight)
+            )
         vectors = len(tables) + 1
         first, second = torch.triu_indices(vectors, vectors, offset=1)
         self.pairs = torch.nn.Buffer(first * vectors + second)
@@ -40,7 +42,9 @@ class Dlrm(torch.nn.Module):
 
     def forward(self, numeric: torch.Tensor, ids: list[torch.Tensor]) -> torch.Tensor:
         bottom = self.bottom(numeric)
-        vectors = torch.stack([bottom, *(bag(rows) for bag, rows in zip(self.bags, ids, strict=True))], dim=1)
+        vectors = torch.stack(
+            [bottom, *(bag(rows) for bag, rows in zip(self.bags, ids, strict=True))], dim=1
+        )
         dots = torch.bmm(vectors, vectors.transpose(1, 2)).flatten(1).index_select(1, self.pairs)
         logits: torch.Tensor = self.top(torch.cat([bottom, dots], dim=1))
         return logits.squeeze(1)
@@ -56,12 +60,18 @@ def make_batches(config: Config, steps: int, device: str) -> list[Batch]:
     for feature in config["features"]:
         rows = config["tables"][feature["table"]]["rows"]
         cumulative = np.cumsum(np.arange(1, rows + 1) ** -config["data"]["exponent"])
-        ranks = np.searchsorted(cumulative, rng.uniform(0, cumulative[-1], (*size, feature.get("bag", 1))))
+        ranks = np.searchsorted(
+            cumulative, rng.uniform(0, cumulative[-1], (*size, feature.get("bag", 1)))
+        )
         logits += (ranks % 2 - 0.5).mean(axis=2)
         ids.append(torch.from_numpy(rng.permutation(rows)[ranks]).to(device))
     labels = (rng.logistic(size=size) < logits).astype(np.float32)
     return [
-        (torch.from_numpy(numeric[step]).to(device), [rows[step] for rows in ids], torch.from_numpy(labels[step]).to(device))
+        (
+            torch.from_numpy(numeric[step]).to(device),
+            [rows[step] for rows in ids],
+            torch.from_numpy(labels[step]).to(device),
+        )
         for step in range(steps)
     ]
 

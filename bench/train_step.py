@@ -39,7 +39,9 @@ class Cell:
 
 
 def output_of(command: list[str], environment: dict[str, str]) -> str:
-    done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        command, env=os.environ | environment, capture_output=True, text=True, check=False
+    )
     if done.returncode != 0:
         raise SystemExit(f"{command[0]} failed:\n{done.stderr}")
     return done.stdout
@@ -47,7 +49,12 @@ def output_of(command: list[str], environment: dict[str, str]) -> str:
 
 def time_idembed(program: str, cell: Cell) -> float:
     with tempfile.TemporaryDirectory() as out:
-        options = [f"--out={out}", f"--device={cell.device}", f"--threads={cell.threads}", f"--set=train.steps={cell.steps}"]
+        options = [
+            f"--out={out}",
+            f"--device={cell.device}",
+            f"--threads={cell.threads}",
+            f"--set=train.steps={cell.steps}",
+        ]
         output_of([program, "train", str(cell.config), *options], {})
         run = json.loads((Path(out) / "run.json").read_text())
     phases: dict[str, float] = run["timings"]["per_step"]
@@ -57,7 +64,12 @@ def time_idembed(program: str, cell: Cell) -> float:
 
 
 def time_pytorch(cell: Cell) -> float:
-    options = [f"--steps={cell.steps}", f"--warmup={WARMUP_STEPS}", f"--threads={cell.threads}", f"--device={cell.device}"]
+    options = [
+        f"--steps={cell.steps}",
+        f"--warmup={WARMUP_STEPS}",
+        f"--threads={cell.threads}",
+        f"--device={cell.device}",
+    ]
     command = [sys.executable, str(BENCH / "torch_dlrm.py"), str(cell.config), *options]
     return float(output_of(command, PEER_ENVIRONMENT))
 
@@ -70,16 +82,24 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--program", default=str(BENCH.parent / "build" / "idembed"))
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--workloads", nargs="+", choices=["kaggle", "multihot"], default=["kaggle", "multihot"])
+    parser.add_argument(
+        "--workloads", nargs="+", choices=["kaggle", "multihot"], default=["kaggle", "multihot"]
+    )
     parser.add_argument("--threads", nargs="+", type=int, help="default: 1 and 2; on a GPU, 4")
     parser.add_argument("--runs", type=int, default=5)
-    parser.add_argument("--steps", type=int, default=35, help=f"per run, with {WARMUP_STEPS} of warm-up")
+    parser.add_argument(
+        "--steps", type=int, default=35, help=f"per run, with {WARMUP_STEPS} of warm-up"
+    )
     arguments = parser.parse_args()
     if arguments.steps < 2 * WARMUP_STEPS or arguments.runs < 1:
         parser.error(f"needs at least one run of {2 * WARMUP_STEPS} steps")
 
-    print(f"Samples per second on {arguments.device}: median (least–most) of {arguments.runs} runs\n")
-    print(f"| workload | threads | idembed | PyTorch {importlib.metadata.version('torch')} | ratio |")
+    print(
+        f"Samples per second on {arguments.device}: median (least–most) of {arguments.runs} runs\n"
+    )
+    print(
+        f"| workload | threads | idembed | PyTorch {importlib.metadata.version('torch')} | ratio |"
+    )
     print("|---|---|---|---|---|", flush=True)
     ratios = []
     for workload in arguments.workloads:

@@ -9,12 +9,12 @@
 #include <unistd.h>
 
 #include "base/files.h"
+#include "base/text.h"
 
 enum { LINE_SIZE = 192 };
 
 idm_status idm_metrics_open(idm_metrics *log, const char *path, idm_error *error) {
-    log->c_locale = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-    log->fd = log->c_locale ? open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666) : -1;
+    log->fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
     if (log->fd < 0) return idm_written(errno, path, error);
     log->path = path;
     return IDM_OK;
@@ -31,21 +31,19 @@ static idm_status append(idm_metrics *log, const char *line, idm_error *error) {
 idm_status idm_metrics_step(idm_metrics *log, int64_t step, float loss, idm_error *error) {
     if (!log->path) return IDM_OK;
     char line[LINE_SIZE];
-    locale_t callers = uselocale(log->c_locale);
-    snprintf(line, sizeof line, "{\"step\": %" PRId64 ", \"loss\": %.9g}\n", step, (double)loss);
-    uselocale(callers);
+    snprintf(line, sizeof line, "{\"step\": %" PRId64 ", \"loss\": %s}\n", step,
+             idm_real_as_text((double)loss, 9).text);
     return append(log, line, error);
 }
 
 idm_status idm_metrics_evaluation(idm_metrics *log, int64_t step, const char *split,
                                   const idm_evaluation *result, idm_error *error) {
     if (!log->path) return IDM_OK;
-    char line[LINE_SIZE], auc[32] = "null";
-    locale_t callers = uselocale(log->c_locale);
-    if (!isnan(result->auc)) snprintf(auc, sizeof auc, "%.17g", result->auc);
-    snprintf(line, sizeof line, "{\"step\": %" PRId64 ", \"%s_auc\": %s, \"%s_logloss\": %.17g}\n",
-             step, split, auc, split, result->logloss);
-    uselocale(callers);
+    char line[LINE_SIZE];
+    const idm_real_text auc =
+        isnan(result->auc) ? (idm_real_text){"null"} : idm_real_as_text(result->auc, 17);
+    snprintf(line, sizeof line, "{\"step\": %" PRId64 ", \"%s_auc\": %s, \"%s_logloss\": %s}\n",
+             step, split, auc.text, split, idm_real_as_text(result->logloss, 17).text);
     return append(log, line, error);
 }
 
@@ -55,6 +53,5 @@ idm_status idm_metrics_sync(const idm_metrics *log, idm_error *error) {
 
 void idm_metrics_close(idm_metrics *log) {
     if (log->path) close(log->fd);
-    if (log->c_locale) freelocale(log->c_locale);
     *log = (idm_metrics){0};
 }

@@ -2,8 +2,6 @@
 #ifndef IDM_TRAIN_METRICS_H
 #define IDM_TRAIN_METRICS_H
 
-#include <locale.h>
-
 #include "idembed/trainer.h"
 
 /* Start it zeroed. */
@@ -11,7 +9,6 @@ typedef struct idm_metrics {
     const char *path;
     int fd;
     int64_t bytes;
-    locale_t c_locale; /* so that the caller's locale cannot change a decimal point */
 } idm_metrics;
 
 /* Empties the file. `path` must outlive the log. */

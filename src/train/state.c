@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/float_mode.h"
+#include "base/text.h"
 #include "checkpoint/checkpoint.h"
 #include "idembed/version.h"
 #include "kernels/common/random.h"
@@ -163,6 +164,21 @@ static void keep_only(json_t *object, const char *const *keys) {
     }
 }
 
+/* Versions of Jansson print one real in different ways, so reals are stored as our own text. */
+static bool spell_reals(json_t *object) {
+    bool spelt = true;
+    for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at)) {
+        json_t *value = json_object_iter_value(at);
+        if (json_is_real(value)) {
+            json_t *text = json_string(idm_real_as_text(json_real_value(value), 17).text);
+            spelt &= json_object_iter_set_new(object, at, text) == 0;
+        } else {
+            spelt &= spell_reals(value);
+        }
+    }
+    return spelt;
+}
+
 /* The part of the config that, with the data's digest and the step, decides the weights. It leaves
  * out where the samples came from, and how long the run was meant to be. */
 static char *deciding_config(const idm_config *config) {
@@ -172,7 +188,7 @@ static char *deciding_config(const idm_config *config) {
     if (!json) return NULL;
     keep_only(json_object_get(json, "data"), of_data);
     keep_only(json_object_get(json, "train"), of_train);
-    char *text = json_dumps(json, JSON_COMPACT);
+    char *text = spell_reals(json) ? json_dumps(json, JSON_COMPACT) : NULL;
     json_decref(json);
     return text;
 }

@@ -1,0 +1,59 @@
+# shellcheck shell=bash
+# What the scripts share. Source it from the repository's root.
+
+# Several ranks, as any user and on any number of cores, with threads free to use them all.
+export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+export OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_MCA_hwloc_base_binding_policy=none
+export PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
+export PRTE_MCA_hwloc_default_binding_policy=none
+
+step() { printf '\n== %s (%ds)\n' "$*" "$SECONDS" >&2; }
+
+# install_packages PACKAGE...: those that are missing. Without apt, it only names them.
+install_packages() {
+    local package missing=() as_root=()
+    if ! command -v apt-get >/dev/null; then
+        echo "No apt-get here; assuming the equivalents of: $*" >&2
+        return
+    fi
+    for package; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] ||
+            missing+=("$package")
+    done
+    ((${#missing[@]} > 0)) || return 0
+    step "Installing ${missing[*]}"
+    ((EUID == 0)) || as_root=(sudo)
+    # One unreachable source need not matter; if it does, the install says so.
+    "${as_root[@]}" apt-get update -qq || true
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+install_build_packages() {
+    install_packages build-essential cmake pkg-config openmpi-bin libopenmpi-dev libyaml-dev \
+        libjansson-dev libxxhash-dev zlib1g-dev libzstd-dev "$@"
+}
+
+# python_environment DIR REQUIREMENTS...: makes sure that DIR has those files' packages.
+python_environment() {
+    local folder=$1 file
+    shift
+    install_packages python3 python3-venv ca-certificates
+    [[ -x $folder/bin/pip ]] || python3 -m venv "$folder"
+    for file; do
+        "$folder/bin/pip" install --quiet --disable-pip-version-check --requirement "$file"
+    done
+}
+
+# build DIR [CMAKE_OPTION...] [-- TARGET...]
+build() {
+    local folder=$1 options=()
+    shift
+    while (($# > 0)) && [[ $1 != -- ]]; do
+        options+=("$1")
+        shift
+    done
+    cmake -S . -B "$folder" --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF \
+        -DCMAKE_TARGET_MESSAGES=OFF "${options[@]}"
+    cmake --build "$folder" --parallel "$(nproc)" ${1:+--target} "${@:2}"
+}

@@ -1,0 +1,208 @@
+#include "tests/reference/training.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "kernels/common/random.h"
+
+static idm_matrix zeros(int64_t rows, int64_t cols) {
+    return (idm_matrix){calloc(rows * cols + 1, sizeof(float)), rows, cols, cols};
+}
+
+static ref_tensor drawn(const idm_config *config, const char *name, int64_t rows, int64_t cols,
+                        double squared_bound) {
+    const ref_tensor tensor = {zeros(rows, cols), {zeros(rows, cols).data, zeros(rows, cols).data}};
+    const uint64_t key = idm_stream_key(config->init_seed, IDM_PURPOSE_INIT, name);
+    for (int64_t i = 0; i < rows * cols && squared_bound > 0; i++) {
+        const int64_t top = (int64_t)(idm_draw(idm_draw(key, i / cols), i % cols) >> 40);
+        tensor.weights.data[i] =
+            (float)(2 * top + 1 - (1 << 24)) * 0x1p-24f * (float)sqrt(squared_bound);
+    }
+    return tensor;
+}
+
+static void add_mlp(ref_model *model, const char *mlp, const idm_widths *widths, int64_t inputs) {
+    const bool xavier = model->config->model.init == IDM_INIT_XAVIER;
+    char name[64];
+    for (int64_t i = 0; i < widths->count; inputs = widths->items[i++], model->layers++) {
+        const int64_t outputs = widths->items[i];
+        snprintf(name, sizeof name, "%s.%d.weight", mlp, (int)i);
+        model->weights[model->layers] =
+            drawn(model->config, name, outputs, inputs,
+                  xavier ? 6.0 / (double)(inputs + outputs) : 1.0 / (double)inputs);
+        snprintf(name, sizeof name, "%s.%d.bias", mlp, (int)i);
+        model->biases[model->layers] =
+            drawn(model->config, name, 1, outputs, xavier ? 0.0 : 1.0 / (double)inputs);
+    }
+}
+
+ref_model ref_model_create(const idm_config *config) {
+    ref_model model = {.config = config};
+    for (int64_t t = 0; t < config->table_count; t++) {
+        const idm_table_config *table = &config->tables[t];
+        char name[300];
+        snprintf(name, sizeof name, "tables.%s.weight", table->name);
+        model.tables[t] = drawn(config, name, table->rows, table->dim, 1.0 / (double)table->rows);
+    }
+    const int64_t bottom = config->model.bottom.count > 0, vectors = config->feature_count + bottom;
+    add_mlp(&model, "bottom", &config->model.bottom, config->data.numeric_count);
+    add_mlp(&model, "top", &config->model.top,
+            bottom * config->tables[0].dim + vectors * (vectors - 1) / 2);
+    return model;
+}
+
+static void release_tensors(ref_tensor *tensors, int count) {
+    for (int i = 0; i < count; i++) {
+        free(tensors[i].weights.data);
+        for (int k = 0; k < IDM_MAX_STATES; k++) free(tensors[i].state[k]);
+    }
+}
+
+void ref_model_release(ref_model *model) {
+    release_tensors(model->tables, REF_MAX_TABLES);
+    release_tensors(model->weights, REF_MAX_LAYERS);
+    release_tensors(model->biases, REF_MAX_LAYERS);
+}
+
+static const float *bag_weights(const ref_model *model, const idm_batch *batch, int64_t bag) {
+    return model->config->features[bag % model->config->feature_count].weights
+               ? batch->weights + batch->offsets[bag]
+               : NULL;
+}
+
+/* A sample's features are the last columns of `vectors`. */
+static float *bag_vector(const idm_config *config, const idm_matrix *vectors, int64_t bag) {
+    const int64_t features = config->feature_count;
+    return vectors->data + (bag / features + 1) * vectors->stride -
+           (features - bag % features) * config->tables[0].dim;
+}
+
+static void pool(const ref_model *model, const idm_batch *batch, const idm_matrix *vectors) {
+    const idm_config *config = model->config;
+    for (int64_t bag = 0; bag < batch->samples * config->feature_count; bag++) {
+        const idm_feature_config *feature = &config->features[bag % config->feature_count];
+        const idm_matrix *table = &model->tables[feature->table].weights;
+        ref_pool_bag(table->data, table->cols, table->cols, batch->ids + batch->offsets[bag],
+                     bag_weights(model, batch, bag), batch->offsets[bag + 1] - batch->offsets[bag],
+                     feature->pooling, bag_vector(config, vectors, bag));
+    }
+}
+
+static void update_row(ref_model *model, const idm_batch *batch, const idm_matrix *gradients,
+                       int64_t table, int64_t row) {
+    const idm_config *config = model->config;
+    const int64_t bags = batch->samples * config->feature_count, dim = config->tables[table].dim;
+    ref_term *terms = calloc(batch->offsets[bags] + 1, sizeof *terms);
+    int64_t *sources = calloc(batch->offsets[bags] + 1, sizeof *sources), count = 0;
+    for (int64_t bag = 0; bag < bags; bag++) {
+        const idm_feature_config *feature = &config->features[bag % config->feature_count];
+        const int64_t first = batch->offsets[bag], size = batch->offsets[bag + 1] - first;
+        const float *weights = bag_weights(model, batch, bag);
+        for (int64_t i = 0; i < size && feature->table == table; i++) {
+            if (batch->ids[first + i] != row) continue;
+            const float factor = ref_divide(weights ? weights[i] : 1.0f,
+                                            ref_divisor(feature->pooling, weights, size));
+            terms[count] = (ref_term){bag / config->feature_count / 64, factor, 0.0f};
+            sources[count++] = bag;
+        }
+    }
+    float gradient[IDM_MAX_DIM];
+    for (int64_t c = 0; c < dim; c++) {
+        for (int64_t i = 0; i < count; i++)
+            terms[i].value = bag_vector(config, gradients, sources[i])[c];
+        gradient[c] = ref_sum_over_samples(terms, count);
+    }
+    const idm_optimizer_config *optimizer = &config->table_optimizer;
+    const idm_update update =
+        ref_update_at(optimizer->type, optimizer->lr, optimizer->eps, model->steps);
+    if (count > 0)
+        ref_update_row(&update, gradient, row, dim, model->tables[table].weights.data,
+                       model->tables[table].state);
+    free(sources);
+    free(terms);
+}
+
+static void update_dense(const ref_model *model, ref_tensor *tensor, idm_matrix gradient) {
+    const idm_optimizer_config *optimizer = &model->config->dense_optimizer;
+    const idm_update update =
+        ref_update_at(optimizer->type, optimizer->lr, optimizer->eps, model->steps);
+    ref_update_row(&update, gradient.data, 0, gradient.rows * gradient.cols, tensor->weights.data,
+                   tensor->state);
+    free(gradient.data);
+}
+
+/* Runs the layers from `first` to `end`, keeping each one's input, and returns the output. */
+static idm_matrix forward(const ref_model *model, int64_t first, int64_t end, idm_matrix x,
+                          idm_matrix *inputs) {
+    for (int64_t i = first; i < end; i++) {
+        inputs[i] = x;
+        x = zeros(x.rows, model->weights[i].weights.rows);
+        ref_linear(&(idm_linear_args){inputs[i], model->weights[i].weights, x,
+                                      model->biases[i].weights.data, i + 1 < model->layers});
+    }
+    return x;
+}
+
+/* Updates those layers, frees `gradient` and their inputs, and returns the first input's gradient.
+ */
+static idm_matrix backward(ref_model *model, int64_t first, int64_t end, idm_matrix gradient,
+                           const idm_matrix *inputs) {
+    for (int64_t i = end - 1; i >= first; i--) {
+        const idm_matrix weight = model->weights[i].weights,
+                         below = zeros(gradient.rows, weight.cols);
+        const idm_matrix of_weight = zeros(weight.rows, weight.cols),
+                         of_bias = zeros(1, weight.rows);
+        ref_input_gradient(&(idm_input_gradient_args){
+            gradient, weight, i > first ? inputs[i] : (idm_matrix){0}, below});
+        ref_weight_gradient(
+            &(idm_weight_gradient_args){gradient, inputs[i], of_weight, of_bias.data});
+        update_dense(model, &model->weights[i], of_weight);
+        update_dense(model, &model->biases[i], of_bias);
+        free(gradient.data);
+        free(inputs[i].data);
+        gradient = below;
+    }
+    return gradient;
+}
+
+static void copy_columns(idm_matrix to, idm_matrix from, int64_t cols) {
+    for (int64_t s = 0; s < to.rows && cols > 0; s++)
+        memcpy(to.data + s * to.stride, from.data + s * from.stride, cols * sizeof(float));
+}
+
+float ref_model_step(ref_model *model, const idm_batch *batch) {
+    const idm_config *config = model->config;
+    const int64_t n = batch->samples, dim = config->tables[0].dim,
+                  bottom = config->model.bottom.count;
+    const int64_t numeric = config->data.numeric_count, passed = bottom ? dim : 0;
+    model->steps++;
+    idm_matrix inputs[REF_MAX_LAYERS] = {{0}};
+    const idm_matrix x = zeros(n, numeric),
+                     vectors = zeros(n, passed + config->feature_count * dim);
+    copy_columns(x, (idm_matrix){batch->numeric, n, numeric, numeric}, numeric);
+    const idm_matrix v0 = forward(model, 0, bottom, x, inputs);
+    copy_columns(vectors, v0, passed);
+    pool(model, batch, &vectors);
+    idm_interaction_args interaction = {vectors, zeros(n, model->weights[bottom].weights.cols),
+                                        zeros(n, vectors.cols), dim, bottom > 0};
+    ref_interact(&interaction);
+    const idm_matrix logits = forward(model, bottom, model->layers, interaction.output, inputs);
+
+    const idm_matrix of_logits = zeros(n, 1), block_losses = zeros((n + 63) / 64, 1),
+                     of_v0 = zeros(n, passed);
+    ref_loss(&(idm_loss_args){logits.data, batch->labels, n, (float)n, of_logits.data,
+                              block_losses.data});
+    interaction.output = backward(model, bottom, model->layers, of_logits, inputs);
+    ref_interact_backward(&interaction);
+    for (int64_t t = 0; t < config->table_count; t++)
+        for (int64_t row = 0; row < config->tables[t].rows; row++)
+            update_row(model, batch, &interaction.gradient, t, row);
+    copy_columns(of_v0, interaction.gradient, passed);
+    const idm_matrix unused = backward(model, 0, bottom, of_v0, inputs);
+
+    const float loss = ref_tree(block_losses.data, block_losses.rows) / (float)n;
+    const idm_matrix spent[] = {
+        v0, vectors, logits, block_losses, interaction.output, interaction.gradient, unused};
+    for (int64_t i = 0; i < IDM_COUNT_OF(spent); i++) free(spent[i].data);
+    return loss;
+}

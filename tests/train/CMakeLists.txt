@@ -1,0 +1,2 @@
+idm_test(test_trainer SOURCES test_trainer.c ../reference/training.c USES idm_reference idembed_standin)
+idm_test(test_parts SOURCES test_parts.c USES idembed_standin)

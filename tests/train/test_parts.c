@@ -1,0 +1,87 @@
+/* Properties of the partition, the plan and the AUC. */
+#include "device/partition.h"
+#include "embedding/plan.h"
+#include "tests/support/testing.h"
+#include "train/auc.h"
+
+static void subtrees_are_aligned_and_cover_every_block_once(void **state) {
+    (void)state;
+    rng r = {1, 0};
+    for (int trial = 0; trial < 3000; trial++) {
+        const idm_partition partition = {random_in(&r, 1, 20000), (int)random_in(&r, 1, 40)};
+        const int64_t samples = one_in(&r, 2) ? partition.batch : random_in(&r, 1, partition.batch);
+        int64_t next_block = 0, next_sample = 0;
+        for (int rank = 0; rank < partition.ranks; rank++) {
+            const idm_extent share = idm_samples_of(&partition, rank, samples);
+            assert_int_equal(share.first, next_sample);
+            next_sample += share.count;
+            idm_extent subtrees[IDM_MAX_SUBTREES];
+            const int count = idm_subtrees_of(&partition, rank, samples, subtrees);
+            assert_int_equal(count > 0, share.count > 0);
+            for (int i = 0; i < count; i++) {
+                const int64_t size = (int64_t)1 << idm_bits_for(subtrees[i].count);
+                assert_int_equal(subtrees[i].first, next_block);
+                assert_int_equal(subtrees[i].first % size, 0);
+                next_block += subtrees[i].count;
+                assert_true(subtrees[i].count == size ||
+                            next_block == idm_blocks_in(partition.batch));
+            }
+        }
+        assert_int_equal(next_sample, samples);
+        assert_true(next_block >= idm_blocks_in(samples));
+    }
+}
+
+static void auto_spreads_only_tables_too_large_to_balance(void **state) {
+    (void)state;
+    idm_error error;
+    const idm_table_spec tables[] = {
+        {"a", "", 100, 16}, {"huge", "", 40000001, 16}, {"b", "", 200, 16}, {"c", "", 300, 16}};
+    const idm_feature_spec features[] = {{.table = 0}, {.table = 1}, {.table = 2}, {.table = 3}};
+    const idm_embedding_spec spec = {tables, features, 4, 4, IDM_ADAGRAD};
+    idm_placement plan[4];
+    assert_ok(idm_plan_tables(&spec, IDM_SHARD_AUTO, 3, plan, &error));
+    assert_true(plan[1].by_rows && !plan[0].by_rows && !plan[2].by_rows && !plan[3].by_rows);
+    assert_int_equal(1 << plan[0].owner | 1 << plan[2].owner | 1 << plan[3].owner, 7);
+    for (int t = 0; t < 4; t++) {
+        int64_t rows = 0;
+        for (int rank = 0; rank < 3; rank++)
+            rows += idm_rows_on(&plan[t], tables[t].rows, 3, rank).count;
+        assert_int_equal(rows, tables[t].rows);
+    }
+}
+
+static void auc_is_the_share_of_pairs_in_order(void **state) {
+    (void)state;
+    enum { MOST = 300 };
+    for (int seed = 0; seed < 60; seed++) {
+        rng r = {seed, 0};
+        const int64_t count = random_in(&r, 1, seed < 10 ? 3 : MOST),
+                      levels = seed % 2 ? 5 : 1 << 24;
+        float scores[MOST], labels[MOST];
+        uint32_t keys[MOST], spare[MOST];
+        for (int64_t i = 0; i < count; i++) {
+            scores[i] = (float)random_in(&r, 0, levels) / (float)levels;
+            labels[i] = (float)one_in(&r, 3);
+            keys[i] = idm_auc_key(scores[i], labels[i]);
+        }
+        double right = 0.0, pairs = 0.0;
+        for (int64_t i = 0; i < count * count; i++) {
+            if (labels[i / count] != 1.0f || labels[i % count] != 0.0f) continue;
+            right += scores[i / count] > scores[i % count]    ? 1.0
+                     : scores[i / count] == scores[i % count] ? 0.5
+                                                              : 0.0;
+            pairs++;
+        }
+        const double got = idm_auc(keys, spare, count);
+        assert_true(pairs > 0 ? got == right / pairs : isnan(got));
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(subtrees_are_aligned_and_cover_every_block_once),
+        cmocka_unit_test(auto_spreads_only_tables_too_large_to_balance),
+        cmocka_unit_test(auc_is_the_share_of_pairs_in_order)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

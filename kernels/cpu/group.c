@@ -4,7 +4,7 @@
 #include "kernels/cpu/sort.h"
 
 enum { MAX_BUCKET_BITS = 10, MAX_BUCKETS = 1 << MAX_BUCKET_BITS };
-enum { BUCKET_RECORDS = 2048, OWN_SPARE_RECORDS = 16384 };
+enum { BUCKET_RECORDS = 8192, OWN_SPARE_RECORDS = 32768, RECORDS_AHEAD = 8 };
 
 typedef struct group_job {
     const idm_group_bags_args *bag_args; /* or NULL, and then there are keys */
@@ -76,6 +76,8 @@ IDM_INLINE void deal_bags(const group_job *job, int64_t part, bool place, bool l
             const uint64_t key = idm_key_of(&layout, slot.shard, bags.ids[first + i], sample);
             const int64_t at = cursors[key >> shift]++;
             if (!place) continue;
+            __builtin_prefetch(records + at + RECORDS_AHEAD,
+                               1); /* too many streams for the CPU's own */
             if (weights) term.factor = idm_bag_divide(weights[i], divisor);
             if (input_terms) {
                 input_terms[first + i] = term;

@@ -4,7 +4,7 @@
 #include "kernels/cpu/update.h"
 #include "kernels/cpu/vector_ops.h"
 
-enum { GRAIN_TERMS = 1024, TERMS_AHEAD = 12, GROUPS_AHEAD = 8 };
+enum { GRAIN_TERMS = 1024, TERMS_AHEAD = 8, GROUPS_AHEAD = 6 };
 
 /* The terms of a hot group that fall in one subtree. */
 typedef struct piece {

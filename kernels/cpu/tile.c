@@ -176,6 +176,7 @@ IDM_INLINE void sparse_tile(int n, const idm_tile *tile, const uint64_t *masks, 
             const int64_t k = idm_lowest_bit(rest);
             const idm_vec factor = idm_vec_splat(a[k * tile->a_step]);
             const float *b = tile->b + k * n * IDM_LANES;
+            __asm__("" : "+r"(b)); /* one base register: an indexed fma is two micro-ops on Intel */
             IDM_UNROLL
             for (int64_t v = 0; v < n; v++)
                 sum[v] = idm_vec_fma(factor, idm_vec_load(b + v * IDM_LANES), sum[v]);

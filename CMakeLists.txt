@@ -22,8 +22,14 @@ add_subdirectory(kernels/cuda)
 set(IDM_MODULES idm_base idm_comm idm_config idm_data idm_device idm_embedding idm_model
   idm_checkpoint idm_train ${IDM_CPU_MODULES})
 add_library(idembed STATIC)
-target_link_libraries(idembed PRIVATE ${IDM_MODULES} idm_cpu_sets idm_cuda)
-target_include_directories(idembed INTERFACE include)
+add_library(idembed_shared SHARED)
+foreach(library idembed idembed_shared)
+  target_link_libraries(${library} PRIVATE ${IDM_MODULES} idm_cpu_sets idm_cuda)
+  target_include_directories(${library} INTERFACE include)
+endforeach()
+set_target_properties(idembed_shared PROPERTIES OUTPUT_NAME idembed)
+# Keeps the static CUDA runtime apart from any that the caller has.
+target_link_options(idembed_shared PRIVATE LINKER:--exclude-libs,ALL)
 
 add_executable(idembed_program)
 set_target_properties(idembed_program PROPERTIES OUTPUT_NAME idembed)

@@ -57,7 +57,7 @@ add_subdirectory(invariance)
 
 # For the tests in cli/, which pytest runs.
 add_executable(train_loop ${PROJECT_SOURCE_DIR}/examples/train_loop.c)
-target_link_libraries(train_loop PRIVATE idembed MPI::MPI_C)
+target_link_libraries(train_loop PRIVATE idembed_shared MPI::MPI_C)
 target_compile_options(train_loop PRIVATE -Wconversion)
 add_executable(idembed_on_standin)
 target_link_libraries(idembed_on_standin PRIVATE idm_cli idm_launch idembed_standin)

@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/error.h"
+#include "base/host.h"
 
 /* Linux grants more than it has and kills the process later, so large requests ask first. */
 #define CHECKED_BYTES ((int64_t)256 << 20)
@@ -17,12 +18,18 @@ typedef struct idm_allocation {
     place where;
 } idm_allocation;
 
+static bool has_room(idm_backend *backend, place where, int64_t bytes) {
+    if (bytes < CHECKED_BYTES) return true;
+    return bytes <= (where == ON_BACKEND ? backend->ops->available_bytes(backend)
+                                         : idm_host_available_bytes());
+}
+
 static void *take(idm_memory *memory, place where, int64_t bytes) {
     idm_backend *backend = memory->backend;
     if (memory->refused_bytes) return NULL;
     idm_allocation *entry = malloc(sizeof *entry);
     void *data = NULL;
-    if (entry && (bytes < CHECKED_BYTES || bytes <= backend->ops->available_bytes(backend)))
+    if (entry && has_room(backend, where, bytes))
         data = where == ON_HOST  ? idm_calloc(bytes, 1)
                : where == PINNED ? backend->ops->allocate_pinned(backend, bytes)
                                  : backend->ops->allocate(backend, bytes);

@@ -1,7 +1,8 @@
 /* The invariance matrix: every way to run a config writes the same checkpoint and metrics.
  *
  * One launch of seven ranks covers all cells of one build. The digests are pinned, so builds by
- * other compilers, with other flags and on other machines join the matrix by passing. */
+ * other compilers, with other flags and on other machines join the matrix by passing. Slow builds
+ * set IDM_MATRIX_THIN, which lets the thread counts take turns. */
 #include <inttypes.h>
 #include <unistd.h>
 #include <xxhash.h>
@@ -23,11 +24,13 @@ typedef struct cut {
     int ranks[6];             /* ended by 0 */
     const char *shardings[3]; /* ended by NULL */
     bool every_thread_count;  /* else they take turns */
+    int first_engine, end_engine;
 } cut;
 
 static char directory[] = "/tmp/idembed-matrix-XXXXXX";
 static idm_trainer_options engines[MAX_ENGINES];
-static int engine_count, gpus;
+static int cpu_engines, engine_count, gpus;
+static bool thin;
 
 static const char *path_of(const char *file, char path[PATH_SIZE]) {
     snprintf(path, PATH_SIZE, "%s/%s", directory, file);
@@ -71,7 +74,7 @@ static int run_cell(const idm_config *config, const variant *v, idm_comm *comm,
 static int run_cells(const idm_config *config, const variant *v, const cut *c, idm_comm *comm,
                      int *cells) {
     int faults = 0;
-    for (int engine = 0; engine < engine_count; engine++) {
+    for (int engine = c->first_engine; engine < c->end_engine; engine++) {
         idm_trainer_options options = engines[engine];
         if (!strcmp(options.comm, "nccl") && idm_comm_size(comm) > gpus) continue;
         for (int s = 0; c->shardings[s]; s++) {
@@ -111,7 +114,7 @@ static void expect_one_result(const variant *v, const cut *c) {
 static void the_workload_has_one_result(void **state) {
     (void)state;
     const variant v = {{NULL}, 0x117eff4ac8e9deeb, 0xe0a5ae036a2dd780};
-    expect_one_result(&v, &(cut){{1, 2, 3, 4, 7}, {"table", "row"}, true});
+    expect_one_result(&v, &(cut){{1, 2, 3, 4, 7}, {"table", "row"}, !thin, 0, engine_count});
 }
 
 static void so_has_rowwise_adagrad_with_an_odd_dim_and_no_bottom(void **state) {
@@ -122,7 +125,7 @@ static void so_has_rowwise_adagrad_with_an_odd_dim_and_no_bottom(void **state) {
          "data.numeric=[]", "model.top=[9, 1]", "model.init=torch", "features.2.bag=[0, 9]"},
         0x1b7a17066250bf67,
         0x216b329f0813567a};
-    expect_one_result(&v, &(cut){{1, 3, 7}, {"table", "row"}, false});
+    expect_one_result(&v, &(cut){{1, 3, 7}, {"table", "row"}, false, 0, engine_count});
 }
 
 static void so_has_adam_with_many_blocks(void **state) {
@@ -133,7 +136,7 @@ static void so_has_adam_with_many_blocks(void **state) {
          "features.2.bag=[0, 3]"},
         0xbcca43c1d194be2d,
         0x9c24c7dec9854e98};
-    expect_one_result(&v, &(cut){{1, 3, 4}, {"table", "row"}, false});
+    expect_one_result(&v, &(cut){{1, 3, 4}, {"table", "row"}, false, 0, engine_count});
 }
 
 /* The large table goes by rows and the others whole, in the same exchanges. */
@@ -142,13 +145,9 @@ static void so_has_a_plan_with_both_shardings(void **state) {
     const variant v = {{"optimizer.tables.type=sgd", "tables.item.rows=3400000", "train.steps=2"},
                        0x69d160a09c0929a3,
                        0x657c6eff5320cd63};
-    const int all = engine_count;
-    const idm_trainer_options first = engines[0];
-    engines[0] = engines[all - 1]; /* each cell writes 270 MB, so one engine must do */
-    engine_count = 1;
-    expect_one_result(&v, &(cut){{1, 3}, {"auto"}, false});
-    engines[0] = first;
-    engine_count = all;
+    /* Each cell writes 270 MB, so the fastest instruction set and one kind of CUDA must do. */
+    const int end = cpu_engines + (gpus > 0 && !thin);
+    expect_one_result(&v, &(cut){{1, 3}, {"auto"}, false, cpu_engines - 1, end});
 }
 
 static void list_engines(void) {
@@ -157,20 +156,22 @@ static void list_engines(void) {
         engines[engine_count] = cpu;
         printf("engine: %s\n", engines[engine_count].isa = idm_cpu_isa(engine_count));
     }
+    cpu_engines = engine_count;
     idm_error why_not = {""};
     gpus = idm_cuda_device_count(&why_not);
     printf("engine: CUDA on %d devices, over MPI and NCCL %s\n", gpus, why_not.message);
     if (gpus == 0) return;
     engines[engine_count++] =
-        (idm_trainer_options){.size = sizeof cpu, .device = "cuda", .comm = "nccl"};
-    engines[engine_count++] =
         (idm_trainer_options){.size = sizeof cpu, .device = "cuda", .comm = "mpi"};
+    engines[engine_count++] =
+        (idm_trainer_options){.size = sizeof cpu, .device = "cuda", .comm = "nccl"};
 }
 
 int main(void) {
     start_ranks();
     if (world_rank() == 0 && !mkdtemp(directory)) abort();
     MPI_Bcast(directory, sizeof directory, MPI_CHAR, 0, MPI_COMM_WORLD);
+    thin = getenv("IDM_MATRIX_THIN") != NULL;
     list_engines();
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_workload_has_one_result),

@@ -31,7 +31,16 @@ install_packages() {
 
 install_build_packages() {
     install_packages build-essential cmake pkg-config openmpi-bin libopenmpi-dev libyaml-dev \
-        libjansson-dev libxxhash-dev zlib1g-dev libzstd-dev "$@"
+        libjansson-dev libxxhash-dev zlib1g-dev libzstd-dev
+}
+
+install_test_packages() {
+    install_build_packages
+    install_packages libcmocka-dev clang
+    # The sanitizers' runtime is a package of its own on newer systems only.
+    local runtime
+    runtime=libclang-rt-$(clang -dumpversion | cut -d . -f 1)-dev
+    if apt-cache show "$runtime" &>/dev/null; then install_packages "$runtime"; fi
 }
 
 # python_environment DIR REQUIREMENTS...: makes sure that DIR has those files' packages.

@@ -103,9 +103,8 @@ static void spread_sample(const interaction_job *job, int64_t s, float *scratch)
     float *out = args->gradient.data + s * args->gradient.stride;
     float *panels = scratch, *rows = panels + count * idm_round_up(dim, IDM_LANES);
     float *starts = rows + BAND * count;
-    for (int64_t col = 0; col < dim; col += IDM_TILE_COLS)
-        IDM_ISA(idm_pack_rows)
-        (vectors + col, dim, count, idm_min(dim - col, IDM_TILE_COLS), panels + col * count);
+    for (int64_t col = 0; col < dim; col += IDM_TILE_COLS) IDM_ISA(idm_pack_rows)
+    (vectors + col, dim, count, idm_min(dim - col, IDM_TILE_COLS), panels + col * count);
     for (int64_t band = 0; band < count; band += BAND) {
         const int64_t band_end = idm_min(band + BAND, count);
         const bool passes = args->has_bottom && band == 0;

@@ -116,22 +116,22 @@ IDM_INLINE void dense_tile(int n, const idm_tile *tile) {
     for (int64_t row = 0; row < tile->rows; row += IDM_TILE_ROWS) dense_rows(n, tile, row);
 }
 
-void IDM_ISA(idm_dense_tile)(const idm_tile *shared) {
-    const idm_tile tile = *shared; /* a copy that no store can alias */
-    switch (tile.vectors) {
+void IDM_ISA(idm_dense_tile)(const idm_tile *tile) {
+    const idm_tile own = *tile; /* a copy that no store can alias */
+    switch (own.vectors) {
 #if IDM_REGISTERS >= 32
     case 4:
-        dense_tile(4, &tile);
+        dense_tile(4, &own);
         break;
     case 3:
-        dense_tile(3, &tile);
+        dense_tile(3, &own);
         break;
 #endif
     case 2:
-        dense_tile(2, &tile);
+        dense_tile(2, &own);
         break;
     default:
-        dense_tile(1, &tile);
+        dense_tile(1, &own);
     }
 }
 
@@ -187,25 +187,25 @@ IDM_INLINE void sparse_tile(int n, const idm_tile *tile, const uint64_t *masks, 
     }
 }
 
-void IDM_ISA(idm_sparse_tile)(const idm_tile *shared, const uint64_t *masks, uint64_t forced,
+void IDM_ISA(idm_sparse_tile)(const idm_tile *tile, const uint64_t *masks, uint64_t forced,
                               idm_upcoming upcoming) {
-    const idm_tile tile = *shared;
+    const idm_tile own = *tile;
     const int64_t lines = upcoming.rows * idm_ceil_div(upcoming.cols, IDM_LINE_FLOATS);
-    trickle t = {.what = upcoming, .lines_per_call = idm_ceil_div(lines, tile.rows)};
-    switch (tile.vectors) {
+    trickle t = {.what = upcoming, .lines_per_call = idm_ceil_div(lines, own.rows)};
+    switch (own.vectors) {
     case 12:
-        sparse_tile(12, &tile, masks, forced, &t);
+        sparse_tile(12, &own, masks, forced, &t);
         break;
     case 11:
-        sparse_tile(11, &tile, masks, forced, &t);
+        sparse_tile(11, &own, masks, forced, &t);
         break;
     case 10:
-        sparse_tile(10, &tile, masks, forced, &t);
+        sparse_tile(10, &own, masks, forced, &t);
         break;
     case 9:
-        sparse_tile(9, &tile, masks, forced, &t);
+        sparse_tile(9, &own, masks, forced, &t);
         break;
     default:
-        IDM_WITH_CONSTANT(tile.vectors, sparse_tile, &tile, masks, forced, &t);
+        IDM_WITH_CONSTANT(own.vectors, sparse_tile, &own, masks, forced, &t);
     }
 }

@@ -98,8 +98,8 @@ static void build(idm_dlrm *model, const idm_config *config) {
               &weights);
     build_mlp(model, "top", &config->model.top, interaction->output,
               (idm_matrix){model->logits.data, rows, 1, 1}, logit_gradients, &weights);
-    idm_replicated_init(&model->parameters, idm_min(weights, INT64_MAX / 8),
-                        config->dense_optimizer.type, model->device, partition, memory);
+    idm_replicated_init(&model->parameters, weights, config->dense_optimizer.type, model->device,
+                        partition, memory);
     if (memory->refused_bytes) return;
     for (int64_t i = 0; i < model->layer_count; i++)
         model->layers[i].weight.data = model->parameters.weights + model->layers[i].weight_at;

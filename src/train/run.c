@@ -143,7 +143,9 @@ static idm_status save(run *r, idm_error *error) {
 static idm_status carry_out(run *r, const idm_config *config, idm_error *error) {
     const double start = idm_now();
     IDM_TRY(idm_agree(r->comm, check_shared(r, error), error));
-    IDM_TRY(idm_trainer_create(config, r->comm, &r->trainer_options, &r->trainer, error));
+    idm_trainer *trainer = NULL;
+    IDM_TRY(idm_trainer_create(config, r->comm, &r->trainer_options, &trainer, error));
+    r->trainer = trainer;
     /* Only now, so that a run which cannot start leaves an earlier one's files alone. */
     IDM_TRY(idm_agree(r->comm,
                       r->comm->rank == 0 ? idm_metrics_open(&r->metrics, r->metrics_path, error)

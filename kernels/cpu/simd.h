@@ -14,9 +14,10 @@
 #include "kernels/cpu/simd/portable.h"
 #endif
 
-/* For loops over an array of vectors that must stay in registers. */
-#ifdef __clang__
-#define IDM_UNROLL _Pragma("clang loop unroll(full)")
+/* For loops over an array of vectors that must stay in registers. Clang unrolls them unasked, and
+ * under a sanitizer takes minutes when asked. */
+#if defined(__clang__) || defined(__SANITIZE_ADDRESS__)
+#define IDM_UNROLL
 #else
 #define IDM_UNROLL _Pragma("GCC unroll 16")
 #endif

@@ -88,7 +88,7 @@ def main() -> int:
     parser.add_argument("--threads", nargs="+", type=int, help="default: 1 and 2; on a GPU, 4")
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument(
-        "--steps", type=int, default=35, help=f"per run, with {WARMUP_STEPS} of warm-up"
+        "--steps", type=int, default=25, help=f"per run, with {WARMUP_STEPS} of warm-up"
     )
     arguments = parser.parse_args()
     if arguments.steps < 2 * WARMUP_STEPS or arguments.runs < 1:

@@ -19,6 +19,7 @@ add_compile_definitions("$<$<COMPILE_LANGUAGE:C>:_GNU_SOURCE>")
 if(IDM_SANITIZE)
   set(sanitize -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${sanitize}>")
+  add_compile_definitions(IDM_SANITIZE)
   add_link_options(${sanitize})
 endif()
 

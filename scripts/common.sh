@@ -6,6 +6,8 @@ export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 export OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_MCA_hwloc_base_binding_policy=none
 export PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
 export PRTE_MCA_hwloc_default_binding_policy=none
+# They are all on this host, so its other interfaces do not matter.
+export OMPI_MCA_btl_tcp_if_include=lo
 
 step() { printf '\n== %s (%ds)\n' "$*" "$SECONDS" >&2; }
 

@@ -14,10 +14,12 @@
 #include "kernels/cpu/simd/portable.h"
 #endif
 
-/* For loops over an array of vectors that must stay in registers. Clang unrolls them unasked, and
- * under a sanitizer takes minutes when asked. */
-#if defined(__clang__) || defined(__SANITIZE_ADDRESS__)
+/* For loops over an array of vectors that must stay in registers. Unrolling them under a sanitizer
+ * takes the compiler minutes. */
+#if defined(IDM_SANITIZE)
 #define IDM_UNROLL
+#elif defined(__clang__)
+#define IDM_UNROLL _Pragma("clang loop unroll(full)")
 #else
 #define IDM_UNROLL _Pragma("GCC unroll 16")
 #endif

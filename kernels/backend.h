@@ -11,10 +11,16 @@
 #include "idembed/status.h"
 #include "kernels/dense_ops.h"
 #include "kernels/embedding_ops.h"
+#include "kernels/segment_ops.h"
 
 IDM_BEGIN_C
 
 typedef struct idm_backend idm_backend;
+
+typedef struct idm_view idm_view;
+
+typedef int64_t idm_gradient_op(idm_backend *backend, const idm_segment_gradient_args *args,
+                                void *scratch);
 
 typedef struct idm_backend_ops {
     void (*destroy)(idm_backend *backend);
@@ -34,8 +40,19 @@ typedef struct idm_backend_ops {
     void (*copy)(idm_backend *backend, void *to, const void *from, int64_t bytes);
     idm_status (*synchronize)(idm_backend *backend, idm_error *error);
 
-    /* For all of offsets, pool, group_bags, group_keys and reduce. */
-    int64_t (*embedding_scratch)(idm_backend *backend, int64_t bags, int64_t ids, int64_t max_dim);
+    /* A view queues on the caller's stream and keeps its own failure, so that several threads can
+     * use one backend. Closing it does not wait, and reports what could not be queued. */
+    idm_backend *(*open_view)(idm_backend *backend, void *stream, idm_view *storage);
+    idm_status (*close_view)(idm_backend *view, idm_error *error);
+
+    /* These read only the counts and flags of their arguments, and whether there are weights.
+     * Forward is offsets and pool; backward is spread, group_bags, group_keys and reduce. */
+    int64_t (*forward_scratch)(idm_backend *backend, const idm_bags *bags,
+                               const idm_shards *shards);
+    int64_t (*backward_scratch)(idm_backend *backend, const idm_bags *bags,
+                                const idm_shards *shards);
+    int64_t (*scatter_scratch)(idm_backend *backend, const idm_bags *bags,
+                               const idm_shards *shards);
     void (*fill)(idm_backend *backend, const idm_fill_args *args);
     void (*offsets)(idm_backend *backend, const idm_offsets_args *args, void *scratch);
     void (*pool)(idm_backend *backend, const idm_pool_args *args, void *scratch);
@@ -44,7 +61,15 @@ typedef struct idm_backend_ops {
     void (*requests)(idm_backend *backend, const idm_requests_args *args);
     void (*gather)(idm_backend *backend, const idm_gather_args *args);
     void (*reduce)(idm_backend *backend, const idm_reduce_args *args, void *scratch);
+    void (*spread)(idm_backend *backend, const idm_spread_args *args, void *scratch);
+    void (*scatter)(idm_backend *backend, const idm_scatter_args *args, void *scratch);
     void (*repack)(idm_backend *backend, const idm_repack_args *args);
+
+    int64_t (*check)(idm_backend *backend, const idm_check_args *args, void *scratch);
+    int64_t (*segment_reduce)(idm_backend *backend, const idm_segment_reduce_args *args,
+                              void *scratch);
+    void (*activate)(idm_backend *backend, const idm_activate_args *args);
+    idm_gradient_op *data_gradient, *factor_gradient, *extremum_gradient;
 
     int64_t (*linear_scratch)(idm_backend *backend, int64_t rows, int64_t inputs, int64_t outputs);
     void (*linear)(idm_backend *backend, const idm_linear_args *args, void *scratch);
@@ -71,6 +96,19 @@ struct idm_backend {
     bool is_host;          /* its memory is the host's, and its ops finish before they return */
     void *stream;          /* for a transport that queues its work on it; NULL on the host */
 };
+
+/* Room for any backend's view. */
+struct idm_view {
+    idm_backend base;
+    void *own[16];
+};
+
+/* For all of the embedding ops but scatter. */
+static inline int64_t idm_embedding_scratch(idm_backend *backend, const idm_bags *bags,
+                                            const idm_shards *shards) {
+    return idm_max(backend->ops->forward_scratch(backend, bags, shards),
+                   backend->ops->backward_scratch(backend, bags, shards));
+}
 
 IDM_END_C
 

@@ -3,17 +3,22 @@
 #ifndef IDM_KERNELS_EMBEDDING_OPS_H
 #define IDM_KERNELS_EMBEDDING_OPS_H
 
+#include "kernels/common/dtype.h"
 #include "kernels/common/keys.h"
 #include "kernels/common/optimizer.h"
 #include "kernels/common/pooling.h"
 
 enum { IDM_MAX_DIM = 4096 };
 
-/* This rank's rows of one table, `dim` floats apart. Each array starts 16-byte aligned. */
+/* This rank's rows of one table, `dim` values apart. Each array starts 16-byte aligned. */
 typedef struct idm_shard {
-    float *weights;
+    void *weights;
     float *state[IDM_MAX_STATES];
     int64_t rows, dim;
+    idm_dtype dtype;             /* of the weights; never fp64 */
+    float max_norm;              /* or 0 */
+    int64_t first_row, row_step; /* row r is row first_row + r * row_step of the table */
+    uint64_t rounding_key;       /* the table's, for idm_rounding_key */
 } idm_shard;
 
 /* Shards, and what a launch must know about them without reading backend memory. */
@@ -22,13 +27,14 @@ typedef struct idm_shards {
     int64_t count;
     int64_t max_dim;
     int64_t unit; /* divides every dim, and every column that a slot or a move names */
+    bool any_fp16, any_bf16, any_max_norm;
 } idm_shards;
 
 /* One feature: a bag in every sample. */
 typedef struct idm_slot {
     int64_t shard;
-    int64_t column; /* where its vector starts in a sample's pooled values */
-    idm_pooling pooling;
+    int64_t column;        /* where its vector starts in a sample's pooled values */
+    idm_reduction pooling; /* sum, mean, sqrtn or max */
     bool weighted;
 } idm_slot;
 
@@ -40,15 +46,18 @@ typedef struct idm_bags {
     const int64_t *offsets;
     const int64_t *ids;
     const float *weights; /* one per id, read for weighted slots only */
+    bool any_max;         /* some slot pools by max */
 } idm_bags;
 
-/* out[r * stride + c] = idm_initial_weight(idm_draw(key, first_row + r * row_step), c, bound). */
+/* out[r * stride + c] = idm_initial_weight(idm_draw(key, first_row + r * row_step), c, bound),
+ * rounded to nearest. */
 typedef struct idm_fill_args {
-    float *out;
+    void *out;
     int64_t rows, cols, stride;
     int64_t first_row, row_step;
     uint64_t key;
     float bound;
+    idm_dtype dtype;
 } idm_fill_args;
 
 /* offsets[i] is the sum of the lengths before i, for i from 0 to count. */
@@ -58,8 +67,10 @@ typedef struct idm_offsets_args {
     int64_t *offsets;
 } idm_offsets_args;
 
-/* Sparse segment reduction. Per column: the ended fold of the bag's rows, then, for mean and
- * sqrtn, idm_bag_divide. Written to out[sample * out_stride + slot.column]. */
+/* Sparse segment reduction. An entry's factor is its weight times, with max_norm, its row's
+ * idm_norm_scale. Per column: the ended fold of factor * row, then, for mean and sqrtn,
+ * idm_bag_divide by the divisor of the weights; or the max of the rounded products, 0 for an empty
+ * bag. Written to out[sample * out_stride + slot.column]. */
 typedef struct idm_pool_args {
     idm_bags bags;
     idm_shards shards;
@@ -91,7 +102,7 @@ typedef struct idm_sources {
     int64_t per_sample;     /* sources in one sample: its stride / unit */
     int64_t first_block;    /* the number, in the global batch, of the block that source 0 opens */
     int64_t block_count;    /* above every block number */
-    const uint32_t *blocks; /* if set, the block of each source; no two in a group are equal */
+    const uint32_t *blocks; /* if set, the block of each source */
 } idm_sources;
 
 IDM_INLINE int64_t idm_source_block(const idm_sources *sources, uint32_t source) {
@@ -99,6 +110,24 @@ IDM_INLINE int64_t idm_source_block(const idm_sources *sources, uint32_t source)
     /* Callers keep a block's sources below 2^32, and the narrow division is the faster. */
     return sources->first_block + source / (uint32_t)(sources->per_sample * IDM_BLOCK);
 }
+
+/* Max pooling gives each entry a gradient of its own. When some slot has it, terms find their
+ * vectors in a buffer of bags + id_count rows, max_dim apart, which `spread` fills. */
+IDM_INLINE int64_t idm_spread_source(const idm_bags *bags, bool is_max, int64_t bag,
+                                     int64_t entry) {
+    return is_max ? bags->samples * bags->slot_count + entry : bag;
+}
+
+/* Writes the rows that idm_spread_source names: a bag's gradient as it is, or for max, per column,
+ * gradient / ties to each entry whose product has the bits of the maximum, and +0 to the others. */
+typedef struct idm_spread_args {
+    idm_bags bags;
+    idm_shards shards;
+    const float *fetched;  /* as for pooling */
+    const float *gradient; /* laid out like the pooled vectors */
+    int64_t stride;
+    float *out;
+} idm_spread_args;
 
 /* Makes a term of every id, with the key idm_key_of(layout, slot.shard, id, sample), the source
  * sample * per_sample + slot.column / unit and the factor idm_bag_divide(weight, divisor), and
@@ -109,6 +138,10 @@ typedef struct idm_group_bags_args {
     int64_t unit, per_sample; /* as in idm_sources */
     idm_groups groups;        /* written; term_count is bags.id_count */
     int64_t *group_of_id;     /* if set, receives each id's group, in input order */
+    /* With bags.any_max the source is idm_spread_source, and source_blocks[source] receives
+     * first_block + sample / IDM_BLOCK. */
+    uint32_t *source_blocks;
+    int64_t first_block;
 } idm_group_bags_args;
 
 /* Groups the terms {source i, factor 1} by keys[i]. */
@@ -128,7 +161,7 @@ typedef struct idm_requests_args {
     int64_t *owner_starts; /* receives each owner's first group, and last the count of groups */
 } idm_requests_args;
 
-/* Copies the row that keys[i] names to out + i * shards.max_dim. */
+/* Copies the row that keys[i] names to out + i * shards.max_dim, in fp32. */
 typedef struct idm_gather_args {
     const uint64_t *keys;
     int64_t count;
@@ -138,7 +171,10 @@ typedef struct idm_gather_args {
 } idm_gather_args;
 
 /* Sparse segment gradient. Per group and column: in each block the fold of its terms, then the
- * tree over block numbers, ended. The key's shard gives the width. */
+ * tree over block numbers, ended. The key's shard gives the width.
+ *
+ * An update takes the sum back through max_norm first, and stores fp16 and bf16 weights by
+ * stochastic rounding. */
 typedef struct idm_reduce_args {
     idm_groups groups;
     idm_key_layout layout;
@@ -147,6 +183,18 @@ typedef struct idm_reduce_args {
     float *out;        /* if set, group g's sum goes to out + g * shards.max_dim */
     idm_update update; /* otherwise the sum is applied to the key's row */
 } idm_reduce_args;
+
+/* The control mode's group_bags and reduce: the same terms, added by float atomics in any order,
+ * with no sort. */
+typedef struct idm_scatter_args {
+    idm_bags bags;
+    idm_key_layout layout; /* for rows that are all on this rank */
+    idm_sources sources;   /* blocks play no part */
+    idm_shards shards;
+    float *out; /* if set, ids name its `out_rows` rows, max_dim apart, which receive the sums */
+    int64_t out_rows;
+    idm_update update; /* otherwise each row that is named is updated, once */
+} idm_scatter_args;
 
 /* One slot's place in a buffer that holds, owner after owner, all samples' vectors of that owner:
  * samples * owner_start + sample * owner_width + owner_column. */

@@ -7,12 +7,8 @@
 
 #define IDM_LN2 0x1.62e42fefa39efp-1
 
-/* e^x for x clamped to ±700, far outside fp32's range. */
-IDM_INLINE double idm_exp64(double x) {
-    if (x != x) return x;
-    x = x < -700.0 ? -700.0 : x > 700.0 ? 700.0 : x;
-    const double k = (x * 0x1.71547652b82fep+0 + 0x1.8p52) - 0x1.8p52; /* nearest to x / ln 2 */
-    const double r = (x - k * 0x1.62e42fee00000p-1) - k * 0x1.a39ef35793c76p-33;
+/* (e^r - 1) / r for |r| < 0.35. */
+IDM_INLINE double idm_exp_slope(double r) {
     double p = 1.0 / 479001600.0;
     p = p * r + 1.0 / 39916800.0;
     p = p * r + 1.0 / 3628800.0;
@@ -24,8 +20,16 @@ IDM_INLINE double idm_exp64(double x) {
     p = p * r + 1.0 / 24.0;
     p = p * r + 1.0 / 6.0;
     p = p * r + 0.5;
-    p = p * r + 1.0;
-    p = p * r + 1.0;
+    return p * r + 1.0;
+}
+
+/* e^x for x clamped to ±700, far outside fp32's range. */
+IDM_INLINE double idm_exp64(double x) {
+    if (x != x) return x;
+    x = x < -700.0 ? -700.0 : x > 700.0 ? 700.0 : x;
+    const double k = (x * 0x1.71547652b82fep+0 + 0x1.8p52) - 0x1.8p52; /* nearest to x / ln 2 */
+    const double r = (x - k * 0x1.62e42fee00000p-1) - k * 0x1.a39ef35793c76p-33;
+    const double p = idm_exp_slope(r) * r + 1.0;
     return p * idm_double_from_bits((uint64_t)((int64_t)k + 1023) << 52);
 }
 

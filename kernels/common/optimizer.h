@@ -2,15 +2,10 @@
 #ifndef IDM_KERNELS_COMMON_OPTIMIZER_H
 #define IDM_KERNELS_COMMON_OPTIMIZER_H
 
+#include "idembed/types.h"
 #include "kernels/common/scalar.h"
 
-typedef enum idm_optimizer {
-    IDM_SGD,
-    IDM_ADAGRAD,         /* state 0: the sum of squares, per weight */
-    IDM_ROWWISE_ADAGRAD, /* state 0: the sum of mean squares, per row */
-    IDM_ADAM             /* state 0 and 1: the first and second moment, per weight */
-} idm_optimizer;
-
+/* Adagrad keeps the sum of squares, and Adam the first and second moment. */
 enum { IDM_MAX_STATES = 2 };
 
 /* Floats per row in the optimizer's state `index`: 0, 1 or `dim`. */
@@ -29,6 +24,7 @@ typedef struct idm_update {
     float rate; /* for Adam, lr / (1 - beta1^step) */
     float eps;
     float root_correction; /* for Adam, 1 / sqrt(1 - beta2^step) */
+    int64_t step;          /* from 1; it keys the rounding of fp16 and bf16 rows */
 } idm_update;
 
 IDM_INLINE float idm_descend(float weight, float rate, float direction) {

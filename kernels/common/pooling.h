@@ -2,14 +2,17 @@
 #ifndef IDM_KERNELS_COMMON_POOLING_H
 #define IDM_KERNELS_COMMON_POOLING_H
 
+#include "idembed/types.h"
 #include "kernels/common/tree.h"
 
-typedef enum idm_pooling { IDM_POOL_SUM, IDM_POOL_MEAN, IDM_POOL_SQRTN } idm_pooling;
+IDM_INLINE bool idm_divides(idm_reduction pooling) {
+    return pooling == IDM_MEAN || pooling == IDM_SQRTN;
+}
 
 /* `weights` are the bag's own, or NULL for all ones. */
-IDM_INLINE float idm_bag_divisor(idm_pooling pooling, const float *weights, int64_t count) {
-    if (pooling == IDM_POOL_SUM) return 1.0f;
-    const bool root = pooling == IDM_POOL_SQRTN;
+IDM_INLINE float idm_bag_divisor(idm_reduction pooling, const float *weights, int64_t count) {
+    if (!idm_divides(pooling)) return 1.0f;
+    const bool root = pooling == IDM_SQRTN;
     const float total = weights ? idm_fold(weights, count, root) : (float)count;
     return root ? idm_sqrt(total) : total;
 }
@@ -17,6 +20,12 @@ IDM_INLINE float idm_bag_divisor(idm_pooling pooling, const float *weights, int6
 /* Divides an ended sum (forward) or an entry's weight (backward). A divisor of 0 gives 0. */
 IDM_INLINE float idm_bag_divide(float value, float divisor) {
     return divisor == 0.0f ? 0.0f : idm_canonical(value / divisor);
+}
+
+/* What a row is scaled by. `squares` is the ended tree over its columns' rounded squares. */
+IDM_INLINE float idm_norm_scale(float squares, float max_norm) {
+    const float norm = idm_sqrt(squares);
+    return norm > max_norm ? max_norm / norm : 1.0f;
 }
 
 #endif

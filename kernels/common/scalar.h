@@ -13,6 +13,7 @@ enum {
 };
 
 #define IDM_NAN_BITS 0x7fc00000u
+#define IDM_NAN64_BITS 0x7ff8000000000000u
 
 IDM_INLINE float idm_float_from_bits(uint32_t bits) {
     float value;
@@ -43,6 +44,10 @@ IDM_INLINE float idm_fma(float a, float b, float c) { return fmaf(a, b, c); }
 IDM_INLINE float idm_sqrt(float x) { return sqrtf(x); }
 
 IDM_INLINE float idm_canonical(float x) { return x != x ? idm_float_from_bits(IDM_NAN_BITS) : x; }
+
+IDM_INLINE double idm_canonical64(double x) {
+    return x != x ? idm_double_from_bits(IDM_NAN64_BITS) : x;
+}
 
 /* How every sum ends: -0 becomes +0, and any NaN the canonical one. */
 IDM_INLINE float idm_end_sum(float x) { return idm_canonical(x + 0.0f); }

@@ -1,8 +1,16 @@
-idm_module(idm_cpu SOURCES backend.c fill.c group.c loss.c routing.c sort.c)
+# Vector sources are compiled once per instruction set.
+foreach(folder forward backward)
+  include(${folder}/sources.cmake)
+  list(TRANSFORM ${folder}_plain_sources PREPEND ${folder}/)
+  list(TRANSFORM ${folder}_vector_sources PREPEND ${folder}/)
+endforeach()
+
+idm_module(idm_cpu SOURCES backend.c fill.c loss.c routing.c ${forward_plain_sources}
+  ${backward_plain_sources})
 idm_module(idm_cpu_sets SOURCES instruction_sets.c)
 
-set(sources dense_update.c install.c interaction.c panels.c pool.c product.c reduce.c tile.c
-  weight_gradient.c)
+set(sources dense_update.c install.c interaction.c panels.c product.c tile.c weight_gradient.c
+  ${forward_vector_sources} ${backward_vector_sources})
 list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set(IDM_VECTOR_SOURCES ${sources} PARENT_SCOPE)
 
@@ -10,7 +18,7 @@ set(modules idm_cpu idm_cpu_portable)
 idm_module(idm_cpu_portable SOURCES ${sources})
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   list(APPEND modules idm_cpu_avx2 idm_cpu_avx512)
-  set(avx2 -mavx2 -mfma -mbmi -mbmi2 -mpopcnt)
+  set(avx2 -mavx2 -mfma -mf16c -mbmi -mbmi2 -mpopcnt)
   idm_module(idm_cpu_avx2 SOURCES ${sources})
   target_compile_options(idm_cpu_avx2 PRIVATE -DIDM_BUILD_AVX2 ${avx2})
   idm_module(idm_cpu_avx512 SOURCES ${sources})

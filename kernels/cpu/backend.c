@@ -60,6 +60,12 @@ static idm_status synchronize(idm_backend *backend, idm_error *error) {
     return IDM_OK;
 }
 
+/* Ops keep nothing in the backend, so it is its own view. */
+static idm_backend *open_view(idm_backend *backend, void *stream, idm_view *storage) {
+    (void)stream, (void)storage;
+    return backend;
+}
+
 static void destroy(idm_backend *backend) { free(backend); }
 
 static const idm_instruction_set *runnable_set(int index) {
@@ -114,10 +120,10 @@ idm_status idm_cpu_backend_create(const char *isa, idm_threads *threads, idm_bac
                           .download = write_bytes,
                           .copy = write_bytes,
                           .synchronize = synchronize,
+                          .open_view = open_view,
+                          .close_view = synchronize,
                           .fill = idm_cpu_fill,
                           .offsets = idm_cpu_offsets,
-                          .group_bags = idm_cpu_group_bags,
-                          .group_keys = idm_cpu_group_keys,
                           .requests = idm_cpu_requests,
                           .gather = idm_cpu_gather,
                           .repack = idm_cpu_repack,

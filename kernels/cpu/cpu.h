@@ -71,9 +71,6 @@ void idm_cpu_fill(idm_backend *backend, const idm_fill_args *args);
 void idm_cpu_offsets(idm_backend *backend, const idm_offsets_args *args, void *scratch);
 void idm_cpu_gather(idm_backend *backend, const idm_gather_args *args);
 void idm_cpu_repack(idm_backend *backend, const idm_repack_args *args);
-int64_t idm_cpu_group_scratch(const idm_cpu *cpu, int64_t ids);
-void idm_cpu_group_bags(idm_backend *backend, const idm_group_bags_args *args, void *scratch);
-void idm_cpu_group_keys(idm_backend *backend, const idm_group_keys_args *args, void *scratch);
 void idm_cpu_requests(idm_backend *backend, const idm_requests_args *args);
 void idm_cpu_loss(idm_backend *backend, const idm_loss_args *args);
 

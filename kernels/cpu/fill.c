@@ -15,7 +15,8 @@ static void fill_rows(void *context, int64_t task, int worker) {
     for (int64_t row = idm_part_start(args.rows, job->tasks, task); row < end; row++) {
         const uint64_t key = idm_draw(args.key, (uint64_t)(args.first_row + row * args.row_step));
         for (int64_t col = 0; col < args.cols; col++)
-            args.out[row * args.stride + col] = idm_initial_weight(key, col, args.bound);
+            idm_narrow(args.out, args.dtype, row * args.stride + col,
+                       idm_initial_weight(key, col, args.bound));
     }
 }
 

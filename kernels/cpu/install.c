@@ -1,13 +1,6 @@
 /* One instruction set's entries in the backend table. */
 #include "kernels/cpu/vector_ops.h"
 
-static int64_t embedding_scratch(idm_backend *backend, int64_t bags, int64_t ids, int64_t max_dim) {
-    (void)bags;
-    const idm_cpu *cpu = idm_cpu_of(backend);
-    return idm_max(idm_max(IDM_ISA(idm_pool_scratch)(cpu), idm_cpu_group_scratch(cpu, ids)),
-                   IDM_ISA(idm_reduce_scratch)(cpu, max_dim));
-}
-
 static int64_t linear_scratch(idm_backend *backend, int64_t rows, int64_t inputs, int64_t outputs) {
     const idm_cpu *cpu = idm_cpu_of(backend);
     return idm_max(idm_max(IDM_ISA(idm_product_scratch)(cpu, inputs, outputs),
@@ -16,9 +9,8 @@ static int64_t linear_scratch(idm_backend *backend, int64_t rows, int64_t inputs
 }
 
 void IDM_ISA(idm_install)(idm_backend_ops *ops) {
-    ops->embedding_scratch = embedding_scratch;
-    ops->pool = IDM_ISA(idm_pool);
-    ops->reduce = IDM_ISA(idm_reduce);
+    IDM_ISA(idm_install_forward)(ops);
+    IDM_ISA(idm_install_backward)(ops);
     ops->linear_scratch = linear_scratch;
     ops->linear = IDM_ISA(idm_linear);
     ops->input_gradient = IDM_ISA(idm_input_gradient);

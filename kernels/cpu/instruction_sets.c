@@ -8,8 +8,16 @@ void idm_install_avx512(idm_backend_ops *ops);
 static bool always(void) { return true; }
 
 #ifdef __x86_64__
+#include <cpuid.h>
+
+/* Not every compiler's __builtin_cpu_supports knows it. */
+static bool has_f16c(void) {
+    unsigned eax, ebx, ecx, edx;
+    return __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
+}
+
 static bool has_avx2(void) {
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+    return has_f16c() && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
            __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2");
 }
 

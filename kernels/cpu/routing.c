@@ -53,7 +53,7 @@ void idm_cpu_requests(idm_backend *backend, const idm_requests_args *args) {
 IDM_INLINE const float *requested_row(const idm_gather_args *args, int64_t i, int64_t *dim) {
     const idm_shard *shard = &args->shards.items[idm_key_shard(&args->layout, args->keys[i])];
     *dim = shard->dim;
-    return shard->weights + idm_key_row(&args->layout, args->keys[i]) * shard->dim;
+    return (float *)shard->weights + idm_key_row(&args->layout, args->keys[i]) * shard->dim;
 }
 
 static void gather_rows(void *context, int64_t task, int worker) {

@@ -6,12 +6,8 @@
 #include "kernels/cpu/simd.h"
 
 void IDM_ISA(idm_install)(idm_backend_ops *ops);
-
-int64_t IDM_ISA(idm_pool_scratch)(const idm_cpu *cpu);
-void IDM_ISA(idm_pool)(idm_backend *backend, const idm_pool_args *args, void *scratch);
-
-int64_t IDM_ISA(idm_reduce_scratch)(const idm_cpu *cpu, int64_t max_dim);
-void IDM_ISA(idm_reduce)(idm_backend *backend, const idm_reduce_args *args, void *scratch);
+void IDM_ISA(idm_install_forward)(idm_backend_ops *ops);
+void IDM_ISA(idm_install_backward)(idm_backend_ops *ops);
 
 int64_t IDM_ISA(idm_product_scratch)(const idm_cpu *cpu, int64_t depth, int64_t cols);
 void IDM_ISA(idm_linear)(idm_backend *backend, const idm_linear_args *args, void *scratch);

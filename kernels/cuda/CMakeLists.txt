@@ -1,9 +1,16 @@
 # Declares idm_cuda: the CUDA backend and the NCCL channel, or a refusal in their place.
 
+# Row movers are the files that the PTX audit expects to load and store 128 bits at a time.
+foreach(folder forward backward)
+  include(${folder}/sources.cmake)
+  list(TRANSFORM ${folder}_kernels PREPEND ${folder}/)
+endforeach()
+set(IDM_CUDA_ROW_MOVERS dense_update input_gradient interaction linear repack weight_gradient
+  ${forward_row_movers} ${backward_row_movers} PARENT_SCOPE)
+
 set(kernels
-  backend.cu dense_update.cu divisors.cu fill.cu gather.cu group.cu input_gradient.cu
-  interaction.cu linear.cu loss.cu pool.cu primitives.cu reduce.cu repack.cu requests.cu
-  weight_gradient.cu)
+  backend.cu dense_update.cu divisors.cu fill.cu input_gradient.cu interaction.cu linear.cu loss.cu
+  primitives.cu repack.cu requests.cu weight_gradient.cu ${forward_kernels} ${backward_kernels})
 list(TRANSFORM kernels PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set(IDM_CUDA_KERNELS ${kernels} PARENT_SCOPE)
 

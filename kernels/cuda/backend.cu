@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include <new>
+
 #include "base/error.h"
 #include "kernels/cuda/cuda_stream.h"
 #include "kernels/cuda/ops.cuh"
@@ -74,25 +76,39 @@ void transfer(idm_backend *backend, void *to, const void *from, int64_t bytes) {
     gpu.check(cudaMemcpyAsync(to, from, static_cast<size_t>(bytes), Kind, gpu.queue()), "a copy");
 }
 
-idm_status synchronize(idm_backend *backend, idm_error *error) {
-    const Gpu &gpu = drain(backend);
+idm_status status_of(const Gpu &gpu, idm_error *error) {
     if (!gpu.failed()) return IDM_OK;
     (void)cudaGetLastError();
     return idm_fail(error, IDM_ERR_DEVICE, "CUDA device %d (%s) failed in %s: %s", gpu.ordinal,
                     gpu.description, gpu.failed_step, cudaGetErrorString(gpu.failure));
 }
 
-int64_t embedding_scratch(idm_backend *backend, int64_t bags, int64_t ids, int64_t max_dim) {
-    Gpu &gpu = enter(backend);
-    return idm_max(idm_max(offsets_scratch(gpu, bags), pool_scratch(bags, ids, max_dim)),
-                   idm_max(group_scratch(gpu, bags, ids), reduce_scratch(ids, max_dim)));
+idm_status synchronize(idm_backend *backend, idm_error *error) {
+    return status_of(drain(backend), error);
+}
+
+idm_backend *open_view(idm_backend *backend, void *stream, idm_view *storage) {
+    static_assert(sizeof(Gpu) <= sizeof(idm_view) && alignof(Gpu) <= alignof(idm_view));
+    Gpu &view = *new (storage) Gpu(*static_cast<const Gpu *>(backend));
+    view.stream = stream;
+    view.failure = cudaSuccess;
+    view.check(cudaGetDevice(&view.callers_ordinal), "asking for the current device");
+    return &view;
+}
+
+idm_status close_view(idm_backend *view, idm_error *error) {
+    Gpu &gpu = *static_cast<Gpu *>(view);
+    /* Selecting a device would also start it, so the caller's is restored only if it differs. */
+    if (gpu.callers_ordinal != gpu.ordinal)
+        gpu.check(cudaSetDevice(gpu.callers_ordinal), "restoring the current device");
+    return status_of(gpu, error);
 }
 
 int64_t interaction_scratch(idm_backend * /*backend*/, int64_t /*vectors*/, int64_t /*dim*/) {
     return 0;
 }
 
-constexpr idm_backend_ops make_ops() {
+idm_backend_ops make_ops() {
     idm_backend_ops ops = {};
     ops.destroy = destroy;
     ops.allocate = allocate;
@@ -104,15 +120,13 @@ constexpr idm_backend_ops make_ops() {
     ops.download = transfer<cudaMemcpyDeviceToHost>;
     ops.copy = transfer<cudaMemcpyDeviceToDevice>;
     ops.synchronize = synchronize;
-    ops.embedding_scratch = embedding_scratch;
+    ops.open_view = open_view;
+    ops.close_view = close_view;
+    install_forward(ops);
+    install_backward(ops);
     ops.fill = fill;
     ops.offsets = offsets;
-    ops.pool = pool;
-    ops.group_bags = group_bags;
-    ops.group_keys = group_keys;
     ops.requests = requests;
-    ops.gather = gather;
-    ops.reduce = reduce;
     ops.repack = repack;
     ops.linear_scratch = weight_gradient_scratch;
     ops.linear = linear;
@@ -125,8 +139,6 @@ constexpr idm_backend_ops make_ops() {
     ops.dense_update = dense_update;
     return ops;
 }
-
-constexpr idm_backend_ops cuda_ops = make_ops();
 
 cudaError_t start(Gpu &gpu) {
     cudaDeviceProp properties = {};
@@ -173,7 +185,8 @@ idm_status idm_cuda_backend_create(int device, idm_backend **out, idm_error *err
                         device, count);
     auto *gpu = static_cast<idm::Gpu *>(calloc(1, sizeof(idm::Gpu)));
     if (!gpu) return idm_out_of_memory(error, "the CUDA backend");
-    gpu->ops = &idm::cuda_ops;
+    static const idm_backend_ops ops = idm::make_ops();
+    gpu->ops = &ops;
     gpu->device = "cuda";
     gpu->ordinal = device;
     const cudaError_t result = idm::start(*gpu);

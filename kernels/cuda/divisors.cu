@@ -31,7 +31,7 @@ __global__ void __launch_bounds__(block_threads) divisors_kernel(idm_bags bags, 
             if (Divisors::depends_on_weights(slot)) {
                 begin = read(bags.offsets + bag);
                 count = read(bags.offsets + bag + 1) - begin;
-                root = slot.pooling == IDM_POOL_SQRTN;
+                root = slot.pooling == IDM_SQRTN;
                 if (count <= max_entries_per_thread)
                     divisors[bag] = idm_bag_divisor(slot.pooling, bags.weights + begin, count);
             }

@@ -10,6 +10,7 @@ namespace idm {
 
 struct Gpu : idm_backend {
     int ordinal;
+    int callers_ordinal; /* in a view: the device that was current when it was opened */
     int multiprocessors;
     cudaError_t failure; /* the first; nothing is queued after it */
     const char *failed_step;

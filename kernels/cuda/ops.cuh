@@ -6,14 +6,12 @@
 
 namespace idm {
 
+void install_forward(idm_backend_ops &ops);
+void install_backward(idm_backend_ops &ops);
+
 void fill(idm_backend *backend, const idm_fill_args *args);
 void offsets(idm_backend *backend, const idm_offsets_args *args, void *scratch);
-void pool(idm_backend *backend, const idm_pool_args *args, void *scratch);
-void group_bags(idm_backend *backend, const idm_group_bags_args *args, void *scratch);
-void group_keys(idm_backend *backend, const idm_group_keys_args *args, void *scratch);
 void requests(idm_backend *backend, const idm_requests_args *args);
-void gather(idm_backend *backend, const idm_gather_args *args);
-void reduce(idm_backend *backend, const idm_reduce_args *args, void *scratch);
 void repack(idm_backend *backend, const idm_repack_args *args);
 
 void linear(idm_backend *backend, const idm_linear_args *args, void *scratch);
@@ -25,9 +23,6 @@ void loss(idm_backend *backend, const idm_loss_args *args);
 void dense_update(idm_backend *backend, const idm_dense_update_args *args);
 
 int64_t offsets_scratch(Gpu &gpu, int64_t count);
-int64_t pool_scratch(int64_t bags, int64_t ids, int64_t max_dim);
-int64_t group_scratch(Gpu &gpu, int64_t bags, int64_t terms);
-int64_t reduce_scratch(int64_t terms, int64_t max_dim);
 int64_t weight_gradient_scratch(idm_backend *backend, int64_t rows, int64_t inputs,
                                 int64_t outputs);
 

@@ -14,7 +14,7 @@ class Parameters {
   public:
     template <class Arrays>
     IDM_DEVICE void load(idm_optimizer optimizer, const Arrays &arrays, int64_t index) {
-        weights_ = load_vector<Width>(arrays.weights + index);
+        weights_ = load_vector<Width>(static_cast<float *>(arrays.weights) + index);
         if (optimizer == IDM_ADAGRAD || optimizer == IDM_ADAM)
             first_ = load_vector<Width>(arrays.state[0] + index);
     }
@@ -42,7 +42,7 @@ class Parameters {
             for (int i = 0; i < Width; i++)
                 weights_.at[i] = idm_descend(weights_.at[i], update.rate, gradient.at[i]);
         }
-        store_vector(arrays.weights + index, weights_);
+        store_vector(static_cast<float *>(arrays.weights) + index, weights_);
     }
 
   private:

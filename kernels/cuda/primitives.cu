@@ -43,6 +43,8 @@ int64_t run(Gpu &gpu, const char *step, Scratch scratch, Call call) {
     return scratch.used();
 }
 
+} // namespace
+
 int64_t scan(Gpu &gpu, const idm_offsets_args &args, Scratch scratch) {
     return run(gpu, "summing lengths", scratch, [&](void *memory, size_t &bytes) {
         return cub::DeviceScan::ExclusiveSum(memory, bytes,
@@ -51,7 +53,22 @@ int64_t scan(Gpu &gpu, const idm_offsets_args &args, Scratch scratch) {
     });
 }
 
-} // namespace
+template <class Key, class Value>
+int64_t sort_pairs(Gpu &gpu, const Key *keys, const Value *values, int64_t count, int key_bits,
+                   Key *sorted_keys, Value *sorted_values, Scratch scratch) {
+    return run(gpu, "sorting ids", scratch, [&](void *memory, size_t &bytes) {
+        return cub::DeviceRadixSort::SortPairs(memory, bytes, keys, sorted_keys, values,
+                                               sorted_values, static_cast<uint32_t>(count), 0,
+                                               key_bits > 0 ? key_bits : 1, gpu.queue());
+    });
+}
+
+template int64_t sort_pairs(Gpu &, const uint32_t *, const uint32_t *, int64_t, int, uint32_t *,
+                            uint32_t *, Scratch);
+template int64_t sort_pairs(Gpu &, const uint32_t *, const idm_term *, int64_t, int, uint32_t *,
+                            idm_term *, Scratch);
+template int64_t sort_pairs(Gpu &, const uint64_t *, const idm_term *, int64_t, int, uint64_t *,
+                            idm_term *, Scratch);
 
 template <class Key>
 void sort_into_groups(Gpu &gpu, const Key *keys, const idm_term *terms, int key_bits,
@@ -59,10 +76,7 @@ void sort_into_groups(Gpu &gpu, const Key *keys, const idm_term *terms, int key_
     const int count = static_cast<int>(groups.term_count);
     Key *sorted = scratch.take<Key>(count);
     uint32_t *lengths = scratch.take<uint32_t>(count);
-    int64_t end = run(gpu, "sorting ids", scratch, [&](void *memory, size_t &bytes) {
-        return cub::DeviceRadixSort::SortPairs(memory, bytes, keys, sorted, terms, groups.terms,
-                                               count, 0, key_bits > 0 ? key_bits : 1, gpu.queue());
-    });
+    int64_t end = sort_pairs(gpu, keys, terms, count, key_bits, sorted, groups.terms, scratch);
     end = idm_max(end, run(gpu, "finding equal ids", scratch, [&](void *memory, size_t &bytes) {
                       return cub::DeviceRunLengthEncode::Encode(memory, bytes, sorted, groups.keys,
                                                                 lengths, groups.count, count,

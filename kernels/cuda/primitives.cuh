@@ -7,6 +7,16 @@
 
 namespace idm {
 
+/* A stable sort by the low `key_bits` of the keys, of 1 to 2^32 - 1 pairs. The inputs stay as they
+ * are. It exists for uint32_t keys with uint32_t or idm_term, and uint64_t keys with idm_term.
+ * Returns how far it used the scratch, and does nothing else if that only counts. */
+template <class Key, class Value>
+int64_t sort_pairs(Gpu &gpu, const Key *keys, const Value *values, int64_t count, int key_bits,
+                   Key *sorted_keys, Value *sorted_values, Scratch scratch);
+
+/* The `offsets` op, likewise. */
+int64_t scan(Gpu &gpu, const idm_offsets_args &args, Scratch scratch);
+
 /* Sorts the terms stably by the low `key_bits` of their keys, and fills in `groups`. The inputs
  * stay as they are. Key is uint32_t or uint64_t; there are 1 to max_terms terms. */
 template <class Key>

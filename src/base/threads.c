@@ -41,6 +41,7 @@ struct idm_threads {
     worker *helpers;
     int helper_count;
     bool spin;
+    atomic_bool busy;
 };
 
 static void relax(void) {
@@ -158,7 +159,7 @@ void idm_threads_destroy(idm_threads *threads) {
 int idm_threads_count(const idm_threads *threads) { return threads->helper_count + 1; }
 
 void idm_threads_run(idm_threads *threads, int64_t count, idm_task_fn *task, void *context) {
-    if (count <= 1 || threads->helper_count == 0) {
+    if (count <= 1 || threads->helper_count == 0 || atomic_exchange(&threads->busy, true)) {
         for (int64_t i = 0; i < count; i++) task(context, i, 0);
         return;
     }
@@ -170,4 +171,5 @@ void idm_threads_run(idm_threads *threads, int64_t count, idm_task_fn *task, voi
     take_tasks(threads, 0);
     const int64_t jobs = atomic_load(&threads->started.value);
     gate_wait(&threads->finished, jobs * threads->helper_count, threads->spin);
+    atomic_store(&threads->busy, false);
 }

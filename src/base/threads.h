@@ -24,7 +24,7 @@ void idm_threads_destroy(idm_threads *threads);
 int idm_threads_count(const idm_threads *threads);
 
 /* Runs tasks 0 to count - 1, started in ascending order, and returns when all are done.
- * One caller at a time; a task may not call it. */
+ * A caller that finds the team busy runs all of its tasks itself, as worker 0. */
 void idm_threads_run(idm_threads *threads, int64_t count, idm_task_fn *task, void *context);
 
 #endif

@@ -92,8 +92,8 @@ static void read_feature(idm_reader *reader, const idm_node *node, const json_t 
     feature->weights = idm_read_input_column(reader, idm_node_find(map, "weights"), data);
     feature->ids = (idm_id_mapping)idm_read_choice(reader, idm_node_find(map, "ids"),
                                                    idm_id_mapping_names, NULL);
-    feature->pooling = (idm_pooling)idm_read_choice(reader, idm_node_find(map, "pooling"),
-                                                    idm_pooling_names, IDM_WORDS("max"));
+    feature->pooling = (idm_reduction)idm_read_choice(reader, idm_node_find(map, "pooling"),
+                                                      idm_pooling_names, IDM_WORDS("max"));
     read_bag(reader, idm_synthetic_key(reader, map, "bag", data), feature);
 }
 

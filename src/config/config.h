@@ -69,7 +69,7 @@ typedef struct idm_feature_config {
     char *weights; /* the column of weights, or NULL */
     int64_t table; /* an index into the tables */
     idm_id_mapping ids;
-    idm_pooling pooling;
+    idm_reduction pooling;
     int64_t min_bag, max_bag; /* of synthetic data */
 } idm_feature_config;
 

@@ -29,7 +29,11 @@ static int64_t lay_out_shards(idm_route_context *context, float *slab) {
         for (int i = -1; i < IDM_MAX_STATES; i++) {
             const int64_t width =
                 i < 0 ? shard->dim : idm_state_width(spec->optimizer, i, shard->dim);
-            *(i < 0 ? &shard->weights : &shard->state[i]) = slab && width ? slab + used : NULL;
+            float *array = slab && width ? slab + used : NULL;
+            if (i < 0)
+                shard->weights = array;
+            else
+                shard->state[i] = array;
             used = idm_size_add(used, idm_round_up(shard->rows * width, ARRAY_ALIGNMENT_FLOATS));
         }
     }

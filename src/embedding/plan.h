@@ -12,7 +12,7 @@ typedef struct idm_table_spec {
 
 typedef struct idm_feature_spec {
     int64_t table;
-    idm_pooling pooling;
+    idm_reduction pooling;
     bool weighted;
 } idm_feature_spec;
 

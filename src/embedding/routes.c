@@ -67,7 +67,7 @@ idm_bags idm_stage_bags(idm_route_context *context, const idm_selection *selecti
     const int64_t samples = context->samples.count, features = context->spec->feature_count;
     const int64_t all_ids = lookup->offsets[samples * features];
     idm_bags bags = {selection->slots, selection->feature_count, samples, all_ids, lookup->offsets,
-                     lookup->ids,      lookup->weights};
+                     lookup->ids,      lookup->weights,          false};
     if (context->backend->is_host && selection->feature_count == features) return bags;
 
     const int64_t bounds = samples * selection->feature_count + 1;
@@ -99,9 +99,9 @@ idm_groups idm_reserve_groups(idm_route_context *context, const idm_selection *s
                               idm_group_buffers *buffers, int64_t bags, int64_t terms) {
     idm_memory *memory = &context->memory;
     idm_backend *backend = context->backend;
+    const idm_bags sizes = {.slot_count = 1, .samples = bags, .id_count = terms};
     idm_reserve(memory, &context->scratch,
-                backend->ops->embedding_scratch(backend, bags, terms, selection->shards.max_dim),
-                1);
+                idm_embedding_scratch(backend, &sizes, &selection->shards), 1);
     idm_reserve(memory, &buffers->terms, terms, sizeof(idm_term));
     idm_reserve(memory, &buffers->keys, terms, sizeof(uint64_t));
     idm_reserve(memory, &buffers->starts, terms + 1, sizeof(int64_t));
@@ -126,7 +126,7 @@ void idm_update_from_bags(idm_route_context *context, const idm_selection *selec
     idm_backend *backend = context->backend;
     const idm_sources sources = idm_sources_for(context, selection, gradient, stride, 0);
     const idm_group_bags_args group = {
-        *bags, selection->layout, sources.unit, sources.per_sample, *groups, NULL};
+        *bags, selection->layout, sources.unit, sources.per_sample, *groups, NULL, NULL, 0};
     const idm_reduce_args reduce = {*groups, selection->layout, sources, selection->shards, NULL,
                                     *update};
     backend->ops->group_bags(backend, &group, context->scratch.data);

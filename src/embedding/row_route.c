@@ -48,8 +48,10 @@ static idm_status stage(idm_route *route, idm_error *error) {
     IDM_TRY(idm_memory_status(memory, "a batch's ids", error));
 
     const idm_sources sources = own_sources(self, NULL);
-    const idm_group_bags_args group = {self->bags,         self->layout, sources.unit,
-                                       sources.per_sample, self->wanted, self->request_of_id.data};
+    const idm_group_bags_args group = {self->bags,   self->layout,
+                                       sources.unit, sources.per_sample,
+                                       self->wanted, self->request_of_id.data,
+                                       NULL,         0};
     const idm_requests_args requests = {self->wanted,      self->layout,
                                         sources,           self->keys.data,
                                         self->blocks.data, self->owner_starts.data};

@@ -111,10 +111,14 @@ static int id_transfers(idm_route *route, idm_transfer *transfers) {
 }
 
 static idm_bags received_bags(const table_route *self) {
-    return (idm_bags){
-        self->own.slots,     self->own.feature_count, self->base.context->lookup.global_samples,
-        self->base.received, self->offsets,           self->ids.data,
-        self->weights.data};
+    return (idm_bags){self->own.slots,
+                      self->own.feature_count,
+                      self->base.context->lookup.global_samples,
+                      self->base.received,
+                      self->offsets,
+                      self->ids.data,
+                      self->weights.data,
+                      false};
 }
 
 static void serve(idm_route *route, float *out) {

@@ -143,7 +143,8 @@ static void fill(idm_backend *backend, idm_matrix matrix, uint64_t seed, const c
                                 0,
                                 1,
                                 idm_stream_key(seed, IDM_PURPOSE_INIT, name),
-                                (float)sqrt(squared_bound)};
+                                (float)sqrt(squared_bound),
+                                IDM_FP32};
     backend->ops->fill(backend, &args);
 }
 

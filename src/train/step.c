@@ -45,7 +45,7 @@ idm_status idm_trainer_forward(idm_trainer *trainer, const idm_batch *batch, int
 }
 
 static idm_update update_at(const idm_optimizer_config *optimizer, int64_t step) {
-    idm_update update = {optimizer->type, (float)optimizer->lr, (float)optimizer->eps, 1.0f};
+    idm_update update = {optimizer->type, (float)optimizer->lr, (float)optimizer->eps, 1.0f, step};
     if (optimizer->type == IDM_ADAM) {
         update.rate = (float)(optimizer->lr / (1.0 - idm_power64(IDM_ADAM_BETA1, step)));
         update.root_correction = (float)(1.0 / sqrt(1.0 - idm_power64(IDM_ADAM_BETA2, step)));

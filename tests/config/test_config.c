@@ -71,7 +71,7 @@ static void values_defaults_and_aliases_resolve(void **state) {
     assert_int_equal(config->tables[2].rows, 1000);
     assert_string_equal(config->tables[2].place, "/in[1]/c.yaml:9");
     assert_true(config->features[0].ids == IDM_IDS_HASH && !config->features[0].weights);
-    assert_true(config->features[2].table == 2 && config->features[2].pooling == IDM_POOL_MEAN);
+    assert_true(config->features[2].table == 2 && config->features[2].pooling == IDM_MEAN);
     assert_true(config->table_optimizer.lr == 0.05 && config->table_optimizer.eps == 1e-8);
     assert_true(config->dense_optimizer.type == IDM_ADAM && config->dense_optimizer.eps == 1e-6);
     assert_true(config->train.epochs == 3 && config->train.steps == -1);

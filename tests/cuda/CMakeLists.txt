@@ -32,8 +32,10 @@ if(IDM_NCCL_LIBRARY AND IDM_NCCL_INCLUDE_DIR)
 endif()
 
 set(audit ${PROJECT_SOURCE_DIR}/scripts/ptx-audit)
-add_test(NAME ptx_audit COMMAND ${audit} ${IDM_PTX_DIR} ${IDM_CUDA_KERNELS} --vectors
-  dense_update gather input_gradient interaction linear pool reduce repack weight_gradient)
+# Only the control mode, in files named for it, may use float atomics.
+set(audited ${IDM_CUDA_KERNELS})
+list(FILTER audited EXCLUDE REGEX "_control\\.cu$")
+add_test(NAME ptx_audit COMMAND ${audit} ${IDM_PTX_DIR} ${audited} --vectors ${IDM_CUDA_ROW_MOVERS})
 
 add_custom_command(OUTPUT forbidden.ptx DEPENDS forbidden.cu COMMAND
   ${CMAKE_CUDA_COMPILER} -arch=compute_80 -ptx ${CMAKE_CURRENT_SOURCE_DIR}/forbidden.cu)

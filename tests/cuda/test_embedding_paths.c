@@ -27,17 +27,18 @@ static idm_shards make_shards(trial *t, const workload *w) {
     idm_shard *copy = trial_scratch(t, sizeof items);
     t->backend->ops->upload(t->backend, copy, items, sizeof items);
     assert_int_equal(t->backend->ops->synchronize(t->backend, NULL), IDM_OK);
-    return (idm_shards){copy, TABLES, idm_max(w->dims[0], w->dims[1]),
-                        idm_gcd(w->dims[0], w->dims[1])};
+    return (idm_shards){
+        copy,  TABLES, idm_max(w->dims[0], w->dims[1]), idm_gcd(w->dims[0], w->dims[1]), false,
+        false, false};
 }
 
 static idm_bags make_bags(trial *t, const workload *w, void **scratch) {
     idm_slot slots[TABLES];
     memset(slots, 0, sizeof slots);
-    slots[0].pooling = w->rows % 2 ? IDM_POOL_MEAN : IDM_POOL_SUM;
+    slots[0].pooling = w->rows % 2 ? IDM_MEAN : IDM_SUM;
     slots[1].shard = 1;
     slots[1].column = w->dims[0];
-    slots[1].pooling = w->rows % 2 ? IDM_POOL_SQRTN : IDM_POOL_MEAN;
+    slots[1].pooling = w->rows % 2 ? IDM_SQRTN : IDM_MEAN;
     slots[1].weighted = true;
     idm_bags bags = {.slot_count = TABLES, .samples = w->samples};
     bags.slots = trial_copy(t, slots, sizeof slots);
@@ -56,9 +57,9 @@ static idm_bags make_bags(trial *t, const workload *w, void **scratch) {
     idm_offsets_args offsets = {.count = count};
     offsets.lengths = trial_copy(t, lengths, count * IDM_SIZE_OF(*lengths));
     bags.offsets = offsets.offsets = (int64_t *)trial_floats(t, 2 * (count + 1), false);
-    *scratch =
-        trial_scratch(t, t->backend->ops->embedding_scratch(t->backend, count, bags.id_count,
-                                                            idm_max(w->dims[0], w->dims[1])));
+    *scratch = trial_scratch(
+        t, idm_embedding_scratch(t->backend, &bags,
+                                 &(idm_shards){.max_dim = idm_max(w->dims[0], w->dims[1])}));
     t->backend->ops->offsets(t->backend, &offsets, *scratch);
     test_free(lengths);
     test_free(ids);
@@ -102,7 +103,7 @@ static void forward_and_backward(trial *t, const void *spec) {
     reduce.out = trial_floats(t, TABLES * w->rows * shards.max_dim, false);
     ops->reduce(t->backend, &reduce, scratch);
     reduce.out = NULL;
-    reduce.update = (idm_update){w->optimizer, 0.1f, 1e-8f, 1.5f};
+    reduce.update = (idm_update){w->optimizer, 0.1f, 1e-8f, 1.5f, 1};
     ops->reduce(t->backend, &reduce, scratch);
 }
 
@@ -194,7 +195,8 @@ static void sum_long_lengths(trial *t, const void *spec) {
     const uint32_t lengths[] = {UINT32_MAX, 0, UINT32_MAX, 7};
     idm_offsets_args args = {.lengths = trial_copy(t, lengths, sizeof lengths), .count = 4};
     args.offsets = (int64_t *)trial_floats(t, 10, false);
-    const int64_t bytes = t->backend->ops->embedding_scratch(t->backend, 4, 0, 1);
+    const int64_t bytes = t->backend->ops->forward_scratch(
+        t->backend, &(idm_bags){.slot_count = 1, .samples = 4}, &(idm_shards){.max_dim = 1});
     t->backend->ops->offsets(t->backend, &args, trial_scratch(t, bytes));
 }
 

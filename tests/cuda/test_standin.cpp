@@ -203,7 +203,10 @@ void a_failed_allocation_does_not_spoil_the_backend(void ** /*state*/) {
     assert_null(ops.allocate(device.backend, INT64_MAX));
     assert_null(ops.allocate_pinned(device.backend, INT64_MAX));
     /* CUB would take a leftover error for its own. */
-    void *scratch = ops.allocate(device.backend, ops.embedding_scratch(device.backend, 0, 0, 1));
+    const idm_bags bags = {};
+    const idm_shards shards = {};
+    void *scratch =
+        ops.allocate(device.backend, ops.forward_scratch(device.backend, &bags, &shards));
     const idm_offsets_args args = {nullptr, 0, reinterpret_cast<int64_t *>(device.array)};
     ops.offsets(device.backend, &args, scratch);
     assert_int_equal(device.wait(), IDM_OK);

@@ -28,7 +28,8 @@ static void make_tables(rng *r, scene *s) {
         const int64_t dim = dims[pick % IDM_COUNT_OF(dims)];
         const int64_t rows = t == 0 && r->seed % 2 == 0 ? 3 : random_in(r, 1, 700);
         idm_shard *shard = &s->shards[t];
-        *shard = (idm_shard){rig_floats(r, rows * dim, s->kind), {0}, rows, dim};
+        *shard = (idm_shard){
+            rig_floats(r, rows * dim, s->kind), {0}, rows, dim, IDM_FP32, 0.0f, 0, 1, 0};
         for (int k = 0; k < IDM_MAX_STATES; k++) {
             shard->state[k] = rig_floats(r, rows * dim, s->kind);
             for (int64_t i = 0; i < rows * dim; i++) shard->state[k][i] = fabsf(shard->state[k][i]);
@@ -43,7 +44,7 @@ static void make_scene(rng *r, scene *s) {
     make_tables(r, s);
     const int64_t slots = random_in(r, 1, MAX_SLOTS);
     for (int64_t i = 0; i < slots; i++) {
-        s->slots[i] = (idm_slot){i % s->tables.count, s->width, (idm_pooling)random_in(r, 0, 2),
+        s->slots[i] = (idm_slot){i % s->tables.count, s->width, (idm_reduction)random_in(r, 0, 2),
                                  one_in(r, 2)};
         s->width += s->shards[s->slots[i].shard].dim;
     }
@@ -61,8 +62,8 @@ static void make_scene(rng *r, scene *s) {
         for (int64_t i = offsets[bag]; i < offsets[bag + 1]; i++)
             ids[i] =
                 one_in(r, 2) ? 0 : random_in(r, 0, s->shards[s->slots[bag % slots].shard].rows - 1);
-    s->bags =
-        (idm_bags){s->slots, slots, samples, count, offsets, ids, rig_floats(r, count, s->kind)};
+    s->bags = (idm_bags){
+        s->slots, slots, samples, count, offsets, ids, rig_floats(r, count, s->kind), false};
 }
 
 static idm_bags uploaded_bags(idm_backend *b, idm_bags bags) {
@@ -87,10 +88,7 @@ static idm_shards uploaded_tables(idm_backend *b, idm_shards tables, idm_shard *
 }
 
 static void *scratch_for(idm_backend *b, const scene *s) {
-    return rig_garbage(b,
-                       b->ops->embedding_scratch(b, s->bags.samples * s->bags.slot_count,
-                                                 s->bags.id_count, s->tables.max_dim),
-                       1);
+    return rig_garbage(b, idm_embedding_scratch(b, &s->bags, &s->tables), 1);
 }
 
 static idm_groups room_for_groups(idm_backend *b, int64_t terms) {
@@ -237,7 +235,12 @@ static void update_by_reference(const scene *s, const grouping *g, const idm_key
         after[t] = (idm_shard){copy_of(shard->weights, size),
                                {copy_of(shard->state[0], size), copy_of(shard->state[1], size)},
                                shard->rows,
-                               shard->dim};
+                               shard->dim,
+                               IDM_FP32,
+                               0.0f,
+                               0,
+                               1,
+                               0};
     }
     for (int64_t group = 0; group < g->count; group++) {
         const idm_shard *shard = &after[idm_key_shard(layout, g->groups.keys[group])];
@@ -296,7 +299,9 @@ static void backward_updates_each_row_once_with_its_tree(void **state) {
                                                sources.unit,
                                                sources.per_sample,
                                                room_for_groups(b, s.bags.id_count),
-                                               NULL};
+                                               NULL,
+                                               NULL,
+                                               0};
             b->ops->group_bags(b, &group, scratch);
             expect_groups(b, &r, &group.groups, &want);
             const idm_reduce_args reduce = {
@@ -356,7 +361,9 @@ static void rows_of_other_ranks_are_requested_and_reduced_by_subtree(void **stat
                                                sources.unit,
                                                sources.per_sample,
                                                room_for_groups(b, ids),
-                                               rig_garbage(b, ids, sizeof(int64_t))};
+                                               rig_garbage(b, ids, sizeof(int64_t)),
+                                               NULL,
+                                               0};
             b->ops->group_bags(b, &group, scratch);
             expect_groups(b, &r, &group.groups, &want);
             rig_expect(b, &r, "group of id", group.group_of_id, want.group_of_id, ids,
@@ -415,7 +422,8 @@ static void an_owner_serves_rows_and_finishes_their_trees(void **state) {
         for (int64_t i = 0; i < count; i++) {
             const idm_shard *shard = &s.shards[idm_key_shard(&layout, keys[i] = all[i].key)];
             blocks[i] = (uint32_t)all[i].block;
-            memcpy(rows + i * dim, shard->weights + idm_key_row(&layout, keys[i]) * shard->dim,
+            memcpy(rows + i * dim,
+                   (float *)shard->weights + idm_key_row(&layout, keys[i]) * shard->dim,
                    shard->dim * sizeof *rows);
         }
         const idm_update update = ref_update_at((idm_optimizer)(seed / 2 % 4), 0.05, 1e-8, 7);

@@ -42,7 +42,10 @@ static void offsets_pass_32_bits(void **state) {
         for (int i = 0; (b = rig_backend(i)); i++) {
             const idm_offsets_args args = {rig_upload(b, lengths, count, sizeof *lengths), count,
                                            rig_garbage(b, count + 1, sizeof *want)};
-            b->ops->offsets(b, &args, rig_garbage(b, b->ops->embedding_scratch(b, count, 0, 1), 1));
+            const idm_bags sizes = {.slot_count = 1, .samples = count};
+            const idm_shards shards = {.max_dim = 1};
+            b->ops->offsets(b, &args,
+                            rig_garbage(b, b->ops->forward_scratch(b, &sizes, &shards), 1));
             rig_expect(b, &r, "offsets", args.offsets, want, count + 1, sizeof *want);
             rig_release(b);
         }

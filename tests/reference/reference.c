@@ -43,17 +43,17 @@ float ref_sum_over_samples(const ref_term *terms, int64_t count) {
     return ref_tree(sums, blocks);
 }
 
-float ref_divisor(idm_pooling pooling, const float *weights, int64_t count) {
-    if (pooling == IDM_POOL_SUM) return 1.0f;
+float ref_divisor(idm_reduction pooling, const float *weights, int64_t count) {
+    if (pooling == IDM_SUM) return 1.0f;
     float total = (float)count;
     if (weights) {
         ref_term *terms = calloc(count + 1, sizeof *terms);
         for (int64_t i = 0; i < count; i++)
-            terms[i] = (ref_term){0, pooling == IDM_POOL_SQRTN ? weights[i] : 1.0f, weights[i]};
+            terms[i] = (ref_term){0, pooling == IDM_SQRTN ? weights[i] : 1.0f, weights[i]};
         total = ref_fold(terms, count);
         free(terms);
     }
-    return pooling == IDM_POOL_SQRTN ? sqrtf(total) : total;
+    return pooling == IDM_SQRTN ? sqrtf(total) : total;
 }
 
 float ref_divide(float value, float divisor) {
@@ -61,7 +61,7 @@ float ref_divide(float value, float divisor) {
 }
 
 void ref_pool_bag(const float *table, int64_t stride, int64_t dim, const int64_t *ids,
-                  const float *weights, int64_t count, idm_pooling pooling, float *out) {
+                  const float *weights, int64_t count, idm_reduction pooling, float *out) {
     ref_term *terms = calloc(count + 1, sizeof *terms);
     const float divisor = ref_divisor(pooling, weights, count);
     for (int64_t c = 0; c < dim; c++) {
@@ -73,7 +73,7 @@ void ref_pool_bag(const float *table, int64_t stride, int64_t dim, const int64_t
 }
 
 idm_update ref_update_at(idm_optimizer optimizer, double lr, double eps, int64_t step) {
-    idm_update update = {optimizer, (float)lr, (float)eps, 1.0f};
+    idm_update update = {optimizer, (float)lr, (float)eps, 1.0f, step};
     if (optimizer != IDM_ADAM) return update;
     update.rate = (float)(lr / (1.0 - idm_power64(0.9, step)));
     update.root_correction = (float)(1.0 / sqrt(1.0 - idm_power64(0.999, step)));

@@ -19,10 +19,10 @@ float ref_fold(const ref_term *terms, int64_t count);
 float ref_sum_over_samples(const ref_term *terms, int64_t count);
 
 /* `weights` may be NULL. */
-float ref_divisor(idm_pooling pooling, const float *weights, int64_t count);
+float ref_divisor(idm_reduction pooling, const float *weights, int64_t count);
 float ref_divide(float value, float divisor);
 void ref_pool_bag(const float *table, int64_t stride, int64_t dim, const int64_t *ids,
-                  const float *weights, int64_t count, idm_pooling pooling, float *out);
+                  const float *weights, int64_t count, idm_reduction pooling, float *out);
 
 idm_update ref_update_at(idm_optimizer optimizer, double lr, double eps, int64_t step);
 /* Updates row `row` of a matrix `dim` wide. */

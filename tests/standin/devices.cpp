@@ -60,6 +60,11 @@ cudaError_t cudaSetDevice(int device) {
     return cudaSuccess;
 }
 
+cudaError_t cudaGetDevice(int *device) {
+    *device = selected_device;
+    return cudaSuccess;
+}
+
 /* With few multiprocessors, small tests already reach the large tiles and the striding loops. */
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int device) {
     if (device < 0 || device >= device_count()) return record(cudaErrorInvalidDevice);

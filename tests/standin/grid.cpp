@@ -193,3 +193,8 @@ unsigned __ballot_sync(unsigned mask, int predicate) {
     return static_cast<unsigned>(
         standin::scheduler.meet_in_warp(mask, predicate != 0, standin::ballot));
 }
+
+bool standin::is_shared_memory(const void *pointer) {
+    return reinterpret_cast<uintptr_t>(pointer) - reinterpret_cast<uintptr_t>(idm_shared_memory) <
+           max_shared_bytes;
+}

@@ -1,5 +1,6 @@
 /* Streams run as late as they may: when the host waits for them. */
 #include <algorithm>
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -40,6 +41,15 @@ namespace {
 
 std::vector<std::unique_ptr<CUstream_st>> streams;
 
+/* NULL stands for the current device's default stream. */
+cudaStream_t resolve(cudaStream_t stream) {
+    static std::map<int, cudaStream_t> defaults;
+    if (stream) return stream;
+    cudaStream_t &own = defaults[current_device()];
+    if (!own) own = streams.emplace_back(std::make_unique<CUstream_st>()).get();
+    return own;
+}
+
 auto find(cudaStream_t stream) {
     return std::find_if(streams.begin(), streams.end(),
                         [&](const auto &known) { return known.get() == stream; });
@@ -49,6 +59,7 @@ auto find(cudaStream_t stream) {
 
 cudaError_t enqueue(cudaStream_t stream, Work work) {
     const auto lock = lock_runtime();
+    stream = resolve(stream);
     if (find(stream) == streams.end() || stream->device != current_device())
         return record(cudaErrorInvalidResourceHandle);
     stream->queue.push_back(std::move(work));
@@ -88,6 +99,7 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
     const auto lock = lock_runtime();
+    stream = resolve(stream);
     if (find(stream) == streams.end()) return record(cudaErrorInvalidResourceHandle);
     run_queued(stream);
     stream->deliver_downloads();
@@ -97,6 +109,7 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
 /* New work is never ready at the first asking. */
 cudaError_t cudaStreamQuery(cudaStream_t stream) {
     const auto lock = lock_runtime();
+    stream = resolve(stream);
     if (find(stream) == streams.end()) return record(cudaErrorInvalidResourceHandle);
     if (stream->was_queried && !stream->held) return cudaStreamSynchronize(stream);
     stream->was_queried = true;
@@ -115,6 +128,7 @@ cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpy
     if (is_device_memory(current_device(), to, bytes) != (kind != cudaMemcpyDeviceToHost) ||
         is_device_memory(current_device(), from, bytes) != (kind != cudaMemcpyHostToDevice))
         return record(cudaErrorInvalidValue);
+    stream = resolve(stream);
     return enqueue(stream, [=] {
         const auto *source = static_cast<const char *>(from);
         auto *target = static_cast<char *>(to);

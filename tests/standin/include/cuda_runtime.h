@@ -9,8 +9,11 @@
 #include <stdint.h>
 #include <string.h>
 
+#include <algorithm>
 #include <functional>
 #include <tuple>
+#include <type_traits>
+#include <utility>
 
 #define __host__
 #define __device__
@@ -69,6 +72,7 @@ struct cudaFuncAttributes {};
 
 cudaError_t cudaGetDeviceCount(int *count);
 cudaError_t cudaSetDevice(int device);
+cudaError_t cudaGetDevice(int *device);
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int device);
 cudaError_t cudaGetLastError();
 const char *cudaGetErrorString(cudaError_t error);
@@ -123,6 +127,13 @@ T &in_global_memory(T *pointer) {
     return *pointer;
 }
 
+bool is_shared_memory(const void *pointer);
+
+template <class T>
+T &in_global_or_shared_memory(T *pointer) {
+    return is_shared_memory(pointer) ? *pointer : in_global_memory(pointer);
+}
+
 } // namespace standin
 
 template <class Kernel>
@@ -155,11 +166,49 @@ void __stwb(T *pointer, T value) {
     standin::in_global_memory(pointer) = value;
 }
 
-inline unsigned long long atomicAdd(unsigned long long *counter, unsigned long long amount) {
-    const unsigned long long before = standin::in_global_memory(counter);
-    *counter += amount;
-    return before;
+template <class T>
+T __ldcs(const T *pointer) {
+    return standin::in_global_memory(pointer);
 }
+
+template <class T>
+void __stcs(T *pointer, T value) {
+    standin::in_global_memory(pointer) = value;
+}
+
+/* One thread runs at a time, so any change is atomic. */
+template <class T>
+T atomicExch(T *place, T value) {
+    return std::exchange(standin::in_global_or_shared_memory(place), value);
+}
+
+template <class T>
+T atomicAdd(T *place, T amount) {
+    return atomicExch(place, standin::in_global_or_shared_memory(place) + amount);
+}
+
+template <class T>
+T atomicCAS(T *place, T expected, T value) {
+    static_assert(std::is_integral_v<T>);
+    const T now = standin::in_global_or_shared_memory(place);
+    return atomicExch(place, now == expected ? value : now);
+}
+
+template <class T>
+T atomicMin(T *place, T value) {
+    static_assert(std::is_integral_v<T>);
+    return atomicExch(place, std::min(standin::in_global_or_shared_memory(place), value));
+}
+
+template <class T>
+T atomicMax(T *place, T value) {
+    static_assert(std::is_integral_v<T>);
+    return atomicExch(place, std::max(standin::in_global_or_shared_memory(place), value));
+}
+
+inline void __threadfence() {}
+inline void __syncwarp(unsigned mask = ~0u) { __ballot_sync(mask, 0); }
+inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 
 template <class T>
 T __shfl_sync(unsigned mask, T value, int source, int width = 32) {
@@ -175,6 +224,19 @@ T __shfl_sync(unsigned mask, T value, int source, int width = 32) {
 template <class T>
 T __shfl_xor_sync(unsigned mask, T value, int distance) {
     return __shfl_sync(mask, value, static_cast<int>(threadIdx.x % 32) ^ distance);
+}
+
+template <class T>
+T __shfl_up_sync(unsigned mask, T value, unsigned distance) {
+    const unsigned lane = threadIdx.x % 32;
+    return __shfl_sync(mask, value, static_cast<int>(lane < distance ? lane : lane - distance));
+}
+
+template <class T>
+T __shfl_down_sync(unsigned mask, T value, unsigned distance) {
+    const unsigned lane = threadIdx.x % 32;
+    return __shfl_sync(mask, value,
+                       static_cast<int>(lane + distance < 32 ? lane + distance : lane));
 }
 
 #endif

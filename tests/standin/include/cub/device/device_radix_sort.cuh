@@ -12,7 +12,7 @@ namespace cub {
 struct DeviceRadixSort {
     template <class Key, class Value>
     static cudaError_t SortPairs(void *storage, size_t &bytes, const Key *keys_in, Key *keys_out,
-                                 const Value *values_in, Value *values_out, int items,
+                                 const Value *values_in, Value *values_out, uint32_t items,
                                  int begin_bit, int end_bit, cudaStream_t stream) {
         static_assert(std::is_unsigned_v<Key>);
         constexpr int key_bits = 8 * sizeof(Key);

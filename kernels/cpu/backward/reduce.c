@@ -1,8 +1,8 @@
 /* Sparse segment gradient, with the optimizer applied while the row's sum is at hand. Tasks take
  * equal shares of the terms. A hot row is cut into subtrees of blocks, each a task of its own. */
+#include "kernels/cpu/backward/backward.h"
 #include "kernels/cpu/strip.h"
 #include "kernels/cpu/update.h"
-#include "kernels/cpu/vector_ops.h"
 
 enum { GRAIN_TERMS = 1024, TERMS_AHEAD = 8, GROUPS_AHEAD = 6 };
 
@@ -125,7 +125,7 @@ IDM_INLINE void prefetch_row(const idm_reduce_args *args, int64_t group) {
     const idm_shard *shard = shard_of(args, group);
     const int64_t row = row_of(args, group), at = row * shard->dim;
     const idm_optimizer optimizer = args->update.optimizer;
-    idm_prefetch_floats(shard->weights + at, shard->dim);
+    idm_prefetch_floats((float *)shard->weights + at, shard->dim);
     if (optimizer == IDM_ROWWISE_ADAGRAD) __builtin_prefetch(shard->state[0] + row);
     if (optimizer == IDM_ADAGRAD || optimizer == IDM_ADAM)
         idm_prefetch_floats(shard->state[0] + at, shard->dim);

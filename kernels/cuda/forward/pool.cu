@@ -1,7 +1,7 @@
 /* Sparse segment reduction: a team per bag, or per four runs of a longer one. */
 #include "kernels/cuda/divisors.cuh"
+#include "kernels/cuda/forward/forward.cuh"
 #include "kernels/cuda/long_segments.cuh"
-#include "kernels/cuda/ops.cuh"
 
 namespace idm {
 namespace {
@@ -38,7 +38,7 @@ struct Bag {
         count = read(args.bags.offsets + bag + 1) - begin;
         ids = args.bags.ids + begin;
         weights = slot.weighted ? args.bags.weights + begin : nullptr;
-        rows = args.fetched ? args.fetched : shard.weights;
+        rows = args.fetched ? args.fetched : static_cast<const Stored *>(shard.weights);
         out = args.out + sample * args.out_stride + slot.column;
         dim = static_cast<int>(shard.dim);
         row_stride = static_cast<int>(args.fetched ? args.shards.max_dim : shard.dim);
@@ -84,7 +84,7 @@ struct Bag {
 
     IDM_DEVICE void write(int column, const Partial &sum, float divisor) const {
         Partial result = Fold::end(sum);
-        if (slot.pooling != IDM_POOL_SUM) {
+        if (slot.pooling != IDM_SUM) {
             IDM_UNROLL
             for (int i = 0; i < Fold::width; i++)
                 result.at[i] = idm_bag_divide(result.at[i], divisor);

@@ -1,6 +1,6 @@
 /* Makes the terms of the rows' gradients and their sort keys, a thread per term. */
+#include "kernels/cuda/backward/backward.cuh"
 #include "kernels/cuda/divisors.cuh"
-#include "kernels/cuda/ops.cuh"
 #include "kernels/cuda/primitives.cuh"
 #include "kernels/cuda/team.cuh"
 

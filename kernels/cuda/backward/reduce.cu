@@ -2,8 +2,8 @@
  *
  * The folds inside the blocks and the tree over the blocks are one tree, whose leaves are runs,
  * numbered by (block, run in the block). Any aligned range of those numbers can be summed alone. */
+#include "kernels/cuda/backward/backward.cuh"
 #include "kernels/cuda/long_segments.cuh"
-#include "kernels/cuda/ops.cuh"
 #include "kernels/cuda/parameters.cuh"
 
 namespace idm {

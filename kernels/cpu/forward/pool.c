@@ -1,7 +1,7 @@
 /* Sparse segment reduction. A task turns ids into row addresses a window at a time, which lets it
  * prefetch across bags and tables; a bag longer than a window is read straight from its ids. */
+#include "kernels/cpu/forward/forward.h"
 #include "kernels/cpu/strip.h"
-#include "kernels/cpu/vector_ops.h"
 
 enum { WINDOW = 2048, LINES_AHEAD = 48, MAX_ROWS_AHEAD = 24 };
 
@@ -18,7 +18,7 @@ typedef struct bag {
     int64_t stride;
     const float *weights;
     int64_t count, dim, ahead;
-    idm_pooling pooling;
+    idm_reduction pooling;
     float *out;
 } bag;
 
@@ -68,7 +68,7 @@ static void divide_row(float *row, int64_t dim, float divisor) {
 IDM_INLINE void pool_bag(const bag *b, bool addressed) {
     for (int64_t col = 0; col < b->dim; col += IDM_STRIP)
         IDM_WITH_CONSTANT(idm_strip_vectors(b->dim - col), pool_strip, b, addressed, col);
-    if (b->pooling != IDM_POOL_SUM)
+    if (b->pooling != IDM_SUM)
         divide_row(b->out, b->dim, idm_bag_divisor(b->pooling, b->weights, b->count));
 }
 

@@ -1,7 +1,7 @@
 /* Groups gradient terms by row. The threads deal the terms into buckets by the top of the key, in
  * input order; then each bucket, small enough for the cache, is sorted by one thread. */
-#include "kernels/cpu/cpu.h"
-#include "kernels/cpu/sort.h"
+#include "kernels/cpu/backward/group.h"
+#include "kernels/cpu/backward/sort.h"
 
 enum { MAX_BUCKET_BITS = 10, MAX_BUCKETS = 1 << MAX_BUCKET_BITS };
 enum { BUCKET_RECORDS = 8192, OWN_SPARE_RECORDS = 32768, RECORDS_AHEAD = 8 };
@@ -68,7 +68,7 @@ IDM_INLINE void deal_bags(const group_job *job, int64_t part, bool place, bool l
         const idm_slot slot = bags.slots[index];
         const int64_t first = bags.offsets[bag], count = bags.offsets[bag + 1] - first;
         const float *weights = slot.weighted && count ? bags.weights + first : NULL;
-        const bool divides = place && slot.pooling != IDM_POOL_SUM;
+        const bool divides = place && slot.pooling != IDM_SUM;
         const float divisor = divides ? idm_bag_divisor(slot.pooling, weights, count) : 1.0f;
         idm_term term = {(uint32_t)(sample * per_sample) + (uint32_t)slot.column / unit,
                          divides ? idm_bag_divide(1.0f, divisor) : 1.0f};

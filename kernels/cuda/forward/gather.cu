@@ -1,4 +1,4 @@
-#include "kernels/cuda/ops.cuh"
+#include "kernels/cuda/forward/forward.cuh"
 #include "kernels/cuda/team.cuh"
 
 namespace idm {
@@ -12,7 +12,9 @@ __global__ void __launch_bounds__(block_threads)
         const uint64_t key = read(args.keys + i);
         const idm_shard shard = read(args.shards.items + idm_key_shard(&args.layout, key));
         team.copy_row(args.out + i * args.shards.max_dim,
-                      shard.weights + idm_key_row(&args.layout, key) * shard.dim, shard.dim);
+                      static_cast<const float *>(shard.weights) +
+                          idm_key_row(&args.layout, key) * shard.dim,
+                      shard.dim);
     }
 }
 

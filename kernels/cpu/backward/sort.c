@@ -1,5 +1,5 @@
 /* Least-significant-digit radix sort over the bits in which the keys differ. */
-#include "kernels/cpu/sort.h"
+#include "kernels/cpu/backward/sort.h"
 
 enum { MAX_DIGIT_BITS = 11, MIN_DIGIT_BITS = 6, FEW_RECORDS = 32 };
 

@@ -1,0 +1,10 @@
+/* The CPU's gradients, from segments back to rows. */
+#ifndef IDM_KERNELS_CPU_BACKWARD_BACKWARD_H
+#define IDM_KERNELS_CPU_BACKWARD_BACKWARD_H
+
+#include "kernels/cpu/vector_ops.h"
+
+int64_t IDM_ISA(idm_reduce_scratch)(const idm_cpu *cpu, int64_t max_dim);
+void IDM_ISA(idm_reduce)(idm_backend *backend, const idm_reduce_args *args, void *scratch);
+
+#endif

@@ -1,0 +1,2 @@
+set(forward_plain_sources)
+set(forward_vector_sources install.c pool.c)

@@ -1,0 +1,20 @@
+#include "kernels/cuda/backward/backward.cuh"
+
+namespace idm {
+namespace {
+
+int64_t scratch(idm_backend *backend, const idm_bags *bags, const idm_shards *shards) {
+    return idm_max(group_scratch(enter(backend), bags->samples * bags->slot_count, bags->id_count),
+                   reduce_scratch(bags->id_count, shards->max_dim));
+}
+
+} // namespace
+
+void install_backward(idm_backend_ops &ops) {
+    ops.backward_scratch = scratch;
+    ops.group_bags = group_bags;
+    ops.group_keys = group_keys;
+    ops.reduce = reduce;
+}
+
+} // namespace idm

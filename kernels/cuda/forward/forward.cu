@@ -1,0 +1,20 @@
+#include "kernels/cuda/forward/forward.cuh"
+
+namespace idm {
+namespace {
+
+int64_t scratch(idm_backend *backend, const idm_bags *bags, const idm_shards *shards) {
+    const int64_t count = bags->samples * bags->slot_count;
+    return idm_max(offsets_scratch(enter(backend), count),
+                   pool_scratch(count, bags->id_count, shards->max_dim));
+}
+
+} // namespace
+
+void install_forward(idm_backend_ops &ops) {
+    ops.forward_scratch = scratch;
+    ops.pool = pool;
+    ops.gather = gather;
+}
+
+} // namespace idm

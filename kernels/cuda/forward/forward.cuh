@@ -1,0 +1,16 @@
+/* The GPU's reductions from entries to segments. */
+#ifndef IDM_KERNELS_CUDA_FORWARD_FORWARD_CUH
+#define IDM_KERNELS_CUDA_FORWARD_FORWARD_CUH
+
+#include "kernels/cuda/ops.cuh"
+
+namespace idm {
+
+void pool(idm_backend *backend, const idm_pool_args *args, void *scratch);
+void gather(idm_backend *backend, const idm_gather_args *args);
+
+int64_t pool_scratch(int64_t bags, int64_t ids, int64_t max_dim);
+
+} // namespace idm
+
+#endif

@@ -18,7 +18,8 @@ IDM_BEGIN_C
 
 typedef struct idm_trainer idm_trainer;
 
-/* NULL, 0 and "auto" let the library choose. `comm` and `sharding` are the same on all ranks. */
+/* NULL, 0 and "auto" let the library choose. `comm`, `sharding` and `nondeterministic` are the same
+ * on all ranks. */
 typedef struct idm_trainer_options {
     size_t size;
     const char *device;          /* "cpu" or "cuda" */
@@ -27,6 +28,9 @@ typedef struct idm_trainer_options {
     const char *sharding;        /* "table" or "row" */
     const char *spill_directory; /* for parsed data too large for memory; else $TMPDIR or /tmp */
     int64_t threads;             /* of this rank */
+    /* The control mode, which gives up the promise above: "atomics" for the tables' gradients,
+     * "allreduce" for the dense ones, or "all". NULL leaves it off. */
+    const char *nondeterministic;
 } idm_trainer_options;
 
 typedef struct idm_evaluation {

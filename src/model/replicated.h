@@ -15,6 +15,9 @@ typedef struct idm_replicated {
     float *weights;
     float *state[IDM_MAX_STATES]; /* only this rank's slice is current, until it is gathered */
     float *partials;              /* [this rank's subtree][size], for the caller to fill */
+    /* The control mode, which may be set before any update. The caller then fills one partial, with
+     * the gradient of all of this rank's samples if it has any. */
+    bool allreduce;
 
     const idm_device *device;
     const idm_partition *partition;

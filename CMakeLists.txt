@@ -21,6 +21,9 @@ add_subdirectory(kernels/cuda)
 
 set(IDM_MODULES idm_base idm_comm idm_config idm_data idm_device idm_embedding idm_model
   idm_checkpoint idm_train ${IDM_CPU_MODULES})
+if(TARGET idm_tables)
+  list(APPEND IDM_MODULES idm_tables)
+endif()
 add_library(idembed STATIC)
 add_library(idembed_shared SHARED)
 foreach(library idembed idembed_shared)

@@ -54,6 +54,11 @@ add_subdirectory(common)
 add_subdirectory(comm)
 add_subdirectory(train)
 add_subdirectory(invariance)
+foreach(folder segment tables)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+  endif()
+endforeach()
 
 # For the tests in cli/, which pytest runs.
 add_executable(train_loop ${PROJECT_SOURCE_DIR}/examples/train_loop.c)

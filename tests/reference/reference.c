@@ -10,6 +10,59 @@ static float one_nan(float x) { return isnan(x) ? idm_float_from_bits(0x7fc00000
 
 static float ended(float sum) { return one_nan(sum + 0.0f); }
 
+/* A short type's stored bits of mantissa, and the exponent of its smallest normal number. */
+static int mantissa_bits(idm_dtype dtype) { return dtype == IDM_FP16 ? 10 : 7; }
+static int lowest_exponent(idm_dtype dtype) { return dtype == IDM_FP16 ? -14 : -126; }
+static int infinity_bits(idm_dtype dtype) { return dtype == IDM_FP16 ? 0x7c00 : 0x7f80; }
+
+float ref_widen(idm_dtype dtype, uint16_t bits) {
+    const int size = bits & 0x7fff, one = 1 << mantissa_bits(dtype);
+    if (size > infinity_bits(dtype)) return one_nan(NAN);
+    const int binade = size < one ? 0 : size / one - 1;
+    const double value =
+        size == infinity_bits(dtype)
+            ? INFINITY
+            : ldexp(size - binade * one, lowest_exponent(dtype) + binade - mantissa_bits(dtype));
+    return (float)(bits & 0x8000 ? -value : value);
+}
+
+/* Counts the type's values from 0 up to |x|, which are its bits. `rest` receives how far |x| lies
+ * towards the next one, from 0 to below 1. */
+static int64_t values_below(idm_dtype dtype, double x, double *rest) {
+    *rest = 0.0;
+    if (isinf(x)) return infinity_bits(dtype);
+    const int lowest = lowest_exponent(dtype),
+              exponent = fabs(x) < ldexp(1.0, lowest) ? lowest : ilogb(x);
+    const double places = ldexp(fabs(x), mantissa_bits(dtype) - exponent);
+    *rest = places - floor(places);
+    return ((int64_t)(exponent - lowest) << mantissa_bits(dtype)) + (int64_t)places;
+}
+
+static uint16_t short_nan(idm_dtype dtype) { return dtype == IDM_FP16 ? 0x7e00 : 0x7fc0; }
+
+static uint16_t with_sign(idm_dtype dtype, double x, int64_t size) {
+    return (uint16_t)((signbit(x) ? 0x8000 : 0) | idm_min(size, infinity_bits(dtype)));
+}
+
+uint16_t ref_round_to_nearest(idm_dtype dtype, double x) {
+    if (isnan(x)) return short_nan(dtype);
+    double rest = 0.0;
+    const int64_t below = values_below(dtype, x, &rest);
+    return with_sign(dtype, x, below + (rest > 0.5 || (rest == 0.5 && below % 2 == 1)));
+}
+
+uint16_t ref_round_stochastically(idm_dtype dtype, double x, uint32_t noise) {
+    if (isnan(x)) return short_nan(dtype);
+    double rest = 0.0;
+    const int64_t below = values_below(dtype, x, &rest);
+    return with_sign(dtype, x, below + (floor(rest * 65536.0) + noise >= 65536.0));
+}
+
+uint32_t ref_rounding_noise(uint64_t key, int64_t step, int64_t row, int64_t column) {
+    const uint64_t bits = idm_draw(idm_draw(idm_draw(key, step), row), column / 4);
+    return (uint32_t)(bits >> 16 * (column % 4)) & 0xffff;
+}
+
 static float subtree(const float *leaves, int64_t count, int64_t first, int64_t size) {
     if (first >= count) return 0.0f;
     if (size == 1) return leaves[first];

@@ -12,6 +12,13 @@ typedef struct ref_term {
     float factor, value;
 } ref_term;
 
+/* fp16 and bf16. Every NaN becomes the canonical one. */
+float ref_widen(idm_dtype dtype, uint16_t bits);
+uint16_t ref_round_to_nearest(idm_dtype dtype, double x);
+uint16_t ref_round_stochastically(idm_dtype dtype, double x, uint32_t noise);
+/* `key` is the table's rounding stream. */
+uint32_t ref_rounding_noise(uint64_t key, int64_t step, int64_t row, int64_t column);
+
 float ref_tree(const float *leaves, int64_t count);
 /* The fold; blocks are ignored. */
 float ref_fold(const ref_term *terms, int64_t count);

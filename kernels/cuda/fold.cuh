@@ -3,23 +3,25 @@
 #define IDM_KERNELS_CUDA_FOLD_CUH
 
 #include "kernels/common/tree.h"
-#include "kernels/cuda/vector.cuh"
+#include "kernels/cuda/types.cuh"
 
 namespace idm {
 
-/* All that a segment kernel knows of its reduction and of the type its rows are stored in. */
+/* All that a segment kernel knows of its reduction and of the type its rows are stored in. A Row
+ * is as it lies in memory, and `step` widens it. */
 template <class StoredType, int Width>
 struct SumFold {
     using Stored = StoredType;
+    using Real = RealOf<Stored>;
     using Row = Vector<Stored, Width>;
-    using Partial = Floats<Width>;
+    using Partial = Vector<Real, Width>;
     static constexpr int width = Width;
 
     static IDM_DEVICE Partial identity() { return {}; }
 
-    static IDM_DEVICE Partial step(Partial sum, float weight, const Row &row) {
+    static IDM_DEVICE Partial step(Partial sum, Real weight, const Row &row) {
         IDM_UNROLL
-        for (int i = 0; i < Width; i++) sum.at[i] = idm_fma(weight, row.at[i], sum.at[i]);
+        for (int i = 0; i < Width; i++) sum.at[i] = fused(weight, widen(row.at[i]), sum.at[i]);
         return sum;
     }
 
@@ -31,7 +33,7 @@ struct SumFold {
 
     static IDM_DEVICE Partial end(Partial sum) {
         IDM_UNROLL
-        for (int i = 0; i < Width; i++) sum.at[i] = idm_end_sum(sum.at[i]);
+        for (int i = 0; i < Width; i++) sum.at[i] = end_sum(sum.at[i]);
         return sum;
     }
 };

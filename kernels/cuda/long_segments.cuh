@@ -24,12 +24,14 @@ struct LongSegments {
     /* Segments above bit 32 and pieces below: one atomic keeps the list sorted by first_piece. */
     unsigned long long *counts;
     LongSegment *list;
-    float *sums;
+    void *sums; /* in the type that `dtype` computes in */
 
-    LongSegments(Scratch &scratch, int64_t segments, int64_t pieces, int64_t max_dim)
+    LongSegments(Scratch &scratch, int64_t segments, int64_t pieces, int64_t max_dim,
+                 idm_dtype dtype = IDM_FP32)
         : max_segments(segments), max_pieces(pieces), stride(max_dim),
           counts(scratch.take<unsigned long long>(1)), list(scratch.take<LongSegment>(segments)),
-          sums(scratch.take<float>(idm_size_mul(pieces, max_dim))) {}
+          sums(scratch.take<char>(idm_size_mul(idm_size_mul(pieces, max_dim),
+                                               idm_dtype_bytes(idm_arithmetic_of(dtype))))) {}
 
     void reset(Gpu &gpu) const {
         if (max_segments > 0) clear(gpu, counts, sizeof *counts);
@@ -52,7 +54,11 @@ struct LongSegments {
 
     IDM_DEVICE int64_t segment_count() const { return static_cast<int64_t>(read(counts) >> 32); }
     IDM_DEVICE int64_t piece_count() const { return static_cast<uint32_t>(read(counts)); }
-    IDM_DEVICE float *sum_of(int64_t piece) const { return sums + piece * stride; }
+
+    template <class Real = float>
+    IDM_DEVICE Real *sum_of(int64_t piece) const {
+        return static_cast<Real *>(sums) + piece * stride;
+    }
 
     IDM_DEVICE LongSegment owner_of(int64_t piece) const {
         const int64_t next = first_where(
@@ -63,12 +69,13 @@ struct LongSegments {
     /* By a whole thread block: the tree over the pieces, three levels at a time. A node replaces
      * its first leaf, so the root ends up in the first piece, which is returned. */
     template <class Fold>
-    IDM_DEVICE const float *combine(const LongSegment &segment, int dim) const {
+    IDM_DEVICE const typename Fold::Real *combine(const LongSegment &segment, int64_t dim) const {
+        using Real = typename Fold::Real;
         const int64_t first = segment.first_leaf, last = first + segment.pieces - 1;
         const auto place_of = [&](int64_t leaf) {
-            return sum_of(segment.first_piece + idm_max(leaf - first, 0));
+            return sum_of<Real>(segment.first_piece + idm_max(leaf - first, 0));
         };
-        const int vectors = dim / Fold::width;
+        const int64_t vectors = dim / Fold::width;
         for (int level = 0; first >> level != last >> level; level += 3) {
             const int64_t low = first >> level, high = last >> level;
             const int64_t items = ((high >> 3) - (low >> 3) + 1) * vectors;
@@ -87,7 +94,7 @@ struct LongSegments {
             }
             __syncthreads();
         }
-        return sum_of(segment.first_piece);
+        return sum_of<Real>(segment.first_piece);
     }
 };
 

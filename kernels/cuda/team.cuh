@@ -3,7 +3,7 @@
 #ifndef IDM_KERNELS_CUDA_TEAM_CUH
 #define IDM_KERNELS_CUDA_TEAM_CUH
 
-#include "kernels/cuda/vector.cuh"
+#include "kernels/cuda/fold.cuh"
 
 namespace idm {
 
@@ -31,7 +31,8 @@ struct Team {
     }
 
     /* The tree over the lanes' values, in every lane. */
-    IDM_DEVICE float tree_sum(float value) const {
+    template <class Real>
+    IDM_DEVICE Real tree_sum(Real value) const {
         for (int distance = 1; distance < lanes; distance *= 2)
             value += __shfl_xor_sync(mask(), value, distance);
         return value;
@@ -40,6 +41,39 @@ struct Team {
     template <class T>
     IDM_DEVICE T from_lane(int source, T value) const {
         return __shfl_sync(mask(), value, source, lanes);
+    }
+
+    /* The ended tree over a row's columns, in every lane; all lanes must call it.
+     * `terms_at(column)` gives a Vector<Real, Width> for each multiple of Width below `dim`, which
+     * Width divides. */
+    template <class Real, int Width, class TermsAt>
+    IDM_DEVICE Real tree_over_columns(int64_t dim, TermsAt terms_at) const {
+        using Fold = SumFold<Real, 1>;
+        const int stripe = lanes * Width;
+        typename Fold::Partial parked[48];
+        Tree<Fold> tree(parked);
+        for (int64_t stripes = 1, column = lane * Width;; stripes++, column += stripe) {
+            Vector<Real, Width> terms = {};
+            if (column < dim) terms = terms_at(column);
+            typename Fold::Partial leaves[Width];
+            IDM_UNROLL
+            for (int i = 0; i < Width; i++) leaves[i].at[0] = terms.at[i];
+            const typename Fold::Partial sum = {{tree_sum(complete_tree<Fold>(leaves).at[0])}};
+            if (stripes * stripe >= dim) return end_sum(tree.close(sum).at[0]);
+            tree.park(sum, idm_lowest_bit(static_cast<uint64_t>(stripes)));
+        }
+    }
+
+    /* The dot of docs/numerics.md, likewise, of two rows that the kernel does not write. */
+    template <int Width, class Left, class Right>
+    IDM_DEVICE RealOf<Left> dot(const Left *left, const Right *right, int64_t dim) const {
+        return tree_over_columns<RealOf<Left>, Width>(dim, [&](int64_t column) {
+            auto products = read_widened<Width>(left + column);
+            const auto other = read_widened<Width>(right + column);
+            IDM_UNROLL
+            for (int i = 0; i < Width; i++) products.at[i] *= other.at[i];
+            return products;
+        });
     }
 
     IDM_DEVICE void copy_row(float *to, const float *from, int64_t dim) const {

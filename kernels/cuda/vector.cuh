@@ -55,8 +55,9 @@ IDM_DEVICE Floats<Width> &shared_vector(const float &first) {
  * The compiler is free to split a plain access, and does. */
 template <class T>
 struct Words {
+    using Narrow = std::conditional_t<alignof(T) == 4, uint32_t, uint16_t>;
     using Word = std::conditional_t<alignof(T) == 16, uint4,
-                                    std::conditional_t<alignof(T) == 8, uint64_t, uint32_t>>;
+                                    std::conditional_t<alignof(T) == 8, uint64_t, Narrow>>;
     static constexpr size_t word_bytes = sizeof(Word), count = sizeof(T) / word_bytes;
     static_assert(alignof(T) == word_bytes);
     Word at[count];
@@ -89,14 +90,20 @@ IDM_DEVICE Vector<T, Width> read_vector(const T *from) {
 }
 
 /* For what the kernel also writes. Such values are used once, so they stay out of the L1 cache. */
+template <class T>
+IDM_DEVICE T load(const T *from) {
+    Words<T> words;
+    IDM_UNROLL
+    for (size_t i = 0; i < words.count; i++)
+        words.at[i] = __ldcg(reinterpret_cast<const typename Words<T>::Word *>(from) + i);
+    T value;
+    memcpy(&value, &words, sizeof value);
+    return value;
+}
+
 template <int Width, class T>
 IDM_DEVICE Vector<T, Width> load_vector(const T *from) {
-    Vector<T, Width> vector;
-    const auto word =
-        __ldcg(reinterpret_cast<const typename Words<decltype(vector)>::Word *>(from));
-    static_assert(sizeof word == sizeof vector);
-    memcpy(&vector, &word, sizeof vector);
-    return vector;
+    return load(reinterpret_cast<const Vector<T, Width> *>(from));
 }
 
 template <class T, int Width>

@@ -15,6 +15,7 @@ void install_forward(idm_backend_ops &ops) {
     ops.forward_scratch = scratch;
     ops.pool = pool;
     ops.gather = gather;
+    ops.check = check;
 }
 
 } // namespace idm

@@ -1,2 +1,2 @@
-set(forward_kernels forward.cu gather.cu pool.cu)
+set(forward_kernels check.cu forward.cu gather.cu pool.cu)
 set(forward_row_movers gather pool)

@@ -2,16 +2,32 @@
  *
  * Lanes hold different outputs, never parts of one sum, so the width cannot change a bit. Each
  * header in simd/ supplies what C's vector operators cannot say. A mask covers the first 1 to
- * IDM_LANES lanes; a masked load gives zeros in the rest, and does not touch their memory. */
+ * IDM_LANES lanes; a masked load gives zeros in the rest, and does not touch their memory.
+ * idm_vec_pair_sums(a, b) is {a0 + a1, a2 + a3, ..., b0 + b1, ...}, and idm_vec_lesser(a, b) is
+ * a < b ? a : b.
+ *
+ * A lane is an idm_real. The `real_sources` of a folder's sources.cmake are compiled once more with
+ * IDM_BUILD_FP64, where that is double and IDM_ISA gives another suffix. IDM_ISA_FP64(name) and
+ * IDM_ISA_FP32(name) lead from either build to the one for that type. */
 #ifndef IDM_KERNELS_CPU_SIMD_H
 #define IDM_KERNELS_CPU_SIMD_H
 
-#if defined(IDM_BUILD_AVX512)
+#include "kernels/cpu/real.h"
+
+#if defined(IDM_BUILD_FP64) && defined(IDM_BUILD_AVX2)
+#include "kernels/cpu/simd/avx2_fp64.h"
+#elif defined(IDM_BUILD_FP64)
+#include "kernels/cpu/simd/portable_fp64.h"
+#elif defined(IDM_BUILD_AVX512)
 #include "kernels/cpu/simd/avx512.h"
 #elif defined(IDM_BUILD_AVX2)
 #include "kernels/cpu/simd/avx2.h"
 #else
 #include "kernels/cpu/simd/portable.h"
+#endif
+
+#ifndef IDM_BUILD_FP64
+#define IDM_ISA_FP32(name) IDM_ISA(name)
 #endif
 
 /* For loops over an array of vectors that must stay in registers. Unrolling them under a sanitizer
@@ -35,25 +51,25 @@
      : (count) == 6 ? function(6, __VA_ARGS__)                                                     \
                     : function(7, __VA_ARGS__))
 
-typedef int32_t idm_ivec __attribute__((vector_size(sizeof(idm_vec))));
+typedef idm_real_int idm_ivec __attribute__((vector_size(sizeof(idm_vec))));
 
-IDM_INLINE idm_vec idm_vec_zero(void) { return idm_vec_splat(0.0f); }
+IDM_INLINE idm_vec idm_vec_zero(void) { return idm_vec_splat(0); }
 
-IDM_INLINE idm_vec idm_vec_load(const float *from) {
+IDM_INLINE idm_vec idm_vec_load(const idm_real *from) {
     idm_vec v;
     memcpy(&v, from, sizeof v);
     return v;
 }
 
-IDM_INLINE void idm_vec_store(float *to, idm_vec v) { memcpy(to, &v, sizeof v); }
+IDM_INLINE void idm_vec_store(idm_real *to, idm_vec v) { memcpy(to, &v, sizeof v); }
 
 /* The first min(count, IDM_LANES) lanes; `count` is at least 1. Masked stores can be slow. */
-IDM_INLINE idm_vec idm_vec_load_first(const float *from, int64_t count) {
+IDM_INLINE idm_vec idm_vec_load_first(const idm_real *from, int64_t count) {
     return count >= IDM_LANES ? idm_vec_load(from)
                               : idm_vec_load_masked(from, idm_mask_first(count));
 }
 
-IDM_INLINE void idm_vec_store_first(float *to, idm_vec v, int64_t count) {
+IDM_INLINE void idm_vec_store_first(idm_real *to, idm_vec v, int64_t count) {
     if (count >= IDM_LANES)
         idm_vec_store(to, v);
     else
@@ -67,10 +83,17 @@ IDM_INLINE idm_vec idm_vec_where(idm_ivec condition, idm_vec v) {
 
 IDM_INLINE idm_vec idm_vec_canonical(idm_vec v) {
     const idm_ivec is_nan = v != v; // NOLINT(misc-redundant-expression)
-    return (idm_vec)((~is_nan & (idm_ivec)v) | (is_nan & (int32_t)IDM_NAN_BITS));
+    return (idm_vec)((~is_nan & (idm_ivec)v) | (is_nan & IDM_REAL_NAN_BITS));
 }
 
 IDM_INLINE idm_vec idm_vec_end_sum(idm_vec v) { return idm_vec_canonical(v + idm_vec_zero()); }
+
+/* NaN if either is, though not the canonical one; -0 is below +0. */
+IDM_INLINE idm_vec idm_vec_min(idm_vec a, idm_vec b) {
+    return (idm_vec)((idm_ivec)idm_vec_lesser(a, b) | (idm_ivec)idm_vec_lesser(b, a));
+}
+
+IDM_INLINE idm_vec idm_vec_max(idm_vec a, idm_vec b) { return -idm_vec_min(-a, -b); }
 
 IDM_INLINE idm_vec idm_vec_relu(idm_vec v) {
     return idm_vec_where(~(v <= idm_vec_zero()), idm_vec_canonical(v));

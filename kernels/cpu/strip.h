@@ -27,17 +27,18 @@ IDM_INLINE void idm_strip_clear(int n, idm_vec *sum) {
     for (int v = 0; v < n; v++) sum[v] = idm_vec_zero();
 }
 
-IDM_INLINE idm_vec idm_strip_load(int n, int64_t v, const float *row, idm_mask tail) {
+IDM_INLINE idm_vec idm_strip_load(int n, int64_t v, const idm_real *row, idm_mask tail) {
     row += v * IDM_LANES;
     return v < n - 1 ? idm_vec_load(row) : idm_vec_load_masked(row, tail);
 }
 
-IDM_INLINE void idm_strip_add(int n, idm_vec *sum, const float *row, idm_mask tail) {
+IDM_INLINE void idm_strip_add(int n, idm_vec *sum, const idm_real *row, idm_mask tail) {
     IDM_UNROLL
     for (int v = 0; v < n; v++) sum[v] += idm_strip_load(n, v, row, tail);
 }
 
-IDM_INLINE void idm_strip_fma(int n, idm_vec *sum, float factor, const float *row, idm_mask tail) {
+IDM_INLINE void idm_strip_fma(int n, idm_vec *sum, idm_real factor, const idm_real *row,
+                              idm_mask tail) {
     const idm_vec factors = idm_vec_splat(factor);
     IDM_UNROLL
     for (int v = 0; v < n; v++)
@@ -61,7 +62,7 @@ IDM_INLINE void idm_strip_end_sum(int n, idm_vec *sum) {
     for (int v = 0; v < n; v++) sum[v] = idm_vec_end_sum(sum[v]);
 }
 
-IDM_INLINE void idm_strip_store(int n, float *to, const idm_vec *sum, int64_t cols_left) {
+IDM_INLINE void idm_strip_store(int n, idm_real *to, const idm_vec *sum, int64_t cols_left) {
     IDM_UNROLL
     for (int64_t v = 0; v < n - 1; v++) idm_vec_store(to + v * IDM_LANES, sum[v]);
     const int64_t last = (int64_t)(n - 1) * IDM_LANES;

@@ -5,13 +5,19 @@
 
 #include <math.h>
 #include <stdint.h>
+#include <string.h>
+
+#include "kernels/common/dtype.h"
 
 #define IDM_ISA(name) name##_avx512_standin
+#define IDM_ISA_FP64(name) name##_portable_fp64
 
 typedef float __m512 __attribute__((vector_size(64)));
+typedef uint32_t __m512i __attribute__((vector_size(64)));
+typedef uint16_t __m256i __attribute__((vector_size(32)));
 typedef uint16_t __mmask16;
 
-enum { _CMP_NEQ_UQ = 4 };
+enum { _CMP_NEQ_UQ = 4, _MM_FROUND_TO_NEAREST_INT = 0 };
 
 static inline __m512 _mm512_set1_ps(float x) {
     return (__m512){x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x};
@@ -20,8 +26,8 @@ static inline __m512 _mm512_set1_ps(float x) {
 static __attribute__((noinline, unused)) __m512 _mm512_maskz_loadu_ps(__mmask16 live,
                                                                       const void *from) {
     __m512 v = {0};
-    for (int lane = 0; lane < 16; lane++)
-        if (live >> lane & 1) v[lane] = ((const float *)from)[lane];
+    for (size_t lane = 0; lane < 16; lane++)
+        if (live >> lane & 1) memcpy((char *)&v + 4 * lane, (const char *)from + 4 * lane, 4);
     return v;
 }
 
@@ -48,5 +54,39 @@ static __attribute__((noinline, unused)) __mmask16 _mm512_cmp_ps_mask(__m512 a, 
     for (int lane = 0; lane < 16; lane++) lanes |= (__mmask16)((a[lane] != b[lane]) << lane);
     return lanes;
 }
+
+static __attribute__((noinline, unused)) __m512 _mm512_min_ps(__m512 a, __m512 b) {
+    for (int lane = 0; lane < 16; lane++) a[lane] = a[lane] < b[lane] ? a[lane] : b[lane];
+    return a;
+}
+
+static __attribute__((noinline, unused)) __m512 _mm512_permutex2var_ps(__m512 a, __m512i from,
+                                                                       __m512 b) {
+    __m512 v = {0};
+    for (int lane = 0; lane < 16; lane++)
+        v[lane] = from[lane] & 16 ? b[from[lane] & 15] : a[from[lane] & 15];
+    return v;
+}
+
+static __attribute__((noinline, unused)) __m512 _mm512_cvtph_ps(__m256i h) {
+    __m512 v = {0};
+    for (int lane = 0; lane < 16; lane++) v[lane] = idm_from_fp16(h[lane]);
+    return v;
+}
+
+static __attribute__((noinline, unused)) __m256i _mm512_maskz_cvtps_ph(__mmask16 live, __m512 v,
+                                                                       int rounding) {
+    if (rounding != _MM_FROUND_TO_NEAREST_INT) __builtin_trap();
+    __m256i h = {0};
+    for (int lane = 0; lane < 16; lane++)
+        if (live >> lane & 1) h[lane] = idm_to_fp16(v[lane]);
+    return h;
+}
+
+static __attribute__((noinline, unused)) __m512i _mm512_cvtepu16_epi32(__m256i h) {
+    return __builtin_convertvector(h, __m512i);
+}
+
+static inline __m512i _mm512_slli_epi32(__m512i v, unsigned bits) { return v << bits; }
 
 #endif

@@ -1,2 +1,3 @@
 set(forward_plain_sources)
-set(forward_vector_sources install.c pool.c)
+set(forward_vector_sources check.c install.c pool.c)
+set(forward_real_sources)

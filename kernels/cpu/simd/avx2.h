@@ -7,10 +7,12 @@
 #include "kernels/common/scalar.h"
 
 #define IDM_ISA(name) name##_avx2
+#define IDM_ISA_FP64(name) name##_avx2_fp64
 #define IDM_LANES 8
 #define IDM_REGISTERS 16
 
 typedef float idm_vec __attribute__((vector_size(32)));
+typedef uint16_t idm_halves __attribute__((vector_size(16)));
 typedef __m256i idm_mask;
 
 IDM_INLINE idm_mask idm_mask_first(int64_t count) {
@@ -20,7 +22,7 @@ IDM_INLINE idm_mask idm_mask_first(int64_t count) {
 
 IDM_INLINE idm_vec idm_vec_splat(float x) { return _mm256_set1_ps(x); }
 
-IDM_INLINE idm_vec idm_vec_load_masked(const float *from, idm_mask live) {
+IDM_INLINE idm_vec idm_vec_load_masked(const void *from, idm_mask live) {
     return _mm256_maskload_ps(from, live);
 }
 
@@ -34,6 +36,23 @@ IDM_INLINE idm_vec idm_vec_sqrt(idm_vec v) { return _mm256_sqrt_ps(v); }
 
 IDM_INLINE uint64_t idm_vec_nonzero_lanes(idm_vec v) {
     return (uint32_t)_mm256_movemask_ps(_mm256_cmp_ps(v, _mm256_setzero_ps(), _CMP_NEQ_UQ));
+}
+
+IDM_INLINE idm_vec idm_vec_lesser(idm_vec a, idm_vec b) { return _mm256_min_ps(a, b); }
+
+IDM_INLINE idm_vec idm_vec_pair_sums(idm_vec a, idm_vec b) {
+    const idm_vec sums = _mm256_shuffle_ps(a, b, 0x88) + _mm256_shuffle_ps(a, b, 0xdd);
+    return (idm_vec)_mm256_permute4x64_pd((__m256d)sums, 0xd8);
+}
+
+IDM_INLINE idm_vec idm_vec_from_fp16(idm_halves h) { return _mm256_cvtph_ps((__m128i)h); }
+
+IDM_INLINE idm_halves idm_vec_round_to_fp16(idm_vec v) {
+    return (idm_halves)_mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT);
+}
+
+IDM_INLINE idm_vec idm_vec_from_bf16(idm_halves h) {
+    return (idm_vec)_mm256_slli_epi32(_mm256_cvtepu16_epi32((__m128i)h), 16);
 }
 
 #endif

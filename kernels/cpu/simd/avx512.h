@@ -9,18 +9,20 @@
 /* The tests build this set a second time, on stand-in intrinsics and under another name. */
 #ifndef IDM_ISA
 #define IDM_ISA(name) name##_avx512
+#define IDM_ISA_FP64(name) name##_avx2_fp64
 #endif
 #define IDM_LANES 16
 #define IDM_REGISTERS 32
 
 typedef float idm_vec __attribute__((vector_size(64)));
+typedef uint16_t idm_halves __attribute__((vector_size(32)));
 typedef __mmask16 idm_mask;
 
 IDM_INLINE idm_mask idm_mask_first(int64_t count) { return (idm_mask)((1u << count) - 1); }
 
 IDM_INLINE idm_vec idm_vec_splat(float x) { return _mm512_set1_ps(x); }
 
-IDM_INLINE idm_vec idm_vec_load_masked(const float *from, idm_mask live) {
+IDM_INLINE idm_vec idm_vec_load_masked(const void *from, idm_mask live) {
     return _mm512_maskz_loadu_ps(live, from);
 }
 
@@ -34,6 +36,26 @@ IDM_INLINE idm_vec idm_vec_sqrt(idm_vec v) { return _mm512_sqrt_ps(v); }
 
 IDM_INLINE uint64_t idm_vec_nonzero_lanes(idm_vec v) {
     return _mm512_cmp_ps_mask(v, _mm512_set1_ps(0.0f), _CMP_NEQ_UQ);
+}
+
+IDM_INLINE idm_vec idm_vec_lesser(idm_vec a, idm_vec b) { return _mm512_min_ps(a, b); }
+
+IDM_INLINE idm_vec idm_vec_pair_sums(idm_vec a, idm_vec b) {
+    typedef int32_t lanes __attribute__((vector_size(64)));
+    const lanes even = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30};
+    return _mm512_permutex2var_ps(a, (__m512i)even, b) +
+           _mm512_permutex2var_ps(a, (__m512i)(even + 1), b);
+}
+
+IDM_INLINE idm_vec idm_vec_from_fp16(idm_halves h) { return _mm512_cvtph_ps((__m256i)h); }
+
+/* The form without a mask is a macro that fails -Wconversion in an unoptimised GCC build. */
+IDM_INLINE idm_halves idm_vec_round_to_fp16(idm_vec v) {
+    return (idm_halves)_mm512_maskz_cvtps_ph(0xffff, v, _MM_FROUND_TO_NEAREST_INT);
+}
+
+IDM_INLINE idm_vec idm_vec_from_bf16(idm_halves h) {
+    return (idm_vec)_mm512_slli_epi32(_mm512_cvtepu16_epi32((__m256i)h), 16);
 }
 
 #endif

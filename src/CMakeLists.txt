@@ -7,8 +7,9 @@ add_subdirectory(config)
 add_subdirectory(data)
 
 idm_module(idm_device SOURCES device/device.c device/memory.c)
-idm_module(idm_embedding SOURCES embedding/embedding.c embedding/local_route.c embedding/plan.c
-  embedding/routes.c embedding/row_route.c embedding/table_route.c)
+idm_module(idm_embedding SOURCES embedding/control_mode.c embedding/embedding.c
+  embedding/local_route.c embedding/plan.c embedding/routes.c embedding/row_route.c
+  embedding/table_route.c)
 idm_module(idm_model SOURCES model/dlrm.c model/replicated.c USES PkgConfig::JANSSON)
 idm_module(idm_checkpoint SOURCES checkpoint/checkpoint.c checkpoint/header.c checkpoint/mover.c
   USES PkgConfig::JANSSON)

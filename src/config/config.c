@@ -19,8 +19,18 @@ static void read_seeds(idm_reader *reader, const idm_node *root, idm_config *con
         (uint64_t)idm_read_integer(reader, idm_node_find(map, "init"), 0, INT64_MAX, seed);
     config->shuffle_seed =
         (uint64_t)idm_read_integer(reader, idm_node_find(map, "shuffle"), 0, INT64_MAX, seed);
-    /* fp32 tables are never rounded at random. */
-    idm_read_integer(reader, idm_node_find(map, "rounding"), 0, INT64_MAX, seed);
+    config->rounding_seed =
+        (uint64_t)idm_read_integer(reader, idm_node_find(map, "rounding"), 0, INT64_MAX, seed);
+}
+
+/* A number that fp32 rounds to `least` or more, and not to infinity. */
+static double read_positive(idm_reader *reader, const idm_node *node, float least,
+                            double fallback) {
+    const double value = idm_read_real(reader, node, fallback);
+    if (node && !((float)value >= least && (float)value <= FLT_MAX))
+        idm_refuse(reader, node, "is %s, must be positive and within fp32's %srange", node->text,
+                   least == FLT_MIN ? "normal " : "");
+    return value;
 }
 
 static void read_table(idm_reader *reader, const idm_node *node, const idm_table_config *first,
@@ -28,12 +38,13 @@ static void read_table(idm_reader *reader, const idm_node *node, const idm_table
     table->name = idm_checked_name(reader, node, node->key);
     table->place = idm_read_place(reader, node);
     const idm_node *map =
-        idm_read_map(reader, node, IDM_WORDS("rows", "dim", "dtype"), IDM_WORDS("max_norm"));
+        idm_read_map(reader, node, IDM_WORDS("rows", "dim", "dtype", "max_norm"), NULL);
     table->rows = idm_read_integer(reader, idm_require(reader, map, "rows"), 1, IDM_MAX_ROWS, 1);
     const idm_node *dim = idm_require(reader, map, "dim");
     table->dim = idm_read_integer(reader, dim, 1, IDM_MAX_DIM, 1);
-    idm_read_choice(reader, idm_node_find(map, "dtype"), IDM_WORDS("fp32"),
-                    IDM_WORDS("fp16", "bf16"));
+    table->dtype =
+        (idm_dtype)idm_read_choice(reader, idm_node_find(map, "dtype"), idm_dtype_names, NULL);
+    table->max_norm = read_positive(reader, idm_node_find(map, "max_norm"), FLT_MIN, 0.0);
     if (table->dim != first->dim)
         idm_refuse(reader, dim, "is %lld, but table '%s' has %lld; all tables need the same dim",
                    (long long)table->dim, first->name, (long long)first->dim);
@@ -93,7 +104,7 @@ static void read_feature(idm_reader *reader, const idm_node *node, const json_t 
     feature->ids = (idm_id_mapping)idm_read_choice(reader, idm_node_find(map, "ids"),
                                                    idm_id_mapping_names, NULL);
     feature->pooling = (idm_reduction)idm_read_choice(reader, idm_node_find(map, "pooling"),
-                                                      idm_pooling_names, IDM_WORDS("max"));
+                                                      idm_pooling_names, NULL);
     read_bag(reader, idm_synthetic_key(reader, map, "bag", data), feature);
 }
 
@@ -157,16 +168,6 @@ static void read_model(idm_reader *reader, const idm_node *node, idm_config *con
     const idm_node *top = idm_require(reader, map, "top");
     model->top = read_widths(reader, top, 1);
     check_last_width(reader, top, model->top, 1, "the logit");
-}
-
-/* A number that fp32 rounds to `least` or more, and not to infinity. */
-static double read_positive(idm_reader *reader, const idm_node *node, float least,
-                            double fallback) {
-    const double value = idm_read_real(reader, node, fallback);
-    if (node && !((float)value >= least && (float)value <= FLT_MAX))
-        idm_refuse(reader, node, "is %s, must be positive and within fp32's %srange", node->text,
-                   least == FLT_MIN ? "normal " : "");
-    return value;
 }
 
 static idm_optimizer_config read_optimizer(idm_reader *reader, const idm_node *node, bool dense) {

@@ -61,7 +61,9 @@ typedef struct idm_data_config {
 typedef struct idm_table_config {
     char *name;
     int64_t rows, dim;
-    char *place; /* "file:line", for errors found later */
+    idm_dtype dtype; /* never fp64 */
+    double max_norm; /* 0 for none */
+    char *place;     /* "file:line", for errors found later */
 } idm_table_config;
 
 typedef struct idm_feature_config {
@@ -98,7 +100,7 @@ typedef struct idm_train_config {
 } idm_train_config;
 
 struct idm_config {
-    uint64_t init_seed, shuffle_seed;
+    uint64_t init_seed, shuffle_seed, rounding_seed;
     idm_data_config data;
     idm_table_config *tables; /* in config order; each has a feature */
     int64_t table_count;

@@ -72,14 +72,29 @@ static json_t *data_json(const idm_data_config *data, bool paths) {
                                           : json;
 }
 
+/* A checkpoint's header holds this, so a key at its default is left out: the bytes of a checkpoint
+ * do not depend on keys that its config does not use. */
+static json_t *table_json(const idm_table_config *table) {
+    json_t *json =
+        json_pack("{sI sI}", "rows", (json_int_t)table->rows, "dim", (json_int_t)table->dim);
+    if (table->dtype != IDM_FP32)
+        json = with_key(json, "dtype", json_string(idm_dtype_names[table->dtype]));
+    return table->max_norm > 0.0 ? with_key(json, "max_norm", json_real(table->max_norm)) : json;
+}
+
 static json_t *tables_json(const idm_config *config) {
     json_t *json = json_object();
-    for (int64_t i = 0; i < config->table_count; i++) {
-        const idm_table_config *table = &config->tables[i];
-        json = with_key(
-            json, table->name,
-            json_pack("{sI sI}", "rows", (json_int_t)table->rows, "dim", (json_int_t)table->dim));
-    }
+    for (int64_t i = 0; i < config->table_count; i++)
+        json = with_key(json, config->tables[i].name, table_json(&config->tables[i]));
+    return json;
+}
+
+static json_t *seeds_json(const idm_config *config) {
+    json_t *json = json_pack("{sI sI}", "init", (json_int_t)config->init_seed, "shuffle",
+                             (json_int_t)config->shuffle_seed);
+    for (int64_t i = 0; i < config->table_count; i++)
+        if (config->tables[i].dtype != IDM_FP32) /* no other table is rounded at random */
+            return with_key(json, "rounding", json_integer((json_int_t)config->rounding_seed));
     return json;
 }
 
@@ -129,8 +144,7 @@ static json_t *train_json(const idm_train_config *train, bool paths) {
 }
 
 json_t *idm_config_to_json(const idm_config *config, bool paths) {
-    json_t *json = json_pack("{s{sI sI}}", "seeds", "init", (json_int_t)config->init_seed,
-                             "shuffle", (json_int_t)config->shuffle_seed);
+    json_t *json = json_pack("{so}", "seeds", seeds_json(config));
     json = with_key(json, "data", data_json(&config->data, paths));
     json = with_key(json, "tables", tables_json(config));
     json = with_key(json, "features", features_json(config));

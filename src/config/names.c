@@ -7,7 +7,8 @@ const char *const idm_id_mapping_names[] = {"hash", "index", "mod", NULL};
 const char *const idm_init_names[] = {"xavier", "torch", NULL};
 const char *const idm_transform_names[] = {"none", "log1p", "standardize", NULL};
 const char *const idm_distribution_names[] = {"uniform", "zipf", NULL};
-const char *const idm_pooling_names[] = {"sum", "mean", "sqrtn", NULL};
+const char *const idm_dtype_names[] = {"fp32", "fp16", "bf16", NULL};
+const char *const idm_pooling_names[] = {"sum", "mean", "sqrtn", "max", NULL};
 const char *const idm_optimizer_names[] = {"sgd", "adagrad", "rowwise_adagrad", "adam", NULL};
 
 const char *idm_split_name(idm_split split) {

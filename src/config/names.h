@@ -7,6 +7,7 @@ extern const char *const idm_id_mapping_names[];
 extern const char *const idm_init_names[];
 extern const char *const idm_transform_names[];
 extern const char *const idm_distribution_names[];
+extern const char *const idm_dtype_names[];
 extern const char *const idm_pooling_names[];
 extern const char *const idm_optimizer_names[];
 

@@ -1,11 +1,12 @@
 /* Owns the rows, and takes the routes through their steps together. */
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/error.h"
 #include "embedding/routes.h"
 
-enum { MAX_ROUTES = 2, ARRAY_ALIGNMENT_FLOATS = 64 };
+enum { MAX_ROUTES = 2, ARRAY_ALIGNMENT = 256 };
 
 struct idm_embedding {
     idm_route_context context;
@@ -16,25 +17,44 @@ struct idm_embedding {
     idm_extent *one_each;
 };
 
-/* Lays this rank's arrays out in `slab`, or only measures them without it. Returns the floats. */
-static int64_t lay_out_shards(idm_route_context *context, float *slab) {
-    const idm_embedding_spec *spec = context->spec;
+static uint64_t table_key(uint64_t seed, idm_purpose purpose, const idm_table_spec *table) {
+    char tensor[sizeof "tables..weight" + IDM_MAX_TABLE_NAME];
+    snprintf(tensor, sizeof tensor, "tables.%s.weight", table->name);
+    return idm_stream_key(seed, purpose, tensor);
+}
+
+/* All of a shard but its arrays. */
+static idm_shard describe_shard(const idm_route_context *context, int64_t t) {
+    const idm_table_spec *table = &context->spec->tables[t];
     const idm_comm *comm = context->device->comm;
+    const idm_extent rows = idm_rows_on(&context->plan[t], table->rows, comm->size, comm->rank);
+    return (idm_shard){.rows = rows.count,
+                       .dim = table->dim,
+                       .dtype = table->dtype,
+                       .max_norm = table->max_norm,
+                       .first_row = rows.first,
+                       .row_step = context->plan[t].by_rows ? comm->size : 1,
+                       .rounding_key =
+                           table_key(context->spec->rounding_seed, IDM_PURPOSE_ROUNDING, table)};
+}
+
+static void *take_from(char *slab, int64_t *used, int64_t bytes) {
+    void *array = slab ? slab + *used : NULL;
+    *used = idm_size_add(*used, idm_round_up(bytes, ARRAY_ALIGNMENT));
+    return array;
+}
+
+/* Lays this rank's arrays out in `slab`, or only measures them without it. Returns the bytes. */
+static int64_t lay_out_shards(idm_route_context *context, char *slab) {
     int64_t used = 0;
-    for (int64_t t = 0; t < spec->table_count; t++) {
+    for (int64_t t = 0; t < context->spec->table_count; t++) {
         idm_shard *shard = &context->shards[t];
-        shard->rows =
-            idm_rows_on(&context->plan[t], spec->tables[t].rows, comm->size, comm->rank).count;
-        shard->dim = spec->tables[t].dim;
-        for (int i = -1; i < IDM_MAX_STATES; i++) {
-            const int64_t width =
-                i < 0 ? shard->dim : idm_state_width(spec->optimizer, i, shard->dim);
-            float *array = slab && width ? slab + used : NULL;
-            if (i < 0)
-                shard->weights = array;
-            else
-                shard->state[i] = array;
-            used = idm_size_add(used, idm_round_up(shard->rows * width, ARRAY_ALIGNMENT_FLOATS));
+        shard->weights =
+            take_from(slab, &used, shard->rows * shard->dim * idm_dtype_bytes(shard->dtype));
+        for (int i = 0; i < IDM_MAX_STATES; i++) {
+            const int64_t width = idm_state_width(context->spec->optimizer, i, shard->dim);
+            if (width)
+                shard->state[i] = take_from(slab, &used, shard->rows * width * IDM_SIZE_OF(float));
         }
     }
     return used;
@@ -62,8 +82,9 @@ static void build(idm_embedding *self) {
         context->weighted |= spec->features[f].weighted;
         *(context->plan[table].by_rows ? &any_by_rows : &any_whole) = true;
     }
+    for (int64_t t = 0; t < spec->table_count; t++) context->shards[t] = describe_shard(context, t);
     /* One allocation, so that small tables share huge pages. */
-    lay_out_shards(context, idm_allocate(memory, lay_out_shards(context, NULL), sizeof(float)));
+    lay_out_shards(context, idm_allocate(memory, lay_out_shards(context, NULL), 1));
     if (any_whole)
         self->routes[self->route_count++] = context->device->alone
                                                 ? idm_local_route_create(context)
@@ -100,6 +121,24 @@ void idm_embedding_destroy(idm_embedding *embedding) {
 
 const idm_shard *idm_embedding_shard(const idm_embedding *embedding, int64_t table) {
     return &embedding->context.shards[table];
+}
+
+void idm_embedding_initialise(idm_embedding *embedding, uint64_t seed) {
+    const idm_route_context *context = &embedding->context;
+    for (int64_t t = 0; t < context->spec->table_count; t++) {
+        const idm_table_spec *table = &context->spec->tables[t];
+        const idm_shard *shard = &context->shards[t];
+        const idm_fill_args args = {.out = shard->weights,
+                                    .rows = shard->rows,
+                                    .cols = shard->dim,
+                                    .stride = shard->dim,
+                                    .first_row = shard->first_row,
+                                    .row_step = shard->row_step,
+                                    .key = table_key(seed, IDM_PURPOSE_INIT, table),
+                                    .bound = (float)sqrt(1.0 / (double)table->rows),
+                                    .dtype = shard->dtype};
+        context->backend->ops->fill(context->backend, &args);
+    }
 }
 
 static idm_status stage_routes(idm_embedding *self, idm_error *error) {

@@ -22,6 +22,9 @@ IDM_NODISCARD idm_status idm_embedding_create(const idm_embedding_spec *spec,
                                               idm_error *error);
 void idm_embedding_destroy(idm_embedding *embedding);
 
+/* Local: queues the drawing of the starting weights. */
+void idm_embedding_initialise(idm_embedding *embedding, uint64_t seed);
+
 /* This rank's rows of a table; perhaps none. */
 const idm_shard *idm_embedding_shard(const idm_embedding *embedding, int64_t table);
 

@@ -5,9 +5,8 @@ typedef struct local_route {
     idm_route base;
     idm_selection own;
     idm_bag_buffers bag_buffers;
-    idm_group_buffers group_buffers;
     idm_bags bags;
-    idm_groups groups;
+    idm_terms terms;
 } local_route;
 
 static idm_status stage(idm_route *route, idm_error *error) {
@@ -19,9 +18,8 @@ static idm_status stage(idm_route *route, idm_error *error) {
 
 static int64_t reserve(idm_route *route) {
     local_route *self = (local_route *)route;
-    self->groups =
-        idm_reserve_groups(route->context, &self->own, &self->group_buffers,
-                           self->bags.samples * self->bags.slot_count, self->bags.id_count);
+    idm_route_context *context = route->context;
+    idm_reserve_terms(context, &self->own, &self->bags, !context->spec->atomics, &self->terms);
     return 0;
 }
 
@@ -41,7 +39,7 @@ static void serve(idm_route *route, float *out) {
 
 static void update_rows(idm_route *route, const float *gradient, const idm_update *update) {
     const local_route *self = (local_route *)route;
-    idm_update_from_bags(route->context, &self->own, &self->bags, &self->groups, gradient,
+    idm_update_from_bags(route->context, &self->own, &self->bags, &self->terms, gradient,
                          route->context->stride, update);
 }
 

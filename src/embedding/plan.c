@@ -14,11 +14,20 @@ typedef struct table_cost {
     double cost;
 } table_cost;
 
+idm_status idm_read_sharding(const char *word, idm_sharding *sharding, idm_error *error) {
+    static const char *const words[] = {"auto", "table", "row", NULL};
+    int index = 0;
+    IDM_TRY(idm_choose("sharding", word, words, &index, error));
+    *sharding = (idm_sharding)index;
+    return IDM_OK;
+}
+
 static int64_t bytes_of_rows(const idm_embedding_spec *spec, int64_t table, int64_t rows) {
     const int64_t dim = spec->tables[table].dim;
-    int64_t floats = dim;
-    for (int i = 0; i < IDM_MAX_STATES; i++) floats += idm_state_width(spec->optimizer, i, dim);
-    return idm_size_mul(rows, floats * IDM_SIZE_OF(float));
+    int64_t bytes = dim * idm_dtype_bytes(spec->tables[table].dtype);
+    for (int i = 0; i < IDM_MAX_STATES; i++)
+        bytes += idm_state_width(spec->optimizer, i, dim) * IDM_SIZE_OF(float);
+    return idm_size_mul(rows, bytes);
 }
 
 static int64_t table_bytes(const idm_embedding_spec *spec, int64_t table) {

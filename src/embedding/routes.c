@@ -26,6 +26,9 @@ static void select_tables(const idm_route_context *context, bool by_rows, int64_
         shards[shard_of_table[t]] = context->shards[t];
         selection->shards.max_dim = idm_max(selection->shards.max_dim, table->dim);
         selection->shards.unit = idm_gcd(selection->shards.unit, table->dim);
+        selection->shards.any_fp16 |= table->dtype == IDM_FP16;
+        selection->shards.any_bf16 |= table->dtype == IDM_BF16;
+        selection->shards.any_max_norm |= table->max_norm > 0.0f;
         most_rows = idm_max(most_rows, idm_ceil_div(table->rows, by_rows ? comm->size : 1));
     }
     selection->layout = (idm_key_layout){.owners = 1,
@@ -53,6 +56,7 @@ idm_selection idm_select(idm_route_context *context, bool by_rows, bool packed) 
         selection.features[selection.feature_count++] = f;
         selection.width += spec->tables[feature->table].dim;
         selection.weighted |= feature->weighted;
+        selection.any_max |= feature->pooling == IDM_MAX;
         selection.shards.unit = idm_gcd(selection.shards.unit, column);
     }
     selection.slots = idm_allocate_copy(memory, slots, selection.feature_count, sizeof *slots);
@@ -66,8 +70,14 @@ idm_bags idm_stage_bags(idm_route_context *context, const idm_selection *selecti
     const idm_lookup *lookup = &context->lookup;
     const int64_t samples = context->samples.count, features = context->spec->feature_count;
     const int64_t all_ids = lookup->offsets[samples * features];
-    idm_bags bags = {selection->slots, selection->feature_count, samples, all_ids, lookup->offsets,
-                     lookup->ids,      lookup->weights,          false};
+    idm_bags bags = {.slots = selection->slots,
+                     .slot_count = selection->feature_count,
+                     .samples = samples,
+                     .id_count = all_ids,
+                     .offsets = lookup->offsets,
+                     .ids = lookup->ids,
+                     .weights = selection->weighted ? lookup->weights : NULL,
+                     .any_max = selection->any_max};
     if (context->backend->is_host && selection->feature_count == features) return bags;
 
     const int64_t bounds = samples * selection->feature_count + 1;
@@ -91,27 +101,49 @@ idm_bags idm_stage_bags(idm_route_context *context, const idm_selection *selecti
         idm_mirror_upload(context->backend, &buffers->weights, used * IDM_SIZE_OF(float));
     bags.offsets = buffers->bounds.data;
     bags.ids = buffers->ids.data;
-    bags.weights = buffers->weights.data;
+    bags.weights = selection->weighted ? buffers->weights.data : NULL;
     return bags;
 }
 
-idm_groups idm_reserve_groups(idm_route_context *context, const idm_selection *selection,
-                              idm_group_buffers *buffers, int64_t bags, int64_t terms) {
+void idm_reserve_terms(idm_route_context *context, const idm_selection *selection,
+                       const idm_bags *bags, bool grouped, idm_terms *terms) {
     idm_memory *memory = &context->memory;
     idm_backend *backend = context->backend;
-    const idm_bags sizes = {.slot_count = 1, .samples = bags, .id_count = terms};
-    idm_reserve(memory, &context->scratch,
-                idm_embedding_scratch(backend, &sizes, &selection->shards), 1);
-    idm_reserve(memory, &buffers->terms, terms, sizeof(idm_term));
-    idm_reserve(memory, &buffers->keys, terms, sizeof(uint64_t));
-    idm_reserve(memory, &buffers->starts, terms + 1, sizeof(int64_t));
-    idm_reserve(memory, &buffers->count, 1, sizeof(int64_t));
-    return (idm_groups){terms, buffers->terms.data, buffers->keys.data, buffers->starts.data,
-                        buffers->count.data};
+    const int64_t count = bags->id_count;
+    int64_t scratch = idm_embedding_scratch(backend, bags, &selection->shards);
+    if (context->spec->atomics)
+        scratch =
+            idm_max(scratch, backend->ops->scatter_scratch(backend, bags, &selection->shards));
+    idm_reserve(memory, &context->scratch, scratch, 1);
+    if (bags->any_max) {
+        const int64_t rows = idm_nameable(bags->samples * bags->slot_count + count);
+        idm_reserve(memory, &terms->spread, rows, selection->shards.max_dim * IDM_SIZE_OF(float));
+        if (grouped) idm_reserve(memory, &terms->source_blocks, rows, sizeof(uint32_t));
+    }
+    if (!grouped) return;
+    idm_reserve(memory, &terms->terms, count, sizeof(idm_term));
+    idm_reserve(memory, &terms->keys, count, sizeof(uint64_t));
+    idm_reserve(memory, &terms->starts, count + 1, sizeof(int64_t));
+    idm_reserve(memory, &terms->count, 1, sizeof(int64_t));
+    terms->groups = (idm_groups){count, terms->terms.data, terms->keys.data, terms->starts.data,
+                                 terms->count.data};
+}
+
+idm_sources idm_listed_sources(const idm_route_context *context, const idm_selection *selection,
+                               const float *vectors, const uint32_t *blocks) {
+    return (idm_sources){.data = vectors,
+                         .unit = selection->shards.max_dim,
+                         .per_sample = 1,
+                         .block_count = idm_blocks_in(context->lookup.global_samples),
+                         .blocks = blocks};
 }
 
 idm_sources idm_sources_for(const idm_route_context *context, const idm_selection *selection,
-                            const float *gradient, int64_t stride, int64_t first_block) {
+                            const idm_terms *terms, const float *gradient, int64_t stride,
+                            int64_t first_block) {
+    if (selection->any_max)
+        return idm_listed_sources(context, selection, terms->spread.data,
+                                  terms->source_blocks.data);
     const int64_t unit = idm_gcd(selection->shards.unit, stride);
     return (idm_sources){.data = gradient,
                          .unit = unit,
@@ -120,15 +152,45 @@ idm_sources idm_sources_for(const idm_route_context *context, const idm_selectio
                          .block_count = idm_blocks_in(context->lookup.global_samples)};
 }
 
-void idm_update_from_bags(idm_route_context *context, const idm_selection *selection,
-                          const idm_bags *bags, const idm_groups *groups, const float *gradient,
+void idm_spread_gradient(const idm_route_context *context, const idm_selection *selection,
+                         const idm_bags *bags, const idm_terms *terms, const float *fetched,
+                         const float *gradient, int64_t stride) {
+    if (!bags->any_max) return;
+    const idm_spread_args args = {.bags = *bags,
+                                  .shards = selection->shards,
+                                  .fetched = fetched,
+                                  .gradient = gradient,
+                                  .stride = stride,
+                                  .out = terms->spread.data};
+    context->backend->ops->spread(context->backend, &args, context->scratch.data);
+}
+
+void idm_update_from_bags(const idm_route_context *context, const idm_selection *selection,
+                          const idm_bags *bags, const idm_terms *terms, const float *gradient,
                           int64_t stride, const idm_update *update) {
     idm_backend *backend = context->backend;
-    const idm_sources sources = idm_sources_for(context, selection, gradient, stride, 0);
-    const idm_group_bags_args group = {
-        *bags, selection->layout, sources.unit, sources.per_sample, *groups, NULL, NULL, 0};
-    const idm_reduce_args reduce = {*groups, selection->layout, sources, selection->shards, NULL,
-                                    *update};
+    const idm_sources sources = idm_sources_for(context, selection, terms, gradient, stride, 0);
+    idm_spread_gradient(context, selection, bags, terms, NULL, gradient, stride);
+    if (context->spec->atomics) {
+        const idm_scatter_args scatter = {.bags = *bags,
+                                          .layout = selection->layout,
+                                          .sources = sources,
+                                          .shards = selection->shards,
+                                          .update = *update};
+        backend->ops->scatter(backend, &scatter, context->scratch.data);
+        return;
+    }
+    const idm_group_bags_args group = {.bags = *bags,
+                                       .layout = selection->layout,
+                                       .unit = sources.unit,
+                                       .per_sample = sources.per_sample,
+                                       .groups = terms->groups,
+                                       .source_blocks = terms->source_blocks.data};
+    const idm_reduce_args reduce = {.groups = terms->groups,
+                                    .layout = selection->layout,
+                                    .sources = sources,
+                                    .shards = selection->shards,
+                                    .update = *update};
     backend->ops->group_bags(backend, &group, context->scratch.data);
     backend->ops->reduce(backend, &reduce, context->scratch.data);
 }

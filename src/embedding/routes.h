@@ -33,16 +33,19 @@ typedef struct idm_bag_buffers {
     idm_buffer ids, weights;
 } idm_bag_buffers;
 
-typedef struct idm_group_buffers {
+/* What leads from some bags' gradients to those of their rows. */
+typedef struct idm_terms {
+    idm_groups groups;
     idm_buffer terms, keys, starts, count;
-} idm_group_buffers;
+    idm_buffer spread, source_blocks; /* with max pooling */
+} idm_terms;
 
 /* Some features, and the tables they read, as the backend sees them. */
 typedef struct idm_selection {
     int64_t *features;
     int64_t feature_count;
     int64_t width; /* of their vectors together */
-    bool weighted;
+    bool weighted, any_max;
     const idm_slot *slots;
     idm_shards shards;
     idm_key_layout layout; /* for the rows on this rank */
@@ -103,17 +106,33 @@ IDM_INLINE int64_t idm_copy_bag(const idm_lookup *lookup, int64_t bag, bool weig
     return count;
 }
 
-/* Makes room to pool `bags` bags and to group `terms` terms. */
-idm_groups idm_reserve_groups(idm_route_context *context, const idm_selection *selection,
-                              idm_group_buffers *buffers, int64_t bags, int64_t terms);
+/* A term names its vector in 32 bits. A buffer of more is refused, as if for want of memory. */
+IDM_INLINE int64_t idm_nameable(int64_t vectors) {
+    return vectors > UINT32_MAX ? INT64_MAX : vectors;
+}
 
-/* Where the gradients of `bags` are found: `stride` apart, from block `first_block` on. */
+/* Makes room for every op on `bags`, and if they will be `grouped`, for their groups. */
+void idm_reserve_terms(idm_route_context *context, const idm_selection *selection,
+                       const idm_bags *bags, bool grouped, idm_terms *terms);
+
+/* Where the terms find their vectors, for a gradient of samples `stride` apart from block
+ * `first_block` on. With max pooling that is the spread buffer. */
 idm_sources idm_sources_for(const idm_route_context *context, const idm_selection *selection,
-                            const float *gradient, int64_t stride, int64_t first_block);
+                            const idm_terms *terms, const float *gradient, int64_t stride,
+                            int64_t first_block);
 
-/* Groups the bags of a whole global batch by row, and updates those rows. */
-void idm_update_from_bags(idm_route_context *context, const idm_selection *selection,
-                          const idm_bags *bags, const idm_groups *groups, const float *gradient,
+/* For a buffer of vectors max_dim apart, and the block of each. */
+idm_sources idm_listed_sources(const idm_route_context *context, const idm_selection *selection,
+                               const float *vectors, const uint32_t *blocks);
+
+/* Fills the spread buffer, if there is max pooling. `fetched` is as for pooling. */
+void idm_spread_gradient(const idm_route_context *context, const idm_selection *selection,
+                         const idm_bags *bags, const idm_terms *terms, const float *fetched,
+                         const float *gradient, int64_t stride);
+
+/* Updates the rows that the bags of a whole global batch name. */
+void idm_update_from_bags(const idm_route_context *context, const idm_selection *selection,
+                          const idm_bags *bags, const idm_terms *terms, const float *gradient,
                           int64_t stride, const idm_update *update);
 
 #endif

@@ -6,26 +6,32 @@
 
 typedef struct row_route {
     idm_route base;
-    idm_selection spread;
+    idm_selection chosen;
     int64_t first_block;
 
     /* As the samples' rank. */
     idm_key_layout layout;
     idm_bag_buffers bag_buffers;
-    idm_group_buffers wanted_buffers;
     idm_bags bags;
-    idm_groups wanted;
+    idm_terms wanted;
     idm_buffer request_of_id, keys, blocks, owner_starts, fetched;
 
     /* As an owner. */
     idm_buffer served_keys, served_blocks, served;
-    idm_group_buffers owned_buffers;
-    idm_groups owned;
+    idm_terms owned;
 } row_route;
 
 static idm_sources own_sources(const row_route *self, const float *gradient) {
     const idm_route_context *context = self->base.context;
-    return idm_sources_for(context, &self->spread, gradient, context->stride, self->first_block);
+    return idm_sources_for(context, &self->chosen, &self->wanted, gradient, context->stride,
+                           self->first_block);
+}
+
+/* The bags, with each id replaced by its row among the fetched ones. */
+static idm_bags fetched_bags(const row_route *self) {
+    idm_bags bags = self->bags;
+    bags.ids = self->request_of_id.data;
+    return bags;
 }
 
 static idm_status stage(idm_route *route, idm_error *error) {
@@ -37,10 +43,9 @@ static idm_status stage(idm_route *route, idm_error *error) {
     if (idm_key_bits(&self->layout) > 63)
         return idm_fail(error, IDM_ERR_INVALID,
                         "too many rows in too many tables for row sharding");
-    self->bags = idm_stage_bags(context, &self->spread, &self->bag_buffers);
+    self->bags = idm_stage_bags(context, &self->chosen, &self->bag_buffers);
     const int64_t ids = self->bags.id_count;
-    self->wanted = idm_reserve_groups(context, &self->spread, &self->wanted_buffers,
-                                      self->bags.samples * self->bags.slot_count, ids);
+    idm_reserve_terms(context, &self->chosen, &self->bags, true, &self->wanted);
     idm_reserve(memory, &self->request_of_id, ids, sizeof(int64_t));
     idm_reserve(memory, &self->keys, ids, sizeof(uint64_t));
     idm_reserve(memory, &self->blocks, ids, sizeof(uint32_t));
@@ -48,13 +53,20 @@ static idm_status stage(idm_route *route, idm_error *error) {
     IDM_TRY(idm_memory_status(memory, "a batch's ids", error));
 
     const idm_sources sources = own_sources(self, NULL);
-    const idm_group_bags_args group = {self->bags,   self->layout,
-                                       sources.unit, sources.per_sample,
-                                       self->wanted, self->request_of_id.data,
-                                       NULL,         0};
-    const idm_requests_args requests = {self->wanted,      self->layout,
-                                        sources,           self->keys.data,
-                                        self->blocks.data, self->owner_starts.data};
+    const idm_group_bags_args group = {.bags = self->bags,
+                                       .layout = self->layout,
+                                       .unit = sources.unit,
+                                       .per_sample = sources.per_sample,
+                                       .groups = self->wanted.groups,
+                                       .group_of_id = self->request_of_id.data,
+                                       .source_blocks = self->wanted.source_blocks.data,
+                                       .first_block = self->first_block};
+    const idm_requests_args requests = {.groups = self->wanted.groups,
+                                        .layout = self->layout,
+                                        .sources = sources,
+                                        .keys = self->keys.data,
+                                        .blocks = self->blocks.data,
+                                        .owner_starts = self->owner_starts.data};
     backend->ops->group_bags(backend, &group, context->scratch.data);
     backend->ops->requests(backend, &requests);
     idm_mirror_download(backend, &self->owner_starts, (ranks + 1) * IDM_SIZE_OF(int64_t));
@@ -66,20 +78,18 @@ static idm_status stage(idm_route *route, idm_error *error) {
 }
 
 static int64_t row_bytes(const row_route *self) {
-    return self->spread.shards.max_dim * IDM_SIZE_OF(float);
+    return self->chosen.shards.max_dim * IDM_SIZE_OF(float);
 }
 
 static int64_t reserve(idm_route *route) {
     row_route *self = (row_route *)route;
     idm_memory *memory = &route->context->memory;
-    /* A term names its request in 32 bits; more would not fit in memory either. */
-    const int64_t received = route->received > UINT32_MAX ? INT64_MAX : route->received;
-    idm_reserve(memory, &self->served, received, row_bytes(self));
+    idm_reserve(memory, &self->served, idm_nameable(route->received), row_bytes(self));
     idm_reserve(memory, &self->served_keys, route->received, sizeof(uint64_t));
     idm_reserve(memory, &self->served_blocks, route->received, sizeof(uint32_t));
     idm_reserve(memory, &self->fetched, route->sent, row_bytes(self));
-    self->owned =
-        idm_reserve_groups(route->context, &self->spread, &self->owned_buffers, 0, route->received);
+    const idm_bags requests = {.slot_count = 1, .id_count = route->received};
+    idm_reserve_terms(route->context, &self->chosen, &requests, true, &self->owned);
     return (route->sent + route->received) *
            idm_max(row_bytes(self), IDM_SIZE_OF(uint64_t) + IDM_SIZE_OF(uint32_t));
 }
@@ -97,8 +107,8 @@ static void serve(idm_route *route, float *out) {
     (void)out;
     const row_route *self = (row_route *)route;
     idm_backend *backend = route->context->backend;
-    const idm_gather_args args = {self->served_keys.data, route->received, self->spread.layout,
-                                  self->spread.shards, self->served.data};
+    const idm_gather_args args = {self->served_keys.data, route->received, self->chosen.layout,
+                                  self->chosen.shards, self->served.data};
     backend->ops->gather(backend, &args);
 }
 
@@ -112,38 +122,52 @@ static int vector_transfer(idm_route *route, idm_transfer *transfer) {
 static void finish(idm_route *route, float *out) {
     const row_route *self = (row_route *)route;
     const idm_route_context *context = route->context;
-    idm_pool_args args = {self->bags, self->spread.shards, self->fetched.data, out,
-                          context->stride};
-    args.bags.ids = self->request_of_id.data;
+    const idm_pool_args args = {fetched_bags(self), self->chosen.shards, self->fetched.data, out,
+                                context->stride};
     context->backend->ops->pool(context->backend, &args, context->scratch.data);
 }
 
 static void collect(idm_route *route, float *gradient) {
     const row_route *self = (row_route *)route;
     const idm_route_context *context = route->context;
-    const idm_reduce_args args = {.groups = self->wanted,
+    idm_backend *backend = context->backend;
+    const idm_bags bags = fetched_bags(self);
+    /* This reads the fetched rows, whose place their sums then take. */
+    idm_spread_gradient(context, &self->chosen, &bags, &self->wanted, self->fetched.data, gradient,
+                        context->stride);
+    if (context->spec->atomics) {
+        const idm_scatter_args args = {.bags = bags,
+                                       .layout = self->chosen.layout,
+                                       .sources = own_sources(self, gradient),
+                                       .shards = self->chosen.shards,
+                                       .out = self->fetched.data,
+                                       .out_rows = route->sent};
+        backend->ops->scatter(backend, &args, context->scratch.data);
+        return;
+    }
+    const idm_reduce_args args = {.groups = self->wanted.groups,
                                   .layout = self->layout,
                                   .sources = own_sources(self, gradient),
-                                  .shards = self->spread.shards,
+                                  .shards = self->chosen.shards,
                                   .out = self->fetched.data};
-    context->backend->ops->reduce(context->backend, &args, context->scratch.data);
+    backend->ops->reduce(backend, &args, context->scratch.data);
 }
 
 static void update_rows(idm_route *route, const float *gradient, const idm_update *update) {
     (void)gradient;
     const row_route *self = (row_route *)route;
     const idm_route_context *context = route->context;
-    const idm_selection *spread = &self->spread;
+    const idm_selection *chosen = &self->chosen;
     /* Any block of a subtree will do as its number: where two subtrees meet depends on none. */
-    idm_sources sources =
-        idm_sources_for(context, spread, self->served.data, spread->shards.max_dim, 0);
-    sources.unit = spread->shards.max_dim;
-    sources.per_sample = 1;
-    sources.blocks = self->served_blocks.data;
-    const idm_group_keys_args group = {self->served_keys.data, idm_key_bits(&spread->layout),
-                                       self->owned};
-    const idm_reduce_args reduce = {self->owned,    spread->layout, sources,
-                                    spread->shards, NULL,           *update};
+    const idm_sources sources =
+        idm_listed_sources(context, chosen, self->served.data, self->served_blocks.data);
+    const idm_group_keys_args group = {self->served_keys.data, idm_key_bits(&chosen->layout),
+                                       self->owned.groups};
+    const idm_reduce_args reduce = {.groups = self->owned.groups,
+                                    .layout = chosen->layout,
+                                    .sources = sources,
+                                    .shards = chosen->shards,
+                                    .update = *update};
     context->backend->ops->group_keys(context->backend, &group, context->scratch.data);
     context->backend->ops->reduce(context->backend, &reduce, context->scratch.data);
 }
@@ -164,10 +188,11 @@ idm_route *idm_row_route_create(idm_route_context *context) {
     for (int i = 0; i < count; i++)
         memset(subtree_of_block + (subtrees[i].first - first_block), i, (size_t)subtrees[i].count);
     self->first_block = first_block;
-    self->spread = idm_select(context, true, false);
-    self->layout = self->spread.layout;
+    self->chosen = idm_select(context, true, false);
+    self->layout = self->chosen.layout;
     self->layout.owners = partition->ranks;
-    self->layout.subtree_bits = idm_bits_for(count);
+    /* The control mode keeps no tree, so one request for a row is enough. */
+    self->layout.subtree_bits = context->spec->atomics ? 0 : idm_bits_for(count);
     self->layout.subtree_of_block =
         idm_allocate_copy(&context->memory, subtree_of_block, blocks, 1);
     return &self->base;

@@ -20,8 +20,7 @@ typedef struct table_route {
     int64_t *offsets;
     float *pooled;
     idm_buffer ids, weights;
-    idm_group_buffers group_buffers;
-    idm_groups groups;
+    idm_terms terms;
     idm_extent *bag_receives, *vector_sends;
 } table_route;
 
@@ -77,6 +76,17 @@ static idm_status stage(idm_route *route, idm_error *error) {
     return IDM_OK;
 }
 
+static idm_bags received_bags(const table_route *self) {
+    return (idm_bags){.slots = self->own.slots,
+                      .slot_count = self->own.feature_count,
+                      .samples = self->base.context->lookup.global_samples,
+                      .id_count = self->base.received,
+                      .offsets = self->offsets,
+                      .ids = self->ids.data,
+                      .weights = self->own.weighted ? self->weights.data : NULL,
+                      .any_max = self->own.any_max};
+}
+
 static int64_t reserve(idm_route *route) {
     table_route *self = (table_route *)route;
     idm_route_context *context = route->context;
@@ -85,9 +95,9 @@ static int64_t reserve(idm_route *route) {
     idm_reserve(&context->memory, &self->ids, route->received, sizeof(int64_t));
     idm_reserve(&context->memory, &self->weights, context->weighted ? route->received : 0,
                 sizeof(float));
+    const idm_bags bags = received_bags(self);
     if (self->own.feature_count > 0)
-        self->groups = idm_reserve_groups(context, &self->own, &self->group_buffers, own_bags,
-                                          route->received);
+        idm_reserve_terms(context, &self->own, &bags, !context->spec->atomics, &self->terms);
 
     const idm_extent last = self->columns_of[context->partition->ranks - 1];
     const int64_t id_bytes =
@@ -108,17 +118,6 @@ static int id_transfers(idm_route *route, idm_transfer *transfers) {
     transfers[2] = (idm_transfer){outgoing->weights.data, route->sends, self->weights.data,
                                   route->receives, sizeof(float)};
     return 3;
-}
-
-static idm_bags received_bags(const table_route *self) {
-    return (idm_bags){self->own.slots,
-                      self->own.feature_count,
-                      self->base.context->lookup.global_samples,
-                      self->base.received,
-                      self->offsets,
-                      self->ids.data,
-                      self->weights.data,
-                      false};
 }
 
 static void serve(idm_route *route, float *out) {
@@ -162,7 +161,7 @@ static void update_rows(idm_route *route, const float *gradient, const idm_updat
     const table_route *self = (table_route *)route;
     if (self->own.feature_count == 0) return;
     const idm_bags bags = received_bags(self);
-    idm_update_from_bags(route->context, &self->own, &bags, &self->groups, self->pooled,
+    idm_update_from_bags(route->context, &self->own, &bags, &self->terms, self->pooled,
                          self->own.width, update);
 }
 

@@ -8,7 +8,6 @@
 #include "base/text.h"
 #include "checkpoint/checkpoint.h"
 #include "idembed/version.h"
-#include "kernels/common/random.h"
 #include "train/trainer.h"
 
 typedef struct tensor_list {
@@ -118,24 +117,9 @@ static idm_status list_tensors(const idm_trainer *trainer, bool everything, tens
                      error);
 }
 
-static void draw_weights(idm_trainer *trainer, const idm_tensor *tables) {
+static void draw_weights(idm_trainer *trainer) {
     const idm_config *config = trainer->config;
-    const idm_comm *comm = trainer->device.comm;
-    idm_backend *backend = trainer->device.backend;
-    for (int64_t t = 0; t < config->table_count; t++) {
-        const idm_table_config *table = &config->tables[t];
-        const idm_extent rows = idm_rows_on(&trainer->plan[t], table->rows, comm->size, comm->rank);
-        const idm_fill_args args = {
-            .out = tables[t].data,
-            .rows = rows.count,
-            .cols = table->dim,
-            .stride = table->dim,
-            .first_row = rows.first,
-            .row_step = trainer->plan[t].by_rows ? comm->size : 1,
-            .key = idm_stream_key(config->init_seed, IDM_PURPOSE_INIT, tables[t].name),
-            .bound = (float)sqrt(1.0 / (double)table->rows)};
-        backend->ops->fill(backend, &args);
-    }
+    idm_embedding_initialise(trainer->embedding, config->init_seed);
     idm_dlrm_initialise(trainer->model, config->model.init, config->init_seed);
 }
 
@@ -143,7 +127,7 @@ idm_status idm_trainer_set_weights(idm_trainer *trainer, idm_error *error) {
     const char *path = trainer->config->train.init_from;
     tensor_list list;
     idm_status status = list_tensors(trainer, false, &list, error);
-    if (status == IDM_OK && !path) draw_weights(trainer, list.items);
+    if (status == IDM_OK && !path) draw_weights(trainer);
     if (status == IDM_OK && path)
         status = idm_checkpoint_load(&trainer->device, path, list.items, list.count, error);
     if (status == IDM_OK && path)

@@ -6,14 +6,14 @@
 
 #include "base/float_mode.h"
 #include "base/sized.h"
+#include "embedding/control_mode.h"
 
 static idm_status plan_tables(idm_trainer *trainer, const char *sharding_word, idm_error *error) {
-    static const char *const shardings[] = {"auto", "table", "row", NULL};
     const idm_config *config = trainer->config;
     idm_memory *memory = &trainer->memory;
     const int ranks = trainer->device.comm->size;
-    int sharding = 0;
-    IDM_TRY(idm_choose("sharding", sharding_word, shardings, &sharding, error));
+    idm_sharding sharding = IDM_SHARD_AUTO;
+    IDM_TRY(idm_read_sharding(sharding_word, &sharding, error));
     idm_table_spec *tables = idm_allocate_host(memory, config->table_count, sizeof *tables);
     idm_feature_spec *features = idm_allocate_host(memory, config->feature_count, sizeof *features);
     trainer->plan = idm_allocate_host(memory, config->table_count, sizeof(idm_placement));
@@ -21,16 +21,22 @@ static idm_status plan_tables(idm_trainer *trainer, const char *sharding_word, i
 
     for (int64_t t = 0; t < config->table_count; t++) {
         const idm_table_config *table = &config->tables[t];
-        tables[t] = (idm_table_spec){table->name, table->place, table->rows, table->dim};
+        tables[t] = (idm_table_spec){table->name, table->place, table->rows,
+                                     table->dim,  table->dtype, (float)table->max_norm};
     }
     for (int64_t f = 0; f < config->feature_count; f++) {
         const idm_feature_config *feature = &config->features[f];
         features[f] =
             (idm_feature_spec){feature->table, feature->pooling, feature->weights != NULL};
     }
-    trainer->spec = (idm_embedding_spec){tables, features, config->table_count,
-                                         config->feature_count, config->table_optimizer.type};
-    IDM_TRY(idm_plan_tables(&trainer->spec, (idm_sharding)sharding, ranks, trainer->plan, error));
+    trainer->spec = (idm_embedding_spec){.tables = tables,
+                                         .features = features,
+                                         .table_count = config->table_count,
+                                         .feature_count = config->feature_count,
+                                         .optimizer = config->table_optimizer.type,
+                                         .rounding_seed = config->rounding_seed,
+                                         .atomics = trainer->control.atomics};
+    IDM_TRY(idm_plan_tables(&trainer->spec, sharding, ranks, trainer->plan, error));
     return idm_plan_check_memory(&trainer->spec, trainer->plan, &trainer->device, error);
 }
 
@@ -56,6 +62,7 @@ static idm_status allocate_parts(idm_trainer *trainer, idm_error *error) {
     trainer->receives = idm_allocate_host(memory, partition->ranks, sizeof(idm_extent));
     IDM_TRY(idm_memory_status(memory, "the trainer", error));
     IDM_TRY(idm_dlrm_create(trainer->config, &trainer->device, partition, &trainer->model, error));
+    trainer->model->parameters.allreduce = trainer->control.allreduce;
     IDM_TRY(idm_embedding_create(&trainer->spec, trainer->plan, &trainer->device, partition,
                                  &trainer->embedding, error));
     return idm_trainer_read_batch(trainer, 0, error);
@@ -67,6 +74,8 @@ static idm_status build(idm_trainer *trainer, idm_comm *comm, const idm_trainer_
                                         (int)options->threads};
     IDM_TRY(idm_device_open(comm, &request, &trainer->device, error));
     trainer->memory.backend = trainer->device.backend;
+    IDM_TRY(idm_choose_control(&trainer->device, options->nondeterministic, "training",
+                               &trainer->control, error));
     IDM_TRY(idm_agree(comm, plan_tables(trainer, options->sharding, error), error));
     const idm_data_options data_options = {.spill_directory = options->spill_directory};
     IDM_TRY(idm_data_open(trainer->config, &data_options, comm, trainer->device.threads,

@@ -2,6 +2,7 @@
 #ifndef IDM_TRAIN_TRAINER_H
 #define IDM_TRAIN_TRAINER_H
 
+#include "base/control.h"
 #include "data/data.h"
 #include "embedding/embedding.h"
 #include "idembed/trainer.h"
@@ -28,6 +29,7 @@ typedef struct idm_timings {
 struct idm_trainer {
     const idm_config *config;
     idm_device device;
+    idm_control control;
     idm_memory memory;
     idm_embedding_spec spec;
     idm_placement *plan;

@@ -168,10 +168,6 @@ static void what_this_version_lacks_is_refused_as_such(void **state) {
     (void)state;
     static const char *const sets[] = {"data.format=torchrec",
                                        "data.format=prepared",
-                                       "tables.tag.dtype=fp16",
-                                       "tables.tag.dtype=bf16",
-                                       "tables.tag.max_norm=1",
-                                       "features.0.pooling=max",
                                        "model.type=dcnv2",
                                        "model.cross_layers=1",
                                        "model.cross_rank=1",

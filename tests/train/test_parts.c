@@ -35,10 +35,12 @@ static void subtrees_are_aligned_and_cover_every_block_once(void **state) {
 static void auto_spreads_only_tables_too_large_to_balance(void **state) {
     (void)state;
     idm_error error;
-    const idm_table_spec tables[] = {
-        {"a", "", 100, 16}, {"huge", "", 40000001, 16}, {"b", "", 200, 16}, {"c", "", 300, 16}};
+    const idm_table_spec tables[] = {{.rows = 100, .dim = 16},
+                                     {.rows = 40000001, .dim = 16},
+                                     {.rows = 200, .dim = 16},
+                                     {.rows = 300, .dim = 16}};
     const idm_feature_spec features[] = {{.table = 0}, {.table = 1}, {.table = 2}, {.table = 3}};
-    const idm_embedding_spec spec = {tables, features, 4, 4, IDM_ADAGRAD};
+    const idm_embedding_spec spec = {tables, features, 4, 4, .optimizer = IDM_ADAGRAD};
     idm_placement plan[4];
     assert_ok(idm_plan_tables(&spec, IDM_SHARD_AUTO, 3, plan, &error));
     assert_true(plan[1].by_rows && !plan[0].by_rows && !plan[2].by_rows && !plan[3].by_rows);

@@ -1,5 +1,7 @@
 #include "tests/ops/rig.h"
 
+#include <stdio.h>
+
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cuda/cuda_backend.h"
 
@@ -13,6 +15,12 @@ typedef struct blocks {
 static idm_threads *teams[MAX_THREADS];
 static idm_backend *backends[MAX_BACKENDS];
 static blocks on_host, on_backend;
+static idm_backend *holder; /* of the blocks in on_backend */
+
+static bool is_wanted(const char *engine) {
+    const char *word = getenv("IDM_TEST_ENGINE");
+    return !word || strstr(engine, word);
+}
 
 int rig_open(void **state) {
     (void)state;
@@ -21,17 +29,25 @@ int rig_open(void **state) {
     for (int t = 0; t < MAX_THREADS; t++)
         assert_ok(idm_threads_create(t + 1, false, &teams[t], &error));
     for (int isa = 0; idm_cpu_isa(isa); isa++) {
-        print_message("running on %s\n", idm_cpu_isa(isa));
-        for (int t = 0; t < MAX_THREADS; t++)
+        const int before = count;
+        for (int t = 0; t < MAX_THREADS; t++) {
+            char name[64];
+            snprintf(name, sizeof name, "cpu/%s/%d", idm_cpu_isa(isa), t + 1);
+            if (!is_wanted(name)) continue;
             assert_ok(
                 idm_cpu_backend_create(idm_cpu_isa(isa), teams[t], &backends[count++], &error));
+        }
+        if (count > before) print_message("running on %s\n", idm_cpu_isa(isa));
     }
-    if (idm_cuda_device_count(&error) > 0) {
+    if (!is_wanted("cuda")) {
+        print_message("not running on CUDA: IDM_TEST_ENGINE leaves it out\n");
+    } else if (idm_cuda_device_count(&error) > 0) {
         assert_ok(idm_cuda_backend_create(0, &backends[count], &error));
         print_message("running on CUDA: %s\n", backends[count]->description);
     } else {
         print_message("not running on CUDA: %s\n", error.message);
     }
+    if (!backends[0]) fail_msg("no engine's name contains IDM_TEST_ENGINE");
     return 0;
 }
 
@@ -53,6 +69,10 @@ void *rig_host(int64_t count, size_t size) {
     return keep(&on_host, calloc(idm_max(count, 1), size));
 }
 
+void *rig_unwritten(int64_t count, size_t size) {
+    return memset(rig_host(count, size), 0xff, count * size);
+}
+
 static void finish(idm_backend *backend) {
     idm_error error;
     assert_ok(backend->ops->synchronize(backend, &error));
@@ -60,6 +80,9 @@ static void finish(idm_backend *backend) {
 
 void *rig_upload(idm_backend *backend, const void *host, int64_t count, size_t size) {
     if (!host) return NULL;
+    /* A test that failed has left its blocks behind. */
+    if (holder != backend) rig_release(holder);
+    holder = backend;
     void *memory = keep(&on_backend, backend->ops->allocate(backend, count * (int64_t)size));
     backend->ops->upload(backend, memory, host, count * (int64_t)size);
     finish(backend);
@@ -104,10 +127,12 @@ void rig_expect(idm_backend *backend, const rng *r, const char *what, const void
 }
 
 float *rig_floats(rng *r, int64_t count, flavour kind) {
+    static const float few[] = {-2.0f, -1.0f, -0.0f, 0.0f, 0.5f, 1.0f};
     float *values = rig_host(count, sizeof *values);
     for (int64_t i = 0; i < count; i++) {
         values[i] = random_float(r);
         if (kind == MOSTLY_ZERO && !one_in(r, 3)) values[i] = one_in(r, 8) ? -0.0f : 0.0f;
+        if (kind == FEW_VALUES) values[i] = few[random_in(r, 0, IDM_COUNT_OF(few) - 1)];
         if (kind == TINY_TOO && !one_in(r, 50)) values[i] = random_special(r, true);
     }
     /* Only a few, or every result would be NaN. */

@@ -1,4 +1,7 @@
-/* Runs an op on every backend at hand and compares the bytes with the reference's. */
+/* Runs an op on every backend at hand and compares the bytes with the reference's.
+ *
+ * IDM_TEST_ENGINE=WORD in the environment keeps only the engines whose name contains WORD. The
+ * names are "cuda" and the likes of "cpu/avx2/3", which ends in the number of threads. */
 #ifndef IDM_TESTS_OPS_RIG_H
 #define IDM_TESTS_OPS_RIG_H
 
@@ -15,6 +18,8 @@ idm_backend *rig_backend(int index);
 
 /* Zeroed host memory, kept until rig_end_case. */
 void *rig_host(int64_t count, size_t size);
+/* The same, holding what rig_garbage does. */
+void *rig_unwritten(int64_t count, size_t size);
 /* A copy in backend memory, kept until rig_release. NULL stays NULL. */
 void *rig_upload(idm_backend *backend, const void *host, int64_t count, size_t size);
 /* Backend memory full of NaNs. */
@@ -27,7 +32,7 @@ void rig_end_case(void);
 void rig_expect(idm_backend *backend, const rng *r, const char *what, const void *memory,
                 const void *want, int64_t count, size_t size);
 
-typedef enum flavour { ORDINARY, MOSTLY_ZERO, TINY_TOO, NON_FINITE_TOO } flavour;
+typedef enum flavour { ORDINARY, MOSTLY_ZERO, TINY_TOO, NON_FINITE_TOO, FEW_VALUES } flavour;
 
 float *rig_floats(rng *r, int64_t count, flavour kind);
 

@@ -97,7 +97,7 @@ float ref_sum_over_samples(const ref_term *terms, int64_t count) {
 }
 
 float ref_divisor(idm_reduction pooling, const float *weights, int64_t count) {
-    if (pooling == IDM_SUM) return 1.0f;
+    if (pooling == IDM_SUM || pooling == IDM_MAX) return 1.0f;
     float total = (float)count;
     if (weights) {
         ref_term *terms = calloc(count + 1, sizeof *terms);
@@ -113,16 +113,75 @@ float ref_divide(float value, float divisor) {
     return divisor == 0.0f ? 0.0f : one_nan(value / divisor);
 }
 
-void ref_pool_bag(const float *table, int64_t stride, int64_t dim, const int64_t *ids,
-                  const float *weights, int64_t count, idm_reduction pooling, float *out) {
-    ref_term *terms = calloc(count + 1, sizeof *terms);
-    const float divisor = ref_divisor(pooling, weights, count);
-    for (int64_t c = 0; c < dim; c++) {
-        for (int64_t i = 0; i < count; i++)
-            terms[i] = (ref_term){0, weights ? weights[i] : 1.0f, table[ids[i] * stride + c]};
-        out[c] = ref_divide(ref_fold(terms, count), divisor);
+float ref_dot(const float *a, const float *b, int64_t dim) {
+    float products[dim];
+    for (int64_t c = 0; c < dim; c++) products[c] = a[c] * b[c];
+    return ref_tree(products, dim);
+}
+
+/* A term for each entry, with its factor. The caller frees them. */
+static ref_term *entries_of(const ref_bag *bag) {
+    ref_term *terms = calloc(bag->count + 1, sizeof *terms);
+    for (int64_t i = 0; i < bag->count; i++) {
+        const float *row = bag->table + bag->ids[i] * bag->stride;
+        terms[i].factor = bag->weights ? bag->weights[i] : 1.0f;
+        if (bag->max_norm == 0.0f) continue;
+        const float norm = sqrtf(ref_dot(row, row, bag->dim));
+        if (norm > bag->max_norm) terms[i].factor *= bag->max_norm / norm;
+    }
+    return terms;
+}
+
+static void take_column(const ref_bag *bag, int64_t column, ref_term *terms) {
+    for (int64_t i = 0; i < bag->count; i++)
+        terms[i].value = bag->table[bag->ids[i] * bag->stride + column];
+}
+
+static float product_of(ref_term term) { return one_nan(term.factor * term.value); }
+
+static float largest_product(const ref_term *terms, int64_t count) {
+    float largest = count ? -INFINITY : 0.0f;
+    for (int64_t i = 0; i < count; i++) {
+        const float x = product_of(terms[i]);
+        if (isnan(x)) return x;
+        if (x > largest || (x == largest && !signbit(x))) largest = x;
+    }
+    return largest;
+}
+
+void ref_pool_bag(const ref_bag *bag, float *out) {
+    ref_term *terms = entries_of(bag);
+    const float divisor = ref_divisor(bag->pooling, bag->weights, bag->count);
+    for (int64_t c = 0; c < bag->dim; c++) {
+        take_column(bag, c, terms);
+        out[c] = bag->pooling == IDM_MAX ? largest_product(terms, bag->count)
+                                         : ref_divide(ref_fold(terms, bag->count), divisor);
     }
     free(terms);
+}
+
+void ref_share_gradient(const ref_bag *bag, const float *gradient, float *out, int64_t out_stride) {
+    ref_term *terms = entries_of(bag);
+    for (int64_t c = 0; c < bag->dim; c++) {
+        take_column(bag, c, terms);
+        const uint32_t largest = idm_float_bits(largest_product(terms, bag->count));
+        int64_t ties = 0;
+        for (int64_t i = 0; i < bag->count; i++)
+            ties += idm_float_bits(product_of(terms[i])) == largest;
+        for (int64_t i = 0; i < bag->count; i++)
+            out[i * out_stride + c] = idm_float_bits(product_of(terms[i])) == largest
+                                          ? one_nan(gradient[c] / (float)ties)
+                                          : 0.0f;
+    }
+    free(terms);
+}
+
+void ref_max_norm_gradient(const float *row, int64_t dim, float max_norm, float *gradient) {
+    const float squares = ref_dot(row, row, dim), norm = sqrtf(squares);
+    if (max_norm == 0.0f || !(norm > max_norm)) return;
+    const float along = ref_dot(row, gradient, dim) / squares;
+    for (int64_t c = 0; c < dim; c++)
+        gradient[c] = (max_norm / norm) * fmaf(-along, row[c], gradient[c]);
 }
 
 idm_update ref_update_at(idm_optimizer optimizer, double lr, double eps, int64_t step) {

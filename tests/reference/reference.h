@@ -28,8 +28,25 @@ float ref_sum_over_samples(const ref_term *terms, int64_t count);
 /* `weights` may be NULL. */
 float ref_divisor(idm_reduction pooling, const float *weights, int64_t count);
 float ref_divide(float value, float divisor);
-void ref_pool_bag(const float *table, int64_t stride, int64_t dim, const int64_t *ids,
-                  const float *weights, int64_t count, idm_reduction pooling, float *out);
+
+/* Entry i is the first `dim` values at table + ids[i] * stride. */
+typedef struct ref_bag {
+    const float *table;
+    int64_t stride, dim;
+    const int64_t *ids;
+    const float *weights; /* or NULL */
+    int64_t count;
+    idm_reduction pooling;
+    float max_norm; /* or 0 */
+} ref_bag;
+
+void ref_pool_bag(const ref_bag *bag, float *out);
+/* For pooling by max: writes entry i's share of `gradient` to out + i * out_stride. */
+void ref_share_gradient(const ref_bag *bag, const float *gradient, float *out, int64_t out_stride);
+
+float ref_dot(const float *a, const float *b, int64_t dim);
+/* Takes a row's gradient back through `max_norm`, unless that is 0. */
+void ref_max_norm_gradient(const float *row, int64_t dim, float max_norm, float *gradient);
 
 idm_update ref_update_at(idm_optimizer optimizer, double lr, double eps, int64_t step);
 /* Updates row `row` of a matrix `dim` wide. */

@@ -82,9 +82,11 @@ static void pool(const ref_model *model, const idm_batch *batch, const idm_matri
     for (int64_t bag = 0; bag < batch->samples * config->feature_count; bag++) {
         const idm_feature_config *feature = &config->features[bag % config->feature_count];
         const idm_matrix *table = &model->tables[feature->table].weights;
-        ref_pool_bag(table->data, table->cols, table->cols, batch->ids + batch->offsets[bag],
-                     bag_weights(model, batch, bag), batch->offsets[bag + 1] - batch->offsets[bag],
-                     feature->pooling, bag_vector(config, vectors, bag));
+        ref_pool_bag(&(ref_bag){table->data, table->cols, table->cols,
+                                batch->ids + batch->offsets[bag], bag_weights(model, batch, bag),
+                                batch->offsets[bag + 1] - batch->offsets[bag], feature->pooling,
+                                0.0f},
+                     bag_vector(config, vectors, bag));
     }
 }
 

@@ -15,12 +15,13 @@ include(cmake/Dependencies.cmake)
 include(cmake/Cuda.cmake)
 
 add_subdirectory(src)
+add_subdirectory(src/segment)
 add_subdirectory(comm)
 add_subdirectory(kernels/cpu)
 add_subdirectory(kernels/cuda)
 
 set(IDM_MODULES idm_base idm_comm idm_config idm_data idm_device idm_embedding idm_model
-  idm_checkpoint idm_train ${IDM_CPU_MODULES})
+  idm_checkpoint idm_segment idm_train ${IDM_CPU_MODULES})
 if(TARGET idm_tables)
   list(APPEND IDM_MODULES idm_tables)
 endif()

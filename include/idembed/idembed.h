@@ -4,7 +4,9 @@
 
 #include "idembed/comm.h"
 #include "idembed/config.h"
+#include "idembed/engine.h"
 #include "idembed/run.h"
+#include "idembed/segment.h"
 #include "idembed/status.h"
 #include "idembed/trainer.h"
 #include "idembed/version.h"

@@ -1,0 +1,53 @@
+/* What every op does around its kernels: the control mode, the workspace, the stream, the verdict.
+ *
+ * An op's steps run twice. The first time they only measure, so the size that a caller is told and
+ * the layout that is used cannot drift apart. */
+#ifndef IDM_SEGMENT_CALL_H
+#define IDM_SEGMENT_CALL_H
+
+#include "segment/engine.h"
+
+typedef struct idm_work {
+    idm_backend *backend;
+    char *memory; /* NULL while measuring */
+    int64_t used, needed;
+    idm_fault *fault;
+    bool atomics;
+} idm_work;
+
+/* Stands in for an array that is empty or not yet there, where NULL would mean something else. */
+void *idm_placeholder(void);
+
+/* An array that lasts for the whole op. */
+void *idm_work_take(idm_work *work, int64_t count, int64_t size);
+
+/* Runs or measures a backend op, on the workspace that is left. */
+#define IDM_WORK_RUN(work, op, args)                                                               \
+    idm_work_need((work), (work)->backend->ops->op((work)->backend, (args), idm_work_rest(work)))
+
+void *idm_work_rest(const idm_work *work);
+void idm_work_need(idm_work *work, int64_t bytes);
+
+/* An array of the caller's that the op reads or writes. */
+typedef struct idm_operand {
+    const char *name;
+    const void *data;
+    int64_t count, size;
+} idm_operand;
+
+enum { IDM_MAX_OPERANDS = 8 };
+
+typedef struct idm_op {
+    const char *name;
+    void (*steps)(idm_work *work, const void *context);
+    const void *context;
+    bool has_atomics;    /* in the control mode */
+    bool order_matters;  /* to the bits that those atomics give */
+    bool checks_nothing; /* so the steps write no fault */
+    idm_operand operands[IDM_MAX_OPERANDS];
+} idm_op;
+
+IDM_NODISCARD idm_status idm_run_op(const idm_engine *engine, const idm_op *op,
+                                    const idm_call *call, idm_error *error);
+
+#endif

@@ -1,4 +1,4 @@
-/* All-to-all on backend memory, in the order of the backend's stream. */
+/* Collectives on backend memory, in the order of the backend's stream. */
 #ifndef IDM_COMM_CHANNEL_H
 #define IDM_COMM_CHANNEL_H
 
@@ -19,6 +19,9 @@ typedef struct idm_channel_ops {
      * host memory, read before it returns. Fails with IDM_ERR_COMM only. */
     idm_status (*exchange)(idm_channel *channel, const idm_transfer *transfers, int count,
                            idm_error *error);
+    /* Collective like `exchange`, for the control mode: the comm's all_reduce, which needs room
+     * reserved for its values. */
+    idm_status (*all_reduce)(idm_channel *channel, float *values, int64_t count, idm_error *error);
     /* Local: the backend's `synchronize`, which also returns if the transport breaks. */
     idm_status (*wait)(idm_channel *channel, idm_error *error);
 } idm_channel_ops;

@@ -77,12 +77,19 @@ static idm_status single_minimum(idm_comm *comm, int64_t *values, int count, idm
     return IDM_OK;
 }
 
+static idm_status single_all_reduce(idm_comm *comm, float *values, int64_t count,
+                                    idm_error *error) {
+    (void)comm, (void)values, (void)count, (void)error;
+    return IDM_OK;
+}
+
 idm_status idm_comm_create_single(idm_comm **out, idm_error *error) {
     static const idm_comm_ops ops = {.destroy = single_destroy,
                                      .exchange = single_exchange,
                                      .all_gather = single_all_gather,
                                      .broadcast = single_broadcast,
-                                     .minimum = single_minimum};
+                                     .minimum = single_minimum,
+                                     .all_reduce = single_all_reduce};
     *out = malloc(sizeof **out);
     if (!*out) return idm_out_of_memory(error, "the group of ranks");
     **out = (idm_comm){.ops = &ops, .size = 1, .local_size = 1};

@@ -1,4 +1,5 @@
-/* Collectives on host memory. They only move bytes; every rank calls them in the same order. */
+/* Collectives on host memory. But for the control mode's all_reduce, they compute no float.
+ * Every rank calls them in the same order. */
 #ifndef IDM_COMM_COMM_H
 #define IDM_COMM_COMM_H
 
@@ -37,6 +38,8 @@ typedef struct idm_comm_ops {
     idm_status (*broadcast)(idm_comm *comm, void *data, int64_t bytes, int root, idm_error *error);
     /* Replaces each value by its minimum over the ranks. */
     idm_status (*minimum)(idm_comm *comm, int64_t *values, int count, idm_error *error);
+    /* Replaces each value by its sum over the ranks, in whatever order the transport likes. */
+    idm_status (*all_reduce)(idm_comm *comm, float *values, int64_t count, idm_error *error);
 } idm_comm_ops;
 
 /* An implementation's own struct begins with this one. */

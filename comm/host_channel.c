@@ -104,13 +104,27 @@ static idm_status exchange(idm_channel *channel, const idm_transfer *transfers, 
     return IDM_OK;
 }
 
+static idm_status all_reduce(idm_channel *channel, float *values, int64_t count, idm_error *error) {
+    idm_comm *comm = channel->comm;
+    idm_backend *backend = channel->backend;
+    if (comm->size == 1) return IDM_OK;
+    if (backend->is_host) return comm->ops->all_reduce(comm, values, count, error);
+
+    void *staged = ((host_channel *)channel)->staging;
+    backend->ops->download(backend, staged, values, count * IDM_SIZE_OF(float));
+    (void)backend->ops->synchronize(backend, NULL);
+    IDM_TRY(comm->ops->all_reduce(comm, staged, count, error));
+    backend->ops->upload(backend, values, staged, count * IDM_SIZE_OF(float));
+    return IDM_OK;
+}
+
 static idm_status wait_for_backend(idm_channel *channel, idm_error *error) {
     return channel->backend->ops->synchronize(channel->backend, error);
 }
 
 idm_status idm_host_channel_create(idm_comm *comm, idm_backend *backend, idm_channel **out,
                                    idm_error *error) {
-    static const idm_channel_ops ops = {destroy, reserve, exchange, wait_for_backend};
+    static const idm_channel_ops ops = {destroy, reserve, exchange, all_reduce, wait_for_backend};
     *out = NULL;
     host_channel *self = calloc(1, sizeof *self);
     if (!self) return idm_out_of_memory(error, "the channel");

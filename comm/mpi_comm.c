@@ -92,6 +92,16 @@ static idm_status mpi_minimum(idm_comm *comm, int64_t *values, int count, idm_er
                  "MPI_Allreduce", error);
 }
 
+static idm_status mpi_all_reduce(idm_comm *comm, float *values, int64_t count, idm_error *error) {
+    const mpi_comm *self = (mpi_comm *)comm;
+    const int64_t piece = idm_ceil_div(self->piece_bytes, IDM_SIZE_OF(float));
+    for (int64_t done = 0; done < count; done += piece)
+        IDM_TRY(check(MPI_Allreduce(MPI_IN_PLACE, values + done, (int)idm_min(count - done, piece),
+                                    MPI_FLOAT, MPI_SUM, self->handle),
+                      "MPI_Allreduce", error));
+    return IDM_OK;
+}
+
 static idm_status find_neighbours(mpi_comm *self, idm_error *error) {
     idm_comm *comm = &self->base;
     MPI_Comm local = MPI_COMM_NULL;
@@ -111,7 +121,8 @@ idm_status idm_comm_create_mpi(MPI_Comm parent, idm_comm **out, idm_error *error
                                      .exchange = mpi_exchange,
                                      .all_gather = mpi_all_gather,
                                      .broadcast = mpi_broadcast,
-                                     .minimum = mpi_minimum};
+                                     .minimum = mpi_minimum,
+                                     .all_reduce = mpi_all_reduce};
     *out = NULL;
     int started = 0;
     MPI_Initialized(&started);

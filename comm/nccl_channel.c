@@ -1,4 +1,5 @@
-/* All-to-all by one group of NCCL sends and receives, queued on the backend's stream. */
+/* A channel on NCCL, queued on the backend's stream. An all-to-all is one group of sends and
+ * receives. */
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
@@ -59,6 +60,17 @@ static idm_status nccl_exchange(idm_channel *base, const idm_transfer *transfers
     /* A group is closed even after a failure, or the thread's next NCCL call would join it. */
     const int ended = channel->nccl->group_end();
     if (result == IDM_NCCL_SUCCESS) result = ended;
+    return result == IDM_NCCL_SUCCESS ? IDM_OK : abort_with(channel, result, error);
+}
+
+static idm_status nccl_all_reduce(idm_channel *base, float *values, int64_t count,
+                                  idm_error *error) {
+    nccl_channel *channel = (nccl_channel *)base;
+    if (!channel->ranks) return report_failure(channel, error);
+    idm_cuda_make_current(base->backend);
+    const int result =
+        channel->nccl->all_reduce(values, values, (size_t)count, IDM_NCCL_FLOAT32, IDM_NCCL_SUM,
+                                  channel->ranks, base->backend->stream);
     return result == IDM_NCCL_SUCCESS ? IDM_OK : abort_with(channel, result, error);
 }
 
@@ -129,6 +141,7 @@ idm_status idm_nccl_channel_create(idm_comm *comm, idm_backend *backend, idm_cha
     static const idm_channel_ops ops = {.destroy = nccl_destroy,
                                         .reserve = nccl_reserve,
                                         .exchange = nccl_exchange,
+                                        .all_reduce = nccl_all_reduce,
                                         .wait = nccl_wait};
     *out = NULL;
     nccl_channel *channel = calloc(1, sizeof *channel);

@@ -74,6 +74,7 @@ static void load(void) {
                    {"ncclGroupEnd", &functions.group_end},
                    {"ncclSend", &functions.send},
                    {"ncclRecv", &functions.recv},
+                   {"ncclAllReduce", &functions.all_reduce},
                    {"ncclGetErrorString", &functions.get_error_string}};
     void *library = open_library();
     if (!library) return;

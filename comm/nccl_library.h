@@ -9,7 +9,7 @@
 
 IDM_BEGIN_C
 
-enum { IDM_NCCL_SUCCESS = 0, IDM_NCCL_UINT8 = 1 };
+enum { IDM_NCCL_SUCCESS = 0, IDM_NCCL_UINT8 = 1, IDM_NCCL_FLOAT32 = 7, IDM_NCCL_SUM = 0 };
 
 typedef struct idm_nccl_comm idm_nccl_comm;
 
@@ -28,6 +28,8 @@ typedef struct idm_nccl {
     int (*send)(const void *data, size_t count, int type, int peer, idm_nccl_comm *comm,
                 void *stream);
     int (*recv)(void *data, size_t count, int type, int peer, idm_nccl_comm *comm, void *stream);
+    int (*all_reduce)(const void *from, void *to, size_t count, int type, int op,
+                      idm_nccl_comm *comm, void *stream);
     const char *(*get_error_string)(int result);
 } idm_nccl;
 

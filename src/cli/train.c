@@ -26,20 +26,30 @@ static const char usage[] =
     "  --comm auto|mpi|nccl        auto takes NCCL if every rank has a GPU of its own\n"
     "  --sharding auto|table|row   auto splits by rows only the tables too large to balance\n"
     "\n"
+    "This one changes the result, and the outputs say so:\n"
+    "  --nondeterministic[=atomics|allreduce]\n"
+    "                              the control mode, for reproducibility studies: float atomics "
+    "for\n"
+    "                              the tables' gradients, an all-reduce for the dense ones, or "
+    "both;\n"
+    "                              refused under IDEMBED_REQUIRE_DETERMINISM=1\n"
+    "\n"
     "Exit status: 0 done, 2 bad usage, config or data, 3 a failure while running.\n";
 
-enum { OPERAND = 1, OUT = 256, OVERWRITE, SET, DEVICE, THREADS, ISA, COMM, SHARDING };
+enum { OPERAND = 1, OUT = 256, OVERWRITE, SET, DEVICE, THREADS, ISA, COMM, SHARDING, CONTROL };
 
-static const struct option known_options[] = {{"out", required_argument, NULL, OUT},
-                                              {"overwrite", no_argument, NULL, OVERWRITE},
-                                              {"set", required_argument, NULL, SET},
-                                              {"device", required_argument, NULL, DEVICE},
-                                              {"threads", required_argument, NULL, THREADS},
-                                              {"isa", required_argument, NULL, ISA},
-                                              {"comm", required_argument, NULL, COMM},
-                                              {"sharding", required_argument, NULL, SHARDING},
-                                              {"help", no_argument, NULL, 'h'},
-                                              {NULL, 0, NULL, 0}};
+static const struct option known_options[] = {
+    {"out", required_argument, NULL, OUT},
+    {"overwrite", no_argument, NULL, OVERWRITE},
+    {"set", required_argument, NULL, SET},
+    {"device", required_argument, NULL, DEVICE},
+    {"threads", required_argument, NULL, THREADS},
+    {"isa", required_argument, NULL, ISA},
+    {"comm", required_argument, NULL, COMM},
+    {"sharding", required_argument, NULL, SHARDING},
+    {"nondeterministic", optional_argument, NULL, CONTROL},
+    {"help", no_argument, NULL, 'h'},
+    {NULL, 0, NULL, 0}};
 
 typedef struct arguments {
     const char *config_path;
@@ -93,6 +103,9 @@ static idm_status take_option(arguments *a, int option, const char *word, idm_er
         break;
     case SHARDING:
         a->trainer.sharding = optarg;
+        break;
+    case CONTROL:
+        a->trainer.nondeterministic = optarg ? optarg : "all";
         break;
     case 'h':
         a->help = true;

@@ -2,6 +2,8 @@
 
 #include "base/error.h"
 
+enum { SLICE_UNIT = 16 };
+
 /* Lists the first block of every rank's every subtree, if there is a list. Returns how many. */
 static int64_t list_subtrees(const idm_partition *partition, uint32_t *first_blocks) {
     int64_t total = 0;
@@ -46,7 +48,7 @@ void idm_replicated_init(idm_replicated *self, int64_t size, idm_optimizer optim
                          const idm_device *device, const idm_partition *partition,
                          idm_memory *memory) {
     const int ranks = partition->ranks;
-    const int64_t slice = idm_round_up(idm_ceil_div(size, ranks), 16),
+    const int64_t slice = idm_round_up(idm_ceil_div(size, ranks), SLICE_UNIT),
                   all = list_subtrees(partition, NULL);
     *self = (idm_replicated){
         .size = slice * ranks, .device = device, .partition = partition, .slice = slice};
@@ -55,7 +57,8 @@ void idm_replicated_init(idm_replicated *self, int64_t size, idm_optimizer optim
     for (int i = 0; i < IDM_MAX_STATES; i++)
         if (idm_state_width(optimizer, i, 1))
             self->state[i] = idm_allocate(memory, self->size, sizeof(float));
-    self->partials = idm_allocate(memory, idm_size_mul(own, self->size), sizeof(float));
+    /* A rank without samples still has a part in an all-reduce. */
+    self->partials = idm_allocate(memory, idm_size_mul(idm_max(own, 1), self->size), sizeof(float));
     self->received =
         device->alone ? self->partials : idm_allocate(memory, all * slice, sizeof(float));
     self->sends = idm_allocate_host(memory, ranks, sizeof(idm_extent));
@@ -91,32 +94,63 @@ static idm_status gather_slices(idm_replicated *self, float *array, idm_error *e
     return exchange(self, array, array, error);
 }
 
-idm_status idm_replicated_update(idm_replicated *self, int64_t samples, const idm_update *update,
-                                 idm_error *error) {
+/* Applies the sum of `count` partials, each `size` long, to the weights from `first` on. */
+static void apply(const idm_replicated *self, const float *partials, int64_t count, int64_t first,
+                  int64_t size, const idm_update *update) {
+    idm_dense_update_args args = {.partials = partials,
+                                  .blocks = self->first_blocks,
+                                  .partial_count = count,
+                                  .stride = size,
+                                  .size = size,
+                                  .weights = self->weights + first,
+                                  .update = *update};
+    for (int i = 0; i < IDM_MAX_STATES; i++)
+        args.state[i] = self->state[i] ? self->state[i] + first : NULL;
+    self->device->backend->ops->dense_update(self->device->backend, &args);
+}
+
+static idm_status update_by_all_reduce(idm_replicated *self, int64_t samples,
+                                       const idm_update *update, idm_error *error) {
+    const idm_device *device = self->device;
+    if (idm_samples_of(self->partition, device->comm->rank, samples).count == 0) {
+        /* The last step's sum is still there. */
+        const idm_fill_args zeros = {.out = self->partials,
+                                     .rows = self->size / SLICE_UNIT,
+                                     .cols = SLICE_UNIT,
+                                     .stride = SLICE_UNIT,
+                                     .bound = 0.0f};
+        device->backend->ops->fill(device->backend, &zeros);
+    }
+    IDM_TRY(device->channel->ops->all_reduce(device->channel, self->partials, self->size, error));
+    apply(self, self->partials, 1, 0, self->size, update);
+    return IDM_OK;
+}
+
+static idm_status update_by_slices(idm_replicated *self, int64_t samples, const idm_update *update,
+                                   idm_error *error) {
     idm_backend *backend = self->device->backend;
     const int me = self->device->comm->rank, ranks = self->partition->ranks;
-    const int64_t own = subtree_count(self, me, samples), first = me * self->slice;
+    const int64_t own = subtree_count(self, me, samples);
     self->repack.samples = own;
     if (own > 1) backend->ops->repack(backend, &self->repack);
     for (int rank = 0; rank < ranks; rank++) {
         self->sends[rank] = (idm_extent){rank * own, own};
         self->receives[rank].count = subtree_count(self, rank, samples);
     }
-    idm_dense_update_args args = {.partials = self->received,
-                                  .blocks = self->first_blocks,
-                                  .partial_count = idm_lay_end_to_end(self->receives, ranks),
-                                  .stride = self->slice,
-                                  .size = self->slice,
-                                  .weights = self->weights + first,
-                                  .update = *update};
-    for (int i = 0; i < IDM_MAX_STATES; i++)
-        args.state[i] = self->state[i] ? self->state[i] + first : NULL;
+    const int64_t subtrees = idm_lay_end_to_end(self->receives, ranks);
     IDM_TRY(exchange(self, own > 1 ? self->repack.packed : self->partials, self->received, error));
-    backend->ops->dense_update(backend, &args);
+    apply(self, self->received, subtrees, me * self->slice, self->slice, update);
     return gather_slices(self, self->weights, error);
 }
 
+idm_status idm_replicated_update(idm_replicated *self, int64_t samples, const idm_update *update,
+                                 idm_error *error) {
+    return self->allreduce ? update_by_all_reduce(self, samples, update, error)
+                           : update_by_slices(self, samples, update, error);
+}
+
 idm_status idm_replicated_gather_state(idm_replicated *self, idm_error *error) {
+    if (self->allreduce) return IDM_OK;
     for (int i = 0; i < IDM_MAX_STATES; i++)
         if (self->state[i]) IDM_TRY(gather_slices(self, self->state[i], error));
     return IDM_OK;

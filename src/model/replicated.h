@@ -2,7 +2,8 @@
  *
  * Each rank sums the complete subtrees of its blocks. One all-to-all brings every subtree's sum
  * for a slice of the weights to one rank, which finishes the tree and applies the optimizer; a
- * second returns the slices to all. */
+ * second returns the slices to all. The control mode does as data-parallel frameworks do instead:
+ * it all-reduces the gradient, and every rank updates every weight. */
 #ifndef IDM_MODEL_REPLICATED_H
 #define IDM_MODEL_REPLICATED_H
 
@@ -15,7 +16,7 @@ typedef struct idm_replicated {
     float *weights;
     float *state[IDM_MAX_STATES]; /* only this rank's slice is current, until it is gathered */
     float *partials;              /* [this rank's subtree][size], for the caller to fill */
-    /* The control mode, which may be set before any update. The caller then fills one partial, with
+    /* The control mode, if set before the first update. The caller then fills one partial, with
      * the gradient of all of this rank's samples if it has any. */
     bool allreduce;
 

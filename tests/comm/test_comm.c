@@ -45,6 +45,19 @@ static void messages_longer_than_a_piece_arrive_whole(void **state) {
     assert_int_equal(sum_over_ranks(faults), 0);
 }
 
+static void an_all_reduce_longer_than_a_piece_sums_each_value_once(void **state) {
+    (void)state;
+    idm_comm *comm = first_ranks(RANKS);
+    idm_mpi_set_piece_bytes(comm, 100);
+    float values[MOST];
+    for (int i = 0; i < MOST; i++) values[i] = (float)(i + 2 * comm->rank);
+    int faults = comm->ops->all_reduce(comm, values, MOST - 1, NULL) != IDM_OK;
+    for (int i = 0; i < MOST - 1; i++) faults += values[i] != (float)(RANKS * (i + RANKS - 1));
+    faults += values[MOST - 1] != (float)(MOST - 1 + 2 * comm->rank);
+    idm_comm_destroy(comm);
+    assert_int_equal(sum_over_ranks(faults), 0);
+}
+
 static void all_ranks_learn_the_failure_that_is_first_in_the_data(void **state) {
     (void)state;
     idm_comm *comm = first_ranks(RANKS);
@@ -64,6 +77,7 @@ int main(void) {
     start_ranks();
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(messages_longer_than_a_piece_arrive_whole),
+        cmocka_unit_test(an_all_reduce_longer_than_a_piece_sums_each_value_once),
         cmocka_unit_test(all_ranks_learn_the_failure_that_is_first_in_the_data)};
     const int failed = cmocka_run_group_tests(tests, NULL, NULL);
     MPI_Finalize();

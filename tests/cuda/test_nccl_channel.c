@@ -81,6 +81,33 @@ static void an_exchange_delivers_every_extent(void **state) {
     leave(&m);
 }
 
+static void check_all_reduce(const member *m) {
+    const int size = m->comm->size;
+    float values[VALUES], want[VALUES];
+    for (int i = 0; i < VALUES; i++) {
+        values[i] = (float)(i + 2 * m->comm->rank);
+        want[i] = (float)(size * (i + size - 1));
+    }
+    want[VALUES - 1] = values[VALUES - 1];
+    m->backend->ops->upload(m->backend, m->sent, values, sizeof values);
+    assert_int_equal(m->channel->ops->reserve(m->channel, sizeof values, NULL), IDM_OK);
+    assert_int_equal(m->channel->ops->all_reduce(m->channel, (void *)m->sent, VALUES - 1, NULL),
+                     IDM_OK);
+    m->backend->ops->download(m->backend, values, m->sent, sizeof values);
+    assert_int_equal(m->channel->ops->wait(m->channel, NULL), IDM_OK);
+    assert_memory_equal(values, want, sizeof want);
+}
+
+static void an_all_reduce_sums_in_place_over_nccl_and_through_the_host(void **state) {
+    (void)state;
+    member m = join(MPI_COMM_WORLD);
+    check_all_reduce(&m);
+    m.channel->ops->destroy(m.channel);
+    assert_int_equal(idm_host_channel_create(m.comm, m.backend, &m.channel, NULL), IDM_OK);
+    check_all_reduce(&m);
+    leave(&m);
+}
+
 static void channels_come_and_go_on_subsets_of_the_ranks(void **state) {
     (void)state;
     member all = join(MPI_COMM_WORLD);
@@ -162,6 +189,7 @@ static void a_network_error_ends_the_wait_and_frees_the_stream(void **state) {
     assert_int_equal(m.channel->ops->wait(m.channel, &error), IDM_ERR_COMM);
     assert_non_null(strstr(error.message, "network error"));
     assert_int_equal(exchange_one_value(&m, NULL), IDM_ERR_COMM);
+    assert_int_equal(m.channel->ops->all_reduce(m.channel, (void *)m.sent, 1, NULL), IDM_ERR_COMM);
     assert_int_equal(m.backend->ops->synchronize(m.backend, NULL), IDM_OK);
     leave(&m);
 }
@@ -170,6 +198,7 @@ static void a_network_error_ends_the_wait_and_frees_the_stream(void **state) {
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_exchange_delivers_every_extent),
+        cmocka_unit_test(an_all_reduce_sums_in_place_over_nccl_and_through_the_host),
         cmocka_unit_test(channels_come_and_go_on_subsets_of_the_ranks),
 #ifdef IDM_STANDIN
         cmocka_unit_test(a_download_before_an_exchange_still_needs_its_wait),

@@ -52,6 +52,7 @@ struct Ours<const void> {
 };
 
 static_assert(int{IDM_NCCL_SUCCESS} == int{ncclSuccess} && int{IDM_NCCL_UINT8} == int{ncclUint8});
+static_assert(int{IDM_NCCL_FLOAT32} == int{ncclFloat32} && int{IDM_NCCL_SUM} == int{ncclSum});
 
 /* Compiles only if the signatures agree. */
 template <class Result, class... Parameters>
@@ -86,6 +87,7 @@ void the_loader_finds_the_functions_that_the_linker_does(void ** /*state*/) {
     expect_same(ncclGroupEnd, nccl->group_end);
     expect_same(ncclSend, nccl->send);
     expect_same(ncclRecv, nccl->recv);
+    expect_same(ncclAllReduce, nccl->all_reduce);
     expect_same(ncclGetErrorString, nccl->get_error_string);
 }
 

@@ -129,6 +129,12 @@ int group_start() {
     return success;
 }
 
+void append(std::vector<Message> &list, const Message &message) {
+    for (size_t done = 0; done < message.bytes; done += max_message_bytes)
+        list.push_back(
+            {message.data + done, std::min(message.bytes - done, max_message_bytes), message.peer});
+}
+
 int add(std::vector<Message> &list, const Message &message, int type, idm_nccl_comm *comm,
         void *stream) {
     if (!group.open) fault("outside a group, a send or a receive can block for ever");
@@ -137,9 +143,7 @@ int add(std::vector<Message> &list, const Message &message, int type, idm_nccl_c
     if (group.comm && (group.comm != comm || group.stream != stream)) return invalid_usage;
     group.comm = comm;
     group.stream = static_cast<cudaStream_t>(stream);
-    for (size_t done = 0; done < message.bytes; done += max_message_bytes)
-        list.push_back(
-            {message.data + done, std::min(message.bytes - done, max_message_bytes), message.peer});
+    append(list, message);
     return success;
 }
 
@@ -205,24 +209,60 @@ void exchange_with_others(const Group &closed) {
     }
 }
 
+template <class Work>
+int run_collective(idm_nccl_comm *comm, cudaStream_t stream, Work work) {
+    const auto lock = lock_runtime();
+    if (std::exchange(break_next_exchange, false)) comm->held_stream = stream;
+    if (comm->held_stream) {
+        hold(stream, true);
+        return success;
+    }
+    if (enqueue(stream, work) != cudaSuccess) return cuda_error;
+    run_queued(stream);
+    return success;
+}
+
 int group_end() {
     if (!group.open) return invalid_usage;
     const Group closed = std::exchange(group, {});
     if (!closed.comm) return success;
-    const auto lock = lock_runtime();
-    if (std::exchange(break_next_exchange, false)) closed.comm->held_stream = closed.stream;
-    if (closed.comm->held_stream) {
-        hold(closed.stream, true);
-        return success;
-    }
-    const cudaError_t queued = enqueue(closed.stream, [&closed] {
+    return run_collective(closed.comm, closed.stream, [&closed] {
         check_buffers(closed);
         copy_to_self(closed);
         exchange_with_others(closed);
     });
-    if (queued != cudaSuccess) return cuda_error;
-    run_queued(closed.stream);
-    return success;
+}
+
+/* As in a ring, each part of the values is summed from another rank onwards. */
+void sum_over_members(idm_nccl_comm *comm, const float *from, float *to, size_t count) {
+    const size_t ranks = comm->members.size(), bytes = count * sizeof(float);
+    std::vector<float> mine(from, from + count), all(ranks * count);
+    Group trade;
+    trade.comm = comm;
+    for (size_t peer = 0; peer < ranks; peer++) {
+        append(trade.sends, {reinterpret_cast<char *>(mine.data()), bytes, static_cast<int>(peer)});
+        append(trade.receives, {reinterpret_cast<char *>(all.data() + peer * count), bytes,
+                                static_cast<int>(peer)});
+    }
+    copy_to_self(trade);
+    exchange_with_others(trade);
+    for (size_t i = 0; i < count; i++) {
+        const size_t first = i * ranks / count;
+        to[i] = all[first * count + i];
+        for (size_t hop = 1; hop < ranks; hop++) to[i] += all[(first + hop) % ranks * count + i];
+    }
+}
+
+int all_reduce(const void *from, void *to, size_t count, int type, int op, idm_nccl_comm *comm,
+               void *stream) {
+    if (group.open) fault("an NCCL group was left open");
+    if (type != IDM_NCCL_FLOAT32 || op != IDM_NCCL_SUM) return invalid_argument;
+    if (count == 0) return success;
+    return run_collective(comm, static_cast<cudaStream_t>(stream), [=] {
+        require_device_memory(from, count * sizeof(float), "ncclAllReduce");
+        require_device_memory(to, count * sizeof(float), "ncclAllReduce");
+        sum_over_members(comm, static_cast<const float *>(from), static_cast<float *>(to), count);
+    });
 }
 
 const char *get_error_string(int result) {
@@ -244,8 +284,8 @@ const char *get_error_string(int result) {
 
 const idm_nccl *idm_nccl_load(idm_error * /*why_not*/) {
     static const idm_nccl functions = {
-        get_unique_id, comm_init_rank, comm_destroy, comm_abort, comm_get_async_error,
-        group_start,   group_end,      send,         recv,       get_error_string};
+        get_unique_id, comm_init_rank, comm_destroy, comm_abort, comm_get_async_error, group_start,
+        group_end,     send,           recv,         all_reduce, get_error_string};
     return &functions;
 }
 

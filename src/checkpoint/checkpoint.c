@@ -8,6 +8,45 @@
 #include "base/files.h"
 #include "checkpoint/mover.h"
 
+/* A save or a load, and the arrays that its job reads. */
+typedef struct visit {
+    idm_move_job job;
+    idm_tensor *tensors; /* in the job's order, as is `stored` */
+    idm_stored *stored;
+    idm_stored *found; /* in the caller's order */
+} visit;
+
+/* End it even if this fails. */
+static bool begin_visit(visit *v, const idm_device *device, const char *path, int64_t count,
+                        bool saving) {
+    v->tensors = idm_calloc(count, sizeof *v->tensors);
+    v->stored = idm_calloc(count, sizeof *v->stored);
+    v->found = idm_calloc(count, sizeof *v->found);
+    v->job = (idm_move_job){device, v->tensors, v->stored, count,
+                            -1,     path,       saving,    idm_calloc(count, sizeof(uint64_t))};
+    return v->tensors && v->stored && v->found && v->job.checksums;
+}
+
+static void end_visit(visit *v) {
+    if (v->job.fd >= 0) close(v->job.fd);
+    free(v->job.checksums);
+    free(v->found);
+    free(v->stored);
+    free(v->tensors);
+}
+
+/* A file has no gaps, so only with the widest types first is every value aligned. */
+static void order_by_width(visit *v, const idm_tensor *tensors) {
+    int64_t placed = 0;
+    for (int64_t bytes = sizeof(double); bytes >= IDM_SIZE_OF(uint16_t); bytes /= 2) {
+        for (int64_t i = 0; i < v->job.count; i++) {
+            if (idm_dtype_bytes(v->found[i].dtype) != bytes) continue;
+            v->tensors[placed] = tensors[i];
+            v->stored[placed++] = v->found[i];
+        }
+    }
+}
+
 static idm_status write_header(const idm_move_job *job, json_t *metadata, int64_t *bytes,
                                idm_error *error) {
     char *header = idm_header_encode(job->tensors, job->count, job->checksums, metadata, bytes);
@@ -34,8 +73,12 @@ static idm_status sync_and_close(idm_move_job *job, idm_error *error) {
     return idm_written(failure, job->path, error);
 }
 
-static idm_status write_file(idm_move_job *job, idm_stored *stored, const char *temporary,
+static idm_status write_file(visit *v, const idm_tensor *tensors, const char *temporary,
                              json_t *metadata, idm_error *error) {
+    idm_move_job *job = &v->job;
+    for (int64_t i = 0; i < job->count; i++) v->found[i].dtype = tensors[i].dtype;
+    order_by_width(v, tensors);
+
     idm_comm *comm = job->device->comm;
     const bool leads = comm->rank == 0;
     int64_t offset = 0;
@@ -45,8 +88,10 @@ static idm_status write_file(idm_move_job *job, idm_stored *stored, const char *
     IDM_TRY(comm->ops->broadcast(comm, &offset, sizeof offset, 0, error));
     IDM_TRY(idm_agree(comm, leads ? IDM_OK : open_for_writing(job, temporary, 0, error), error));
 
-    for (int64_t i = 0; i < job->count; offset += idm_tensor_bytes(&job->tensors[i++]))
-        stored[i].offset = offset;
+    for (int64_t i = 0; i < job->count; i++) {
+        v->stored[i].offset = offset;
+        offset += idm_tensor_bytes(&v->tensors[i], v->stored[i].dtype);
+    }
     IDM_TRY(idm_move_tensors(job, error));
     if (leads) status = write_header(job, metadata, &offset, error); /* now with the checksums */
     if (status == IDM_OK) status = sync_and_close(job, error);
@@ -59,19 +104,15 @@ static idm_status write_file(idm_move_job *job, idm_stored *stored, const char *
 idm_status idm_checkpoint_save(const idm_device *device, const char *path,
                                const idm_tensor *tensors, int64_t count, json_t *metadata,
                                idm_error *error) {
-    idm_stored *stored = idm_calloc(count, sizeof *stored);
+    visit v;
     char *temporary = idm_format("%s.partial", path);
-    idm_move_job job = {device, tensors, stored, count,
-                        -1,     path,    true,   idm_calloc(count, sizeof(uint64_t))};
-    const bool ready = stored && temporary && job.checksums;
+    const bool ready = begin_visit(&v, device, path, count, true) && temporary;
     idm_status status =
         idm_agree(device->comm, ready ? IDM_OK : idm_out_of_memory(error, "a checkpoint"), error);
-    if (status == IDM_OK) status = write_file(&job, stored, temporary, metadata, error);
-    if (job.fd >= 0) close(job.fd);
+    if (status == IDM_OK) status = write_file(&v, tensors, temporary, metadata, error);
+    end_visit(&v);
     if (status != IDM_OK && temporary && device->comm->rank == 0) unlink(temporary);
-    free(job.checksums);
     free(temporary);
-    free(stored);
     return status;
 }
 
@@ -84,31 +125,47 @@ static idm_status verify(const idm_move_job *job, idm_error *error) {
     return IDM_OK;
 }
 
-static idm_status read_file(idm_move_job *job, idm_stored *stored, idm_error *error) {
+static idm_status read_file(visit *v, const idm_tensor *tensors, idm_resumption *resumption,
+                            idm_error *error) {
+    idm_move_job *job = &v->job;
     idm_comm *comm = job->device->comm;
+    int64_t *step = resumption ? &resumption->step : NULL;
     job->fd = open(job->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a pipe must not block us */
     idm_status status = IDM_OK;
     if (job->fd < 0)
         status = idm_fail(error, IDM_ERR_DATA, "%s: cannot open: %s", job->path, strerror(errno));
     else if (comm->rank == 0)
-        status = idm_header_locate(job->fd, job->path, job->tensors, job->count, stored, error);
+        status = idm_header_locate(job->fd, job->path, tensors, job->count, v->found, step, error);
     IDM_TRY(idm_agree(comm, status, error));
-    IDM_TRY(comm->ops->broadcast(comm, stored, job->count * IDM_SIZE_OF(idm_stored), 0, error));
+    IDM_TRY(comm->ops->broadcast(comm, v->found, job->count * IDM_SIZE_OF(idm_stored), 0, error));
+    if (resumption) {
+        IDM_TRY(comm->ops->broadcast(comm, step, sizeof *step, 0, error));
+        resumption->touched = true;
+    }
+    order_by_width(v, tensors);
     IDM_TRY(idm_move_tensors(job, error));
     return idm_agree(comm, comm->rank == 0 ? verify(job, error) : IDM_OK, error);
 }
 
-idm_status idm_checkpoint_load(const idm_device *device, const char *path,
-                               const idm_tensor *tensors, int64_t count, idm_error *error) {
-    idm_stored *stored = idm_calloc(count, sizeof *stored);
-    idm_move_job job = {device, tensors, stored, count,
-                        -1,     path,    false,  idm_calloc(count, sizeof(uint64_t))};
-    const bool ready = stored && job.checksums;
+static idm_status load(const idm_device *device, const char *path, const idm_tensor *tensors,
+                       int64_t count, idm_resumption *resumption, idm_error *error) {
+    visit v;
+    const bool ready = begin_visit(&v, device, path, count, false);
     idm_status status =
         idm_agree(device->comm, ready ? IDM_OK : idm_out_of_memory(error, "a checkpoint"), error);
-    if (status == IDM_OK) status = read_file(&job, stored, error);
-    if (job.fd >= 0) close(job.fd);
-    free(job.checksums);
-    free(stored);
+    if (status == IDM_OK) status = read_file(&v, tensors, resumption, error);
+    end_visit(&v);
     return status;
+}
+
+idm_status idm_checkpoint_load(const idm_device *device, const char *path,
+                               const idm_tensor *tensors, int64_t count, idm_error *error) {
+    return load(device, path, tensors, count, NULL, error);
+}
+
+idm_status idm_checkpoint_resume(const idm_device *device, const char *path,
+                                 const idm_tensor *tensors, int64_t count,
+                                 idm_resumption *resumption, idm_error *error) {
+    *resumption = (idm_resumption){0, false};
+    return load(device, path, tensors, count, resumption, error);
 }

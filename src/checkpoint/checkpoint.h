@@ -5,27 +5,13 @@
 
 #include <jansson.h>
 
+#include "checkpoint/tensors.h"
 #include "device/device.h"
 
 #define IDM_CHECKPOINT_VERSION "1"
 
-typedef enum idm_tensor_kind {
-    IDM_WEIGHTS,   /* fp32 in backend memory, and finite */
-    IDM_STATE,     /* fp32 in backend memory */
-    IDM_STATISTICS /* fp64 in host memory */
-} idm_tensor_kind;
-
-/* A vector is a matrix of one row, or of one column if it is spread. */
-typedef struct idm_tensor {
-    char *name;
-    idm_tensor_kind kind;
-    bool is_vector;
-    int64_t rows, cols;
-    int owner;   /* the rank of row 0 */
-    bool spread; /* row r is on rank (owner + r) % ranks; otherwise all are on the owner */
-    void *data;  /* this rank's rows, `stride` elements apart */
-    int64_t stride;
-} idm_tensor;
+/* The metadata that every checkpoint has; NULL without memory. */
+json_t *idm_checkpoint_metadata(int64_t step);
 
 /* Collective, with one status on all ranks: replaces `path` atomically, or leaves it alone.
  * `metadata` is an object of strings, read on rank 0 only. */
@@ -38,5 +24,15 @@ IDM_NODISCARD idm_status idm_checkpoint_save(const idm_device *device, const cha
 IDM_NODISCARD idm_status idm_checkpoint_load(const idm_device *device, const char *path,
                                              const idm_tensor *tensors, int64_t count,
                                              idm_error *error);
+
+typedef struct idm_resumption {
+    int64_t step;
+    bool touched; /* the tensors may have changed, even though the call failed */
+} idm_resumption;
+
+/* As idm_checkpoint_load, for a file whose metadata must give the step. */
+IDM_NODISCARD idm_status idm_checkpoint_resume(const idm_device *device, const char *path,
+                                               const idm_tensor *tensors, int64_t count,
+                                               idm_resumption *resumption, idm_error *error);
 
 #endif

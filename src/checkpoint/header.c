@@ -7,16 +7,25 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "idembed/version.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "safetensors files are little-endian");
 
 /* The data starts on a page, so that no two ranks write into one. */
-enum { PAGE = 4096, LENGTH_BYTES = 8, MAX_HEADER_BYTES = 100000000 };
+enum { PAGE = 4096, LENGTH_BYTES = 8, MAX_HEADER_BYTES = 100000000, MAX_STEP_DIGITS = 18 };
 
 #define CHECKSUM_PREFIX "checksum."
 
-static const char *dtype_of(const idm_tensor *tensor) {
-    return tensor->kind == IDM_STATISTICS ? "F64" : "F32";
+const char *idm_stored_type_name(idm_dtype dtype) {
+    static const char *const names[] = {
+        [IDM_FP32] = "F32", [IDM_FP16] = "F16", [IDM_BF16] = "BF16", [IDM_FP64] = "F64"};
+    return names[dtype];
+}
+
+json_t *idm_checkpoint_metadata(int64_t step) {
+    return json_pack("{ss so so}", "idembed_checkpoint", IDM_CHECKPOINT_VERSION, "numerics_version",
+                     json_sprintf("%d", IDM_NUMERICS_VERSION), "step",
+                     json_sprintf("%" PRId64, step));
 }
 
 static json_t *shape_of(const idm_tensor *tensor) {
@@ -26,9 +35,9 @@ static json_t *shape_of(const idm_tensor *tensor) {
 
 static bool add_tensor(json_t *header, json_t *metadata, const idm_tensor *tensor, int64_t offset,
                        uint64_t checksum) {
-    json_t *entry = json_pack("{ss so s[II]}", "dtype", dtype_of(tensor), "shape", shape_of(tensor),
-                              "data_offsets", (json_int_t)offset,
-                              (json_int_t)offset + idm_tensor_bytes(tensor));
+    json_t *entry = json_pack("{ss so s[II]}", "dtype", idm_stored_type_name(tensor->dtype),
+                              "shape", shape_of(tensor), "data_offsets", (json_int_t)offset,
+                              (json_int_t)offset + idm_tensor_bytes(tensor, tensor->dtype));
     char *key = idm_format(CHECKSUM_PREFIX "%s", tensor->name);
     const bool added =
         json_object_set_new(header, tensor->name, entry) == 0 && key &&
@@ -41,9 +50,11 @@ char *idm_header_encode(const idm_tensor *tensors, int64_t count, const uint64_t
                         json_t *metadata, int64_t *bytes) {
     json_t *header = json_pack("{so}", "__metadata__", json_copy(metadata));
     bool whole = header != NULL;
-    for (int64_t i = 0, offset = 0; i < count && whole; offset += idm_tensor_bytes(&tensors[i++]))
+    for (int64_t i = 0, offset = 0; i < count && whole; i++) {
         whole = add_tensor(header, json_object_get(header, "__metadata__"), &tensors[i], offset,
                            checksums[i]);
+        offset += idm_tensor_bytes(&tensors[i], tensors[i].dtype);
+    }
     const size_t flags = JSON_COMPACT | JSON_SORT_KEYS,
                  length = whole ? json_dumpb(header, NULL, 0, flags) : 0;
     *bytes = idm_round_up(LENGTH_BYTES + (int64_t)length, PAGE);
@@ -102,6 +113,17 @@ static idm_status check_shape(const char *path, const idm_tensor *tensor, const 
                     path, tensor->name, shapes[0], shapes[1]);
 }
 
+static idm_status read_type(const char *path, const idm_tensor *tensor, const char *found,
+                            idm_dtype *dtype, idm_error *error) {
+    for (*dtype = IDM_FP32; *dtype <= IDM_FP64; ++*dtype)
+        if (!strcmp(found, idm_stored_type_name(*dtype)) &&
+            (tensor->convertible ? *dtype != IDM_FP64 : *dtype == tensor->dtype))
+            return IDM_OK;
+    return idm_fail(error, IDM_ERR_DATA, "%s: tensor '%s' is %s, must be %s", path, tensor->name,
+                    found,
+                    tensor->convertible ? "F32, F16 or BF16" : idm_stored_type_name(tensor->dtype));
+}
+
 static idm_status locate(const char *path, json_t *header, idm_extent data,
                          const idm_tensor *tensor, idm_stored *stored, idm_error *error) {
     json_t *entry = json_object_get(header, tensor->name), *shape = NULL;
@@ -112,11 +134,9 @@ static idm_status locate(const char *path, json_t *header, idm_extent data,
                     &begin, &end) != 0)
         return idm_fail(error, IDM_ERR_DATA, "%s: the entry of tensor '%s' is malformed", path,
                         tensor->name);
-    if (strcmp(dtype, dtype_of(tensor)) != 0)
-        return idm_fail(error, IDM_ERR_DATA, "%s: tensor '%s' is %s, must be %s", path,
-                        tensor->name, dtype, dtype_of(tensor));
+    IDM_TRY(read_type(path, tensor, dtype, &stored->dtype, error));
     IDM_TRY(check_shape(path, tensor, shape, error));
-    if (begin < 0 || end < begin || end - begin != idm_tensor_bytes(tensor))
+    if (begin < 0 || end < begin || end - begin != idm_tensor_bytes(tensor, stored->dtype))
         return idm_fail(error, IDM_ERR_DATA, "%s: the offsets of tensor '%s' do not fit its shape",
                         path, tensor->name);
     if (end > data.count)
@@ -128,8 +148,9 @@ static idm_status locate(const char *path, json_t *header, idm_extent data,
     const json_t *metadata = json_object_get(header, "__metadata__");
     const char *checksum = json_string_value(json_object_get(metadata, key));
     free(key);
-    *stored = (idm_stored){data.first + begin, checksum ? strtoull(checksum, NULL, 16) : 0,
-                           checksum != NULL};
+    stored->offset = data.first + begin;
+    stored->checksum = checksum ? strtoull(checksum, NULL, 16) : 0;
+    stored->has_checksum = checksum != NULL;
     return IDM_OK;
 }
 
@@ -143,12 +164,25 @@ static idm_status check_version(const char *path, const json_t *header, idm_erro
         version);
 }
 
+static idm_status read_step(const char *path, const json_t *header, int64_t *step,
+                            idm_error *error) {
+    const json_t *metadata = json_object_get(header, "__metadata__");
+    const char *text = json_string_value(json_object_get(metadata, "step"));
+    const size_t digits = text ? strspn(text, "0123456789") : 0;
+    if (digits == 0 || digits > MAX_STEP_DIGITS || text[digits])
+        return idm_fail(error, IDM_ERR_DATA, "%s: its metadata gives no step to continue from",
+                        path);
+    *step = strtoll(text, NULL, 10);
+    return IDM_OK;
+}
+
 idm_status idm_header_locate(int fd, const char *path, const idm_tensor *tensors, int64_t count,
-                             idm_stored *stored, idm_error *error) {
+                             idm_stored *stored, int64_t *step, idm_error *error) {
     json_t *header = NULL;
     idm_extent data = {0, 0};
     idm_status status = read_header(fd, path, &header, &data, error);
     if (status == IDM_OK) status = check_version(path, header, error);
+    if (status == IDM_OK && step) status = read_step(path, header, step, error);
     for (int64_t i = 0; i < count && status == IDM_OK; i++)
         status = locate(path, header, data, &tensors[i], &stored[i], error);
     json_decref(header);

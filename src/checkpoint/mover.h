@@ -9,7 +9,7 @@
 
 typedef struct idm_move_job {
     const idm_device *device;
-    const idm_tensor *tensors;
+    const idm_tensor *tensors; /* those stored in the widest type first */
     const idm_stored *stored;
     int64_t count;
     int fd;

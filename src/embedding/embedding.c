@@ -4,7 +4,10 @@
 #include <stdlib.h>
 
 #include "base/error.h"
+#include "base/files.h"
 #include "embedding/routes.h"
+
+#define WEIGHTS_NAME "tables.%s.weight"
 
 enum { MAX_ROUTES = 2, ARRAY_ALIGNMENT = 256 };
 
@@ -18,8 +21,8 @@ struct idm_embedding {
 };
 
 static uint64_t table_key(uint64_t seed, idm_purpose purpose, const idm_table_spec *table) {
-    char tensor[sizeof "tables..weight" + IDM_MAX_TABLE_NAME];
-    snprintf(tensor, sizeof tensor, "tables.%s.weight", table->name);
+    char tensor[sizeof WEIGHTS_NAME + IDM_MAX_TABLE_NAME];
+    snprintf(tensor, sizeof tensor, WEIGHTS_NAME, table->name);
     return idm_stream_key(seed, purpose, tensor);
 }
 
@@ -138,6 +141,24 @@ void idm_embedding_initialise(idm_embedding *embedding, uint64_t seed) {
                                     .bound = (float)sqrt(1.0 / (double)table->rows),
                                     .dtype = shard->dtype};
         context->backend->ops->fill(context->backend, &args);
+    }
+}
+
+void idm_embedding_list_tensors(const idm_embedding *embedding, int state, idm_tensor_list *list) {
+    const idm_route_context *context = &embedding->context;
+    for (int64_t t = 0; t < context->spec->table_count; t++) {
+        const idm_table_spec *table = &context->spec->tables[t];
+        const idm_shard *shard = &context->shards[t];
+        const idm_tensor tensor = {.dtype = table->dtype,
+                                   .rows = table->rows,
+                                   .cols = table->dim,
+                                   .owner = context->plan[t].owner,
+                                   .spread = context->plan[t].by_rows,
+                                   .data = state == IDM_THE_WEIGHTS ? shard->weights
+                                                                    : shard->state[state],
+                                   .stride = table->dim};
+        idm_list_parameter(list, tensor, idm_format(WEIGHTS_NAME, table->name),
+                           context->spec->optimizer, state);
     }
 }
 

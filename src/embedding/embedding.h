@@ -2,6 +2,7 @@
 #ifndef IDM_EMBEDDING_EMBEDDING_H
 #define IDM_EMBEDDING_EMBEDDING_H
 
+#include "checkpoint/tensors.h"
 #include "device/partition.h"
 #include "embedding/plan.h"
 
@@ -27,6 +28,9 @@ void idm_embedding_initialise(idm_embedding *embedding, uint64_t seed);
 
 /* This rank's rows of a table; perhaps none. */
 const idm_shard *idm_embedding_shard(const idm_embedding *embedding, int64_t table);
+
+/* Adds every table's weights to `list`, or that `state` of theirs if the optimizer has it. */
+void idm_embedding_list_tensors(const idm_embedding *embedding, int state, idm_tensor_list *list);
 
 /* Collective, with one status on all ranks: queues the pooling of this rank's samples. A sample's
  * vectors go side by side, in feature order, to out + sample * stride. On the host backend the

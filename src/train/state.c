@@ -1,68 +1,19 @@
 /* A trainer's state as named tensors: drawing it, loading it and saving it. */
 #include <inttypes.h>
+#include <stdlib.h>
 
-#include "base/alloc.h"
 #include "base/error.h"
 #include "base/files.h"
 #include "base/float_mode.h"
 #include "base/text.h"
 #include "checkpoint/checkpoint.h"
-#include "idembed/version.h"
 #include "train/trainer.h"
 
-typedef struct tensor_list {
-    idm_tensor *items;
-    int64_t count;
-    bool whole;
-} tensor_list;
-
-/* Takes the name. */
-static void add(tensor_list *list, idm_tensor tensor, char *name) {
-    tensor.name = name;
-    list->whole &= name != NULL;
-    list->items[list->count++] = tensor;
-}
-
-/* Adds `weights` itself for a `state` of -1, else that state of theirs, if the optimizer has it. */
-static void add_array(tensor_list *list, idm_tensor weights, const char *owner, const char *part,
-                      idm_optimizer optimizer, int state) {
-    static const char *const moments[] = {"first_moment", "second_moment"};
-    if (state < 0) {
-        add(list, weights, idm_format("%s.%s", owner, part));
-        return;
-    }
-    if (idm_state_width(optimizer, state, 1) == 0) return;
-    weights.kind = IDM_STATE;
-    if (optimizer == IDM_ROWWISE_ADAGRAD) {
-        weights.is_vector = true;
-        weights.cols = weights.stride = 1;
-    }
-    add(list, weights,
-        idm_format("optimizer.%s.%s.%s", owner, part,
-                   optimizer == IDM_ADAM ? moments[state] : "sum"));
-}
-
-static void add_tables(const idm_trainer *trainer, tensor_list *list, int state) {
-    for (int64_t t = 0; t < trainer->spec.table_count; t++) {
-        const idm_table_spec *table = &trainer->spec.tables[t];
-        const idm_shard *shard = idm_embedding_shard(trainer->embedding, t);
-        const idm_tensor tensor = {.rows = table->rows,
-                                   .cols = table->dim,
-                                   .owner = trainer->plan[t].owner,
-                                   .spread = trainer->plan[t].by_rows,
-                                   .data = state < 0 ? shard->weights : shard->state[state],
-                                   .stride = table->dim};
-        char *owner = idm_format("tables.%s", table->name);
-        list->whole &= owner != NULL;
-        if (owner) add_array(list, tensor, owner, "weight", trainer->spec.optimizer, state);
-        free(owner);
-    }
-}
-
-static void add_layers(const idm_trainer *trainer, tensor_list *list, int state) {
+static void add_layers(const idm_trainer *trainer, idm_tensor_list *list, int state) {
     const idm_dlrm *model = trainer->model;
     const idm_optimizer optimizer = trainer->config->dense_optimizer.type;
-    float *array = state < 0 ? model->parameters.weights : model->parameters.state[state];
+    float *array =
+        state == IDM_THE_WEIGHTS ? model->parameters.weights : model->parameters.state[state];
     for (int64_t i = 0; array && i < model->layer_count; i++) {
         const idm_layer *layer = &model->layers[i];
         const idm_matrix *shape = &layer->weight;
@@ -75,46 +26,32 @@ static void add_layers(const idm_trainer *trainer, tensor_list *list, int state)
                                  .cols = shape->rows,
                                  .data = array + layer->bias_at,
                                  .stride = shape->rows};
-        add_array(list, weight, layer->name, "weight", optimizer, state);
-        add_array(list, bias, layer->name, "bias", optimizer, state);
+        idm_list_parameter(list, weight, idm_format("%s.weight", layer->name), optimizer, state);
+        idm_list_parameter(list, bias, idm_format("%s.bias", layer->name), optimizer, state);
     }
 }
 
-static void add_statistics(const idm_trainer *trainer, tensor_list *list, const char *name,
+static void add_statistics(const idm_trainer *trainer, idm_tensor_list *list, const char *name,
                            const double *values) {
     const int64_t count = trainer->config->data.numeric_count;
     const idm_tensor tensor = {.kind = IDM_STATISTICS,
+                               .dtype = IDM_FP64,
                                .is_vector = true,
                                .rows = 1,
                                .cols = count,
                                .data = (void *)values,
                                .stride = count};
-    if (values && count > 0) add(list, tensor, idm_format("numeric.%s", name));
+    if (values && count > 0) idm_list_tensor(list, tensor, idm_format("numeric.%s", name));
 }
 
-static void release_list(tensor_list *list) {
-    for (int64_t i = 0; i < list->count; i++) free(list->items[i].name);
-    free(list->items);
-}
-
-/* Collective: the weights, tables first; or `everything`, in the checkpoint's order. */
-static idm_status list_tensors(const idm_trainer *trainer, bool everything, tensor_list *list,
-                               idm_error *error) {
-    const int64_t most =
-        (trainer->spec.table_count + 2 * trainer->model->layer_count) * (1 + IDM_MAX_STATES) + 2;
-    *list = (tensor_list){idm_calloc(most, sizeof(idm_tensor)), 0, true};
-    if (list->items && everything) {
-        add_statistics(trainer, list, "mean", idm_data_means(trainer->data));
-        add_statistics(trainer, list, "deviation", idm_data_deviations(trainer->data));
-    }
-    for (int state = -1; list->items && state < (everything ? IDM_MAX_STATES : 0); state++) {
-        add_tables(trainer, list, state);
+/* In the checkpoint's order. */
+static void add_everything(const idm_trainer *trainer, idm_tensor_list *list) {
+    add_statistics(trainer, list, "mean", idm_data_means(trainer->data));
+    add_statistics(trainer, list, "deviation", idm_data_deviations(trainer->data));
+    for (int state = IDM_THE_WEIGHTS; state < IDM_MAX_STATES; state++) {
+        idm_embedding_list_tensors(trainer->embedding, state, list);
         add_layers(trainer, list, state);
     }
-    return idm_agree(trainer->device.comm,
-                     list->items && list->whole ? IDM_OK
-                                                : idm_out_of_memory(error, "the tensors' names"),
-                     error);
 }
 
 static void draw_weights(idm_trainer *trainer) {
@@ -123,17 +60,25 @@ static void draw_weights(idm_trainer *trainer) {
     idm_dlrm_initialise(trainer->model, config->model.init, config->init_seed);
 }
 
+static idm_status load_weights(idm_trainer *trainer, const char *path, idm_error *error) {
+    idm_tensor_list list = {0};
+    idm_embedding_list_tensors(trainer->embedding, IDM_THE_WEIGHTS, &list);
+    for (int64_t i = 0; i < list.count; i++) list.items[i].convertible = true;
+    add_layers(trainer, &list, IDM_THE_WEIGHTS);
+    idm_status status = idm_tensor_list_agree(&list, trainer->device.comm, error);
+    if (status == IDM_OK)
+        status = idm_checkpoint_load(&trainer->device, path, list.items, list.count, error);
+    idm_tensor_list_release(&list);
+    IDM_TRY(status);
+    return idm_replicated_broadcast(&trainer->model->parameters, error);
+}
+
 idm_status idm_trainer_set_weights(idm_trainer *trainer, idm_error *error) {
     const char *path = trainer->config->train.init_from;
-    tensor_list list;
-    idm_status status = list_tensors(trainer, false, &list, error);
-    if (status == IDM_OK && !path) draw_weights(trainer);
-    if (status == IDM_OK && path)
-        status = idm_checkpoint_load(&trainer->device, path, list.items, list.count, error);
-    if (status == IDM_OK && path)
-        status = idm_replicated_broadcast(&trainer->model->parameters, error);
-    release_list(&list);
-    IDM_TRY(status);
+    if (path)
+        IDM_TRY(load_weights(trainer, path, error));
+    else
+        draw_weights(trainer);
     return idm_device_settle(&trainer->device, IDM_OK, error);
 }
 
@@ -177,13 +122,21 @@ static char *deciding_config(const idm_config *config) {
     return text;
 }
 
+/* Only a run in the control mode says so, because only its bytes are not the config's. */
+static const char *control_word(idm_control control) {
+    if (control.atomics) return control.allreduce ? "all" : "atomics";
+    return control.allreduce ? "allreduce" : NULL;
+}
+
 static json_t *describe(const idm_trainer *trainer) {
     char *config = deciding_config(trainer->config);
-    json_t *metadata =
-        json_pack("{ss so so so ss}", "idembed_checkpoint", IDM_CHECKPOINT_VERSION,
-                  "numerics_version", json_sprintf("%d", IDM_NUMERICS_VERSION), "step",
-                  json_sprintf("%" PRId64, trainer->steps_done), "data_digest",
-                  json_sprintf("%016" PRIx64, idm_data_digest(trainer->data)), "config", config);
+    json_t *metadata = json_pack(
+        "{so ss ss*}", "data_digest", json_sprintf("%016" PRIx64, idm_data_digest(trainer->data)),
+        "config", config, "nondeterministic", control_word(trainer->control));
+    if (json_object_update_new(metadata, idm_checkpoint_metadata(trainer->steps_done)) != 0) {
+        json_decref(metadata);
+        metadata = NULL;
+    }
     free(config);
     return metadata;
 }
@@ -195,12 +148,13 @@ idm_status idm_trainer_save(idm_trainer *trainer, const char *path, idm_error *e
     const idm_float_mode mode = idm_float_mode_enter();
     /* Without memory this is NULL, and the save reports that. */
     json_t *metadata = trainer->device.comm->rank == 0 ? describe(trainer) : NULL;
-    tensor_list list;
-    idm_status status = list_tensors(trainer, true, &list, error);
+    idm_tensor_list list = {0};
+    add_everything(trainer, &list);
+    idm_status status = idm_tensor_list_agree(&list, trainer->device.comm, error);
     if (status == IDM_OK)
         status =
             idm_checkpoint_save(&trainer->device, path, list.items, list.count, metadata, error);
-    release_list(&list);
+    idm_tensor_list_release(&list);
     json_decref(metadata);
     idm_float_mode_leave(&mode);
     return status;

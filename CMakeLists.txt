@@ -16,6 +16,7 @@ include(cmake/Cuda.cmake)
 
 add_subdirectory(src)
 add_subdirectory(src/segment)
+target_sources(idm_cli PRIVATE src/cli/bench.c src/cli/op_timer.c src/cli/options.c)
 add_subdirectory(comm)
 add_subdirectory(kernels/cpu)
 add_subdirectory(kernels/cuda)

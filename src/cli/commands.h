@@ -5,5 +5,6 @@
 #include "idembed/idembed.h"
 
 idm_status idm_train_command(int argc, char **argv, idm_comm *world, idm_error *error);
+idm_status idm_bench_command(int argc, char **argv, idm_comm *world, idm_error *error);
 
 #endif

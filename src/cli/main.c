@@ -17,6 +17,7 @@ static const char usage[] =
     "the bits; flags, ranks and hardware decide only the speed.\n"
     "\n"
     "  train CONFIG --out DIR   train a model\n"
+    "  bench                    time the segment ops\n"
     "  --version                print the version\n"
     "\n"
     "Every command has --help.\n";
@@ -26,6 +27,7 @@ static idm_status dispatch(int argc, char **argv, idm_comm *world, idm_error *er
     if (argc < 2) return idm_fail(error, IDM_ERR_INVALID, "no command; try 'idembed --help'");
     const char *command = argv[1];
     if (!strcmp(command, "train")) return idm_train_command(argc - 1, argv + 1, world, error);
+    if (!strcmp(command, "bench")) return idm_bench_command(argc - 1, argv + 1, world, error);
     if (!strcmp(command, "--help") || !strcmp(command, "-h") || !strcmp(command, "help")) {
         if (speaks) fputs(usage, stdout);
         return IDM_OK;

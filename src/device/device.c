@@ -19,7 +19,7 @@ typedef struct placement {
 
 idm_status idm_choose(const char *option, const char *word, const char *const *choices, int *index,
                       idm_error *error) {
-    char list[128] = "";
+    char list[512] = "";
     for (*index = 0; choices[*index]; ++*index) {
         if (!word || !strcmp(word, choices[*index])) return IDM_OK;
         const size_t used = strlen(list);

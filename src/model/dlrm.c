@@ -221,8 +221,12 @@ void idm_dlrm_forward_top(idm_dlrm *model) {
 static void weight_gradients(idm_dlrm *model, const idm_layer *layer) {
     idm_backend *backend = model->device->backend;
     idm_extent subtrees[IDM_MAX_SUBTREES];
-    const int count = idm_subtrees_of(model->partition, model->device->comm->rank,
-                                      model->global_samples, subtrees);
+    int count = idm_subtrees_of(model->partition, model->device->comm->rank, model->global_samples,
+                                subtrees);
+    if (model->parameters.allreduce) {
+        subtrees[0].count = idm_blocks_in(model->samples.count);
+        count = 1;
+    }
     for (int i = 0; i < count; i++) {
         const int64_t first = subtrees[i].first * IDM_BLOCK - model->samples.first;
         const int64_t rows = idm_min(subtrees[i].count * IDM_BLOCK, model->samples.count - first);

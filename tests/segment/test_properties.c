@@ -1,0 +1,82 @@
+/* Every op writes the reference's bytes, on random problems. A test is named FAMILY/SCALE, such as
+ * lookups/small; rig.h says how to choose among them. */
+#include <stdio.h>
+
+#include "tests/segment/generate.h"
+#include "tests/segment/trial.h"
+
+static const char *const family_names[FAMILY_COUNT] = {"sums",
+                                                       "extremes",
+                                                       "unsorted",
+                                                       "activated",
+                                                       "lookups",
+                                                       "dense_gradients",
+                                                       "compact_gradients",
+                                                       "weight_gradients",
+                                                       "extreme_gradients",
+                                                       "activations"};
+
+/* The CUDA stand-in is slow, so it takes one seed in `standin_step`. */
+static const struct {
+    const char *name;
+    int64_t seeds, standin_step;
+} scales[SCALE_COUNT] = {
+    [NOTHING] = {"nothing", 24, 1}, [SMALL] = {"small", 160, 3}, [BROAD] = {"broad", 6, 7},
+    [SCALARS] = {"scalars", 10, 7}, [LARGE] = {"large", 6, 7},   [MILLION] = {"million", 2, 7}};
+
+typedef struct cell {
+    family kind;
+    scale size;
+    char name[48];
+} cell;
+
+/* Scrambled, since the seed itself also chooses the reduction and the type. */
+static int64_t turn_of(const cell *c, int64_t seed, int purpose) {
+    return (int64_t)(idm_draw(idm_draw(c->kind, purpose), seed) >> 1);
+}
+
+static bool takes(const engine *on, const cell *c, int64_t seed) {
+    if (on->standin) return turn_of(c, seed, 1) % scales[c->size].standin_step == 0;
+    return rig_has_turn(on, turn_of(c, seed, 2));
+}
+
+static void check_seed(const cell *c, int64_t seed, bool everywhere) {
+    problem p = random_problem(c->kind, c->size, seed);
+    answer want = {0};
+    for (const engine *on = rig_engines(); on->handle; on++) {
+        if (!everywhere && !takes(on, c, seed)) continue;
+        if (!want.out) want = reference_answer(&p);
+        expect_answer(on, &p, &want);
+    }
+    answer_release(&want);
+    problem_release(&p);
+}
+
+static void every_engine_writes_the_bytes_of_the_reference(void **state) {
+    const cell *c = *state;
+    const int64_t only = rig_setting("IDM_SEED", -1);
+    if (only >= 0) {
+        check_seed(c, only, true);
+        return;
+    }
+    const bool thin = getenv("IDM_MATRIX_THIN") != NULL;
+    const int64_t seeds = scales[c->size].seeds * rig_setting("IDM_SEEDS", 1);
+    for (int64_t seed = 0; seed < seeds; seed++)
+        if (!thin || turn_of(c, seed, 3) % 5 == 0) check_seed(c, seed, false);
+}
+
+int main(int argc, char **argv) {
+    enum { CELLS = FAMILY_COUNT * SCALE_COUNT };
+    static cell cells[CELLS];
+    static struct CMUnitTest tests[CELLS];
+    for (int i = 0; i < CELLS; i++) {
+        cell *c = &cells[i];
+        *c = (cell){.kind = i % FAMILY_COUNT, .size = i / FAMILY_COUNT};
+        snprintf(c->name, sizeof c->name, "%s/%s", family_names[c->kind], scales[c->size].name);
+        tests[i] = (struct CMUnitTest){.name = c->name,
+                                       .test_func = every_engine_writes_the_bytes_of_the_reference,
+                                       .initial_state = c};
+    }
+    rig_filter_tests(argc, argv);
+    return cmocka_run_group_tests(tests, rig_open, rig_close);
+}

@@ -7,4 +7,11 @@
 int64_t IDM_ISA(idm_reduce_scratch)(const idm_cpu *cpu, int64_t max_dim);
 void IDM_ISA(idm_reduce)(idm_backend *backend, const idm_reduce_args *args, void *scratch);
 
+int64_t IDM_ISA(idm_spread_scratch)(const idm_cpu *cpu, int64_t max_dim);
+void IDM_ISA(idm_spread)(idm_backend *backend, const idm_spread_args *args, void *scratch);
+
+int64_t IDM_ISA(idm_scatter_scratch)(idm_backend *backend, const idm_bags *bags,
+                                     const idm_shards *shards);
+void IDM_ISA(idm_scatter)(idm_backend *backend, const idm_scatter_args *args, void *scratch);
+
 #endif

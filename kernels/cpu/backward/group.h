@@ -1,11 +1,52 @@
-/* Grouping terms by row, which is the same for every instruction set. */
+/* Groups gradient terms by key, wherever they come from. */
 #ifndef IDM_KERNELS_CPU_BACKWARD_GROUP_H
 #define IDM_KERNELS_CPU_BACKWARD_GROUP_H
 
+#include "kernels/cpu/backward/sort.h"
 #include "kernels/cpu/cpu.h"
 
-int64_t idm_cpu_group_scratch(const idm_cpu *cpu, int64_t ids);
-void idm_cpu_group_bags(idm_backend *backend, const idm_group_bags_args *args, void *scratch);
-void idm_cpu_group_keys(idm_backend *backend, const idm_group_keys_args *args, void *scratch);
+enum { IDM_MAX_BUCKET_BITS = 10, IDM_MAX_BUCKETS = 1 << IDM_MAX_BUCKET_BITS };
+
+typedef struct idm_grouping idm_grouping;
+
+struct idm_grouping {
+    /* Passes the terms of one of `parts` parts to idm_deal, in input order. */
+    void (*deal)(const idm_grouping *job, int64_t part, bool place);
+    const void *input;
+    idm_groups groups;
+    int64_t *group_of_id;  /* or NULL */
+    idm_term *input_terms; /* with group_of_id, records carry positions and the terms wait here */
+
+    int64_t parts, buckets;
+    int shift;
+    idm_record *records, *spare, *own_spares;
+    int64_t *cursors; /* [part][bucket] */
+    int64_t *bucket_starts, *first_groups;
+};
+
+void idm_carve_grouping(idm_grouping *job, const idm_cpu *cpu, int64_t terms, idm_carver *carver);
+
+/* Writes `groups`, for a job that has been carved. */
+void idm_group(idm_grouping *job, const idm_cpu *cpu, int key_bits);
+
+typedef struct idm_dealer {
+    int64_t *cursors;
+    idm_record *records;
+    int shift;
+} idm_dealer;
+
+IDM_INLINE idm_dealer idm_dealer_of(const idm_grouping *job, int64_t part) {
+    return (idm_dealer){job->cursors + part * IDM_MAX_BUCKETS, job->records, job->shift};
+}
+
+/* Counts a term into its bucket, or, with `place`, returns the record to write it to. */
+IDM_INLINE idm_record *idm_deal(idm_dealer dealer, uint64_t key, bool place) {
+    enum { RECORDS_AHEAD = 8 };
+    const int64_t at = dealer.cursors[key >> dealer.shift]++;
+    if (!place) return NULL;
+    /* These are too many streams for the CPU's own prefetcher. */
+    __builtin_prefetch(dealer.records + at + RECORDS_AHEAD, 1);
+    return dealer.records + at;
+}
 
 #endif

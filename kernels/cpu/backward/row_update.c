@@ -1,0 +1,82 @@
+#include "kernels/cpu/backward/row_update.h"
+#include "kernels/cpu/rows.h"
+
+enum { COLUMNS_PER_DRAW = 4 };
+
+/* Takes the gradient of a row that was scaled to `max_norm` back to the row itself. */
+static void through_max_norm(const float *row, float max_norm, int64_t dim, float *gradient) {
+    const float squares = IDM_ISA(idm_row_dot)(IDM_FP32, row, IDM_FP32, row, dim);
+    const float norm = idm_sqrt(squares);
+    if (!(norm > max_norm)) return;
+    const float along = IDM_ISA(idm_row_dot)(IDM_FP32, row, IDM_FP32, gradient, dim) / squares;
+    for (int64_t col = 0; col < dim; col += IDM_LANES) {
+        const idm_vec across = idm_vec_fma(idm_vec_splat(-along), idm_vec_load_first(row + col, dim - col),
+                                           idm_vec_load_first(gradient + col, dim - col));
+        idm_vec_store_first(gradient + col, idm_vec_splat(max_norm / norm) * across, dim - col);
+    }
+}
+
+/* idm_rounding_noise of the columns from `col`. */
+IDM_INLINE idm_uvec noise_at(uint64_t row_key, int64_t col) {
+    typedef uint64_t draws __attribute__((vector_size(sizeof(idm_halves))));
+    draws bits = {0};
+    IDM_UNROLL
+    for (int i = 0; i < IDM_LANES / COLUMNS_PER_DRAW; i++)
+        bits[i] = idm_draw(row_key, (uint64_t)(col / COLUMNS_PER_DRAW + i));
+    return (idm_uvec)idm_vec_from_bf16((idm_halves)bits) >> 16;
+}
+
+IDM_INLINE idm_ivec choose(idm_ivec condition, idm_ivec yes, idm_ivec no) {
+    return (condition & yes) | (~condition & no);
+}
+
+/* idm_to_fp16_with and idm_to_bf16_with, for lanes whose NaN is canonical. */
+IDM_INLINE idm_uvec to_fp16_with(idm_vec v, idm_uvec noise) {
+    const idm_ivec size = (idm_ivec)v & INT32_MAX, none = {0};
+    const idm_ivec is_small = size < (int32_t)IDM_FP16_NORMAL;
+    const idm_vec scaled = (idm_vec)(is_small & size) * idm_vec_splat(0x1p40f);
+    const idm_ivec small = (__builtin_convertvector(scaled, idm_ivec) + (idm_ivec)noise) >> 16;
+    const idm_ivec large = (size - (int32_t)IDM_FP16_REBIAS + (idm_ivec)(noise >> 3)) >> 13;
+    idm_ivec bits = choose(is_small, small, large);
+    bits = choose(bits < IDM_FP16_INFINITY, bits, none + IDM_FP16_INFINITY);
+    bits = choose(size == (int32_t)IDM_NAN_BITS, none + IDM_FP16_NAN, bits);
+    return ((idm_uvec)v >> 16 & 0x8000u) | (idm_uvec)bits;
+}
+
+IDM_INLINE idm_uvec to_bf16_with(idm_vec v, idm_uvec noise) { return ((idm_uvec)v + noise) >> 16; }
+
+/* `from` is an idm_padded_row. */
+static void store_stochastically(const float *from, idm_dtype dtype, uint64_t row_key, int64_t dim,
+                                 uint16_t *to) {
+    for (int64_t col = 0; col < dim; col += IDM_LANES) {
+        const idm_vec v = idm_vec_load(from + col);
+        const idm_uvec noise = noise_at(row_key, col);
+        const idm_uvec bits = dtype == IDM_FP16 ? to_fp16_with(v, noise) : to_bf16_with(v, noise);
+        idm_halves_store_first(to + col, __builtin_convertvector(bits, idm_halves), dim - col);
+    }
+}
+
+void IDM_ISA(idm_update_any_row)(idm_update update, const idm_shard *shard, int64_t row,
+                                 float *gradient, float *spare) {
+    const int64_t dim = shard->dim, at = row * dim;
+    const bool is_short = shard->dtype != IDM_FP32;
+    void *stored = (char *)shard->weights + at * idm_dtype_bytes(shard->dtype);
+    float *weights = is_short ? spare : stored;
+    if (is_short) IDM_ISA(idm_row_widen)(shard->dtype, stored, spare, dim);
+    if (shard->max_norm != 0.0f) through_max_norm(weights, shard->max_norm, dim, gradient);
+
+    float *state[IDM_MAX_STATES];
+    for (int i = 0; i < IDM_MAX_STATES; i++) {
+        const int64_t width = idm_state_width(update.optimizer, i, dim);
+        state[i] = width ? shard->state[i] + row * width : NULL;
+    }
+    if (update.optimizer == IDM_ROWWISE_ADAGRAD) {
+        const float squares = IDM_ISA(idm_row_dot)(IDM_FP32, gradient, IDM_FP32, gradient, dim);
+        update.rate = idm_rowwise_rate(&update, squares, dim, state[0]);
+    }
+    idm_update_span(&update, gradient, weights, state, 0, dim);
+    if (!is_short) return;
+    const uint64_t key = idm_rounding_key(shard->rounding_key, update.step,
+                                          shard->first_row + row * shard->row_step);
+    store_stochastically(spare, shard->dtype, key, dim, stored);
+}

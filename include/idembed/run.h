@@ -8,7 +8,7 @@ IDM_BEGIN_C
 
 /* Later versions may add kinds; ignore those you do not know. */
 typedef enum idm_event_kind {
-    IDM_EVENT_WARNING = 0,    /* `text` says what slows the run, and the cure */
+    IDM_EVENT_WARNING = 0,    /* `text` says what slows the run, or lets its bits vary */
     IDM_EVENT_START = 1,      /* `text` says what the run runs on */
     IDM_EVENT_STEP = 2,       /* `loss` is the step's */
     IDM_EVENT_EVALUATION = 3, /* `text` is the split, `evaluation` the result */

@@ -82,6 +82,15 @@ static idm_status check_shared(const run *r, idm_error *error) {
         r->options.directory, r->comm->rank, strerror(errno));
 }
 
+static void announce_control_mode(const run *r) {
+    char text[160];
+    snprintf(text, sizeof text,
+             "the control mode is on (nondeterministic: %s), so the config and the data no longer "
+             "decide the bits",
+             r->trainer_options.nondeterministic);
+    tell(r, (idm_event){.kind = IDM_EVENT_WARNING, .text = text});
+}
+
 static void announce(const run *r) {
     const idm_device *device = &r->trainer->device;
     const int ranks = r->comm->size, threads = idm_threads_count(device->threads);
@@ -92,6 +101,7 @@ static void announce(const run *r) {
              ranks == 1 ? "" : "s", device->backend->device, device->backend->description, threads,
              threads == 1 ? "" : "s", device->alone ? "" : " each, over ",
              device->alone ? "" : device->channel->name);
+    if (r->trainer_options.nondeterministic) announce_control_mode(r);
     if (*device->warning.message)
         tell(r, (idm_event){.kind = IDM_EVENT_WARNING, .text = device->warning.message});
     tell(r, (idm_event){.kind = IDM_EVENT_START, .text = text});
@@ -135,7 +145,8 @@ static idm_status save(run *r, idm_error *error) {
     IDM_TRY(idm_agree(r->comm, idm_metrics_sync(&r->metrics, error), error));
     IDM_TRY(idm_trainer_save(r->trainer, r->checkpoint_path, error));
     r->seconds.saving = idm_now() - start;
-    IDM_TRY(idm_summary_write(r->trainer, &r->seconds, r->summary_path, error));
+    IDM_TRY(idm_summary_write(r->trainer, &r->seconds, r->trainer_options.nondeterministic,
+                              r->summary_path, error));
     tell(r, (idm_event){.kind = IDM_EVENT_SAVED, .text = r->checkpoint_path});
     return IDM_OK;
 }

@@ -66,19 +66,21 @@ static json_t *describe_samples(const idm_data *data) {
 }
 
 static idm_status write_summary(const idm_trainer *trainer, const idm_run_seconds *seconds,
-                                const int64_t *peaks, const char *path, idm_error *error) {
+                                const char *control_mode, const int64_t *peaks, const char *path,
+                                idm_error *error) {
     const idm_device *device = &trainer->device;
     int64_t peak = 0;
     for (int rank = 0; rank < device->comm->size; rank++) peak = idm_max(peak, peaks[rank]);
-    json_t *summary = json_pack(
-        "{ss si sI sf sI so so so ss so so so}", "version", IDM_VERSION, "numerics_version",
-        IDM_NUMERICS_VERSION, "steps", (json_int_t)trainer->steps_done, "samples_per_second",
-        idm_samples_per_second(&trainer->timings), "peak_memory_bytes", (json_int_t)peak, "timings",
-        describe_timings(&trainer->timings, seconds), "data_digest",
-        json_sprintf("%016" PRIx64, idm_data_digest(trainer->data)), "samples",
-        describe_samples(trainer->data), "comm", device->channel->name, "hosts",
-        describe_ranks(device, peaks), "plan", describe_plan(trainer), "config",
-        idm_config_to_json(trainer->config, true));
+    json_t *summary =
+        json_pack("{ss si ss* sI sf sI so so so ss so so so}", "version", IDM_VERSION,
+                  "numerics_version", IDM_NUMERICS_VERSION, "nondeterministic", control_mode,
+                  "steps", (json_int_t)trainer->steps_done, "samples_per_second",
+                  idm_samples_per_second(&trainer->timings), "peak_memory_bytes", (json_int_t)peak,
+                  "timings", describe_timings(&trainer->timings, seconds), "data_digest",
+                  json_sprintf("%016" PRIx64, idm_data_digest(trainer->data)), "samples",
+                  describe_samples(trainer->data), "comm", device->channel->name, "hosts",
+                  describe_ranks(device, peaks), "plan", describe_plan(trainer), "config",
+                  idm_config_to_json(trainer->config, true));
     if (!summary) return idm_out_of_memory(error, "run.json");
     FILE *file = fopen(path, "we");
     bool written =
@@ -90,7 +92,7 @@ static idm_status write_summary(const idm_trainer *trainer, const idm_run_second
 }
 
 idm_status idm_summary_write(const idm_trainer *trainer, const idm_run_seconds *seconds,
-                             const char *path, idm_error *error) {
+                             const char *control_mode, const char *path, idm_error *error) {
     idm_comm *comm = trainer->device.comm;
     const int64_t peak = idm_host_peak_bytes();
     int64_t *peaks = idm_calloc(comm->size, sizeof *peaks);
@@ -98,9 +100,11 @@ idm_status idm_summary_write(const idm_trainer *trainer, const idm_run_seconds *
         idm_agree(comm, peaks ? IDM_OK : idm_out_of_memory(error, "run.json"), error);
     if (status == IDM_OK) status = comm->ops->all_gather(comm, &peak, peaks, sizeof peak, error);
     if (status == IDM_OK)
-        status = idm_agree(
-            comm, comm->rank == 0 ? write_summary(trainer, seconds, peaks, path, error) : IDM_OK,
-            error);
+        status = idm_agree(comm,
+                           comm->rank == 0
+                               ? write_summary(trainer, seconds, control_mode, peaks, path, error)
+                               : IDM_OK,
+                           error);
     free(peaks);
     return status;
 }

@@ -11,9 +11,10 @@ typedef struct idm_run_seconds {
 /* Over the steps that the trainer's timings cover; 0 without any. */
 double idm_samples_per_second(const idm_timings *timings);
 
-/* Collective, with one status on all ranks; rank 0 writes. */
+/* Collective, with one status on all ranks; rank 0 writes. `control_mode` is the trainer's
+ * `nondeterministic` option. */
 IDM_NODISCARD idm_status idm_summary_write(const idm_trainer *trainer,
-                                           const idm_run_seconds *seconds, const char *path,
-                                           idm_error *error);
+                                           const idm_run_seconds *seconds, const char *control_mode,
+                                           const char *path, idm_error *error);
 
 #endif

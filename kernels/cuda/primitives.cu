@@ -1,7 +1,6 @@
 #include "kernels/cuda/primitives.cuh"
 
 #include <cub/device/device_radix_sort.cuh>
-#include <cub/device/device_run_length_encode.cuh>
 #include <cub/device/device_scan.cuh>
 
 #include <iterator>
@@ -65,41 +64,12 @@ int64_t sort_pairs(Gpu &gpu, const Key *keys, const Value *values, int64_t count
 
 template int64_t sort_pairs(Gpu &, const uint32_t *, const uint32_t *, int64_t, int, uint32_t *,
                             uint32_t *, Scratch);
+template int64_t sort_pairs(Gpu &, const uint64_t *, const uint32_t *, int64_t, int, uint64_t *,
+                            uint32_t *, Scratch);
 template int64_t sort_pairs(Gpu &, const uint32_t *, const idm_term *, int64_t, int, uint32_t *,
                             idm_term *, Scratch);
 template int64_t sort_pairs(Gpu &, const uint64_t *, const idm_term *, int64_t, int, uint64_t *,
                             idm_term *, Scratch);
-
-template <class Key>
-void sort_into_groups(Gpu &gpu, const Key *keys, const idm_term *terms, int key_bits,
-                      const idm_groups &groups, Scratch &scratch) {
-    const int count = static_cast<int>(groups.term_count);
-    Key *sorted = scratch.take<Key>(count);
-    uint32_t *lengths = scratch.take<uint32_t>(count);
-    int64_t end = sort_pairs(gpu, keys, terms, count, key_bits, sorted, groups.terms, scratch);
-    end = idm_max(end, run(gpu, "finding equal ids", scratch, [&](void *memory, size_t &bytes) {
-                      return cub::DeviceRunLengthEncode::Encode(memory, bytes, sorted, groups.keys,
-                                                                lengths, groups.count, count,
-                                                                gpu.queue());
-                  }));
-    /* The host does not know the count of groups. Lengths past it reach only starts past it. */
-    end = idm_max(end, scan(gpu, {lengths, count, groups.starts}, scratch));
-    scratch.take<char>(end - scratch.used());
-}
-
-template void sort_into_groups(Gpu &, const uint32_t *, const idm_term *, int, const idm_groups &,
-                               Scratch &);
-template void sort_into_groups(Gpu &, const uint64_t *, const idm_term *, int, const idm_groups &,
-                               Scratch &);
-
-int64_t sort_scratch(Gpu &gpu, int64_t terms) {
-    idm_groups groups = {};
-    groups.term_count = idm_max(1, idm_min(terms, max_terms));
-    Scratch narrow, wide;
-    sort_into_groups<uint32_t>(gpu, nullptr, nullptr, 32, groups, narrow);
-    sort_into_groups<uint64_t>(gpu, nullptr, nullptr, 64, groups, wide);
-    return idm_max(narrow.used(), wide.used());
-}
 
 int64_t offsets_scratch(Gpu &gpu, int64_t count) {
     return scan(gpu, {nullptr, count, nullptr}, Scratch());

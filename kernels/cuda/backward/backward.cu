@@ -4,8 +4,9 @@ namespace idm {
 namespace {
 
 int64_t scratch(idm_backend *backend, const idm_bags *bags, const idm_shards *shards) {
-    return idm_max(group_scratch(enter(backend), bags->samples * bags->slot_count, bags->id_count),
-                   reduce_scratch(bags->id_count, shards->max_dim));
+    return idm_max(
+        group_scratch(enter(backend), bags->samples * bags->slot_count, bags->id_count),
+        idm_max(reduce_scratch(bags->id_count, shards->max_dim), spread_scratch(*bags, *shards)));
 }
 
 } // namespace
@@ -15,6 +16,9 @@ void install_backward(idm_backend_ops &ops) {
     ops.group_bags = group_bags;
     ops.group_keys = group_keys;
     ops.reduce = reduce;
+    ops.spread = spread;
+    ops.scatter_scratch = scatter_scratch;
+    ops.scatter = scatter;
 }
 
 } // namespace idm

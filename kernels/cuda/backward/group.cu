@@ -1,8 +1,8 @@
 /* Makes the terms of the rows' gradients and their sort keys, a thread per term. */
 #include "kernels/cuda/backward/backward.cuh"
-#include "kernels/cuda/divisors.cuh"
+#include "kernels/cuda/backward/entries.cuh"
+#include "kernels/cuda/backward/heads.cuh"
 #include "kernels/cuda/primitives.cuh"
-#include "kernels/cuda/team.cuh"
 
 namespace idm {
 namespace {
@@ -16,30 +16,19 @@ struct Unsorted {
         : keys(scratch.take<Key>(count)), terms(scratch.take<idm_term>(count)) {}
 };
 
-/* When all bags have one length, the first guess is right and there is no search. */
-IDM_DEVICE int64_t bag_of_entry(const idm_bags &bags, int64_t entry, int64_t mean_length) {
-    const auto ends_after = [&](int64_t bag) { return read(bags.offsets + bag + 1) > entry; };
-    const int64_t guess = entry / mean_length;
-    if (read(bags.offsets + guess) > entry) return first_where(0, guess, ends_after);
-    if (ends_after(guess)) return guess;
-    return first_where(guess + 1, bags.samples * bags.slot_count, ends_after);
-}
-
 template <class Key>
 __global__ void __launch_bounds__(block_threads)
-    terms_of_bags(idm_group_bags_args args, Divisors divisors, int64_t mean_length,
+    terms_of_bags(idm_group_bags_args args, Divisors divisors, SegmentFinder finder,
                   Unsorted<Key> out) {
-    const idm_bags &bags = args.bags;
-    for (int64_t entry = thread_index(); entry < bags.id_count; entry += thread_count()) {
-        const int64_t bag = bag_of_entry(bags, entry, mean_length), sample = bag / bags.slot_count;
-        const idm_slot slot = read(bags.slots + (bag - sample * bags.slot_count));
-        const int64_t length = read(bags.offsets + bag + 1) - read(bags.offsets + bag);
-        const float weight = slot.weighted ? read(bags.weights + entry) : 1.0f;
-        out.keys[entry] =
-            static_cast<Key>(idm_key_of(&args.layout, slot.shard, read(bags.ids + entry), sample));
-        out.terms[entry] = {
-            static_cast<uint32_t>(sample * args.per_sample + slot.column / args.unit),
-            idm_bag_divide(weight, divisors.of(bag, slot, length))};
+    for (int64_t i = thread_index(); i < args.bags.id_count; i += thread_count()) {
+        const BagEntry entry(args.bags, finder, i);
+        const idm_term term = entry.term(args.bags, divisors, args.unit, args.per_sample);
+        out.keys[i] =
+            static_cast<Key>(idm_key_of(&args.layout, entry.slot.shard, entry.id, entry.sample));
+        out.terms[i] = term;
+        if (args.bags.any_max)
+            store(args.source_blocks + term.source,
+                  static_cast<uint32_t>(args.first_block + entry.sample / IDM_BLOCK));
     }
 }
 
@@ -65,6 +54,27 @@ __global__ void __launch_bounds__(block_threads)
     }
 }
 
+/* Returns how far it used the scratch, and does nothing else if that only counts. */
+template <class Key>
+int64_t sort_into_groups(Gpu &gpu, const Unsorted<Key> &unsorted, int key_bits,
+                         const idm_groups &groups, Scratch scratch) {
+    const int64_t count = groups.term_count;
+    Key *sorted = scratch.take<Key>(count);
+    const int64_t used = sort_pairs(gpu, unsorted.keys, unsorted.terms, count, key_bits, sorted,
+                                    groups.terms, scratch);
+    return idm_max(used, select_heads(gpu, {sorted, sizeof(Key) == 8, count}, groups, scratch));
+}
+
+template <class Key>
+int64_t scratch_as(Gpu &gpu, int64_t bags, int64_t terms) {
+    Scratch counter;
+    [[maybe_unused]] const Divisors divisors(counter, bags);
+    const Unsorted<Key> unsorted(counter, terms);
+    idm_groups groups = {};
+    groups.term_count = idm_max(1, idm_min(terms, max_sorted));
+    return sort_into_groups(gpu, unsorted, 8 * sizeof(Key), groups, counter);
+}
+
 template <class Key>
 void group_bags_as(Gpu &gpu, const idm_group_bags_args &args, Scratch scratch) {
     const int64_t count = args.bags.id_count, bags = args.bags.samples * args.bags.slot_count;
@@ -75,10 +85,9 @@ void group_bags_as(Gpu &gpu, const idm_group_bags_args &args, Scratch scratch) {
     groups.term_count = count;
 
     divisors.compute(gpu, args.bags);
-    launch(gpu, "making terms", terms_of_bags<Key>, grid, args, divisors, idm_ceil_div(count, bags),
+    launch(gpu, "making terms", terms_of_bags<Key>, grid, args, divisors, SegmentFinder(args.bags),
            unsorted);
-    sort_into_groups(gpu, unsorted.keys, unsorted.terms, idm_key_bits(&args.layout), groups,
-                     scratch);
+    sort_into_groups(gpu, unsorted, idm_key_bits(&args.layout), groups, scratch);
     if (args.group_of_id)
         launch(gpu, "finding groups", find_groups<Key>, grid, unsorted.keys, groups,
                args.group_of_id);
@@ -90,7 +99,7 @@ void group_keys_as(Gpu &gpu, const idm_group_keys_args &args, Scratch scratch) {
     const Unsorted<Key> unsorted(scratch, count);
     launch(gpu, "making terms", terms_of_keys<Key>, striding_grid(gpu, count), args.keys, count,
            unsorted);
-    sort_into_groups(gpu, unsorted.keys, unsorted.terms, args.key_bits, args.groups, scratch);
+    sort_into_groups(gpu, unsorted, args.key_bits, args.groups, scratch);
 }
 
 void write_no_groups(Gpu &gpu, const idm_groups &groups) {
@@ -101,15 +110,12 @@ void write_no_groups(Gpu &gpu, const idm_groups &groups) {
 } // namespace
 
 int64_t group_scratch(Gpu &gpu, int64_t bags, int64_t terms) {
-    Scratch counter;
-    [[maybe_unused]] const Divisors divisors(counter, bags);
-    [[maybe_unused]] const Unsorted<uint64_t> unsorted(counter, terms);
-    return idm_size_add(counter.used(), sort_scratch(gpu, terms));
+    return idm_max(scratch_as<uint32_t>(gpu, bags, terms), scratch_as<uint64_t>(gpu, bags, terms));
 }
 
 void group_bags(idm_backend *backend, const idm_group_bags_args *args, void *scratch) {
     Gpu &gpu = enter(backend);
-    if (!accepts_terms(gpu, args->bags.id_count)) return;
+    if (!can_sort(gpu, args->bags.id_count)) return;
     if (args->bags.id_count == 0)
         write_no_groups(gpu, args->groups);
     else if (idm_key_bits(&args->layout) <= 32)
@@ -120,7 +126,7 @@ void group_bags(idm_backend *backend, const idm_group_bags_args *args, void *scr
 
 void group_keys(idm_backend *backend, const idm_group_keys_args *args, void *scratch) {
     Gpu &gpu = enter(backend);
-    if (!accepts_terms(gpu, args->groups.term_count)) return;
+    if (!can_sort(gpu, args->groups.term_count)) return;
     if (args->groups.term_count == 0)
         write_no_groups(gpu, args->groups);
     else if (args->key_bits <= 32)

@@ -1,0 +1,148 @@
+/* What a team does with a table row's gradient: back through max_norm, the optimizer, and the
+ * rounding to the table's type. */
+#ifndef IDM_KERNELS_CUDA_BACKWARD_ROW_UPDATE_CUH
+#define IDM_KERNELS_CUDA_BACKWARD_ROW_UPDATE_CUH
+
+#include "kernels/cuda/parameters.cuh"
+#include "kernels/cuda/team.cuh"
+
+namespace idm {
+
+template <int Width>
+IDM_DEVICE Floats<Width> load_weights(const void *weights, idm_dtype dtype, int64_t index) {
+    if (dtype == IDM_FP32) return load_vector<Width>(static_cast<const float *>(weights) + index);
+    if (dtype == IDM_FP16)
+        return widen(load_vector<Width>(static_cast<const Fp16 *>(weights) + index));
+    return widen(load_vector<Width>(static_cast<const Bf16 *>(weights) + index));
+}
+
+template <int Width>
+IDM_DEVICE void store_stochastically(const idm_shard &shard, int64_t step, int64_t row, int column,
+                                     const Floats<Width> &weights) {
+    __builtin_assume(column % Width == 0); /* so that one draw serves them all */
+    const uint64_t key =
+        idm_rounding_key(shard.rounding_key, step, shard.first_row + row * shard.row_step);
+    Vector<uint16_t, Width> bits;
+    IDM_UNROLL
+    for (int i = 0; i < Width; i++) {
+        const uint32_t noise = idm_rounding_noise(key, column | i);
+        bits.at[i] = shard.dtype == IDM_FP16 ? idm_to_fp16_with(weights.at[i], noise)
+                                             : idm_to_bf16_with(weights.at[i], noise);
+    }
+    store_vector(static_cast<uint16_t *>(shard.weights) + row * shard.dim + column, bits);
+}
+
+/* The tree over the products of the columns that a team holds at once. */
+template <int Width>
+IDM_DEVICE float stripe_dot(const Team &team, const Floats<Width> &a, const Floats<Width> &b) {
+    Floats<1> products[Width];
+    IDM_UNROLL
+    for (int i = 0; i < Width; i++) products[i].at[0] = a.at[i] * b.at[i];
+    return team.tree_sum(complete_tree<SumFold<float, 1>>(products).at[0]);
+}
+
+/* The gradient of x from that of x scaled to max_norm. A scale below 0 stands for a short row. */
+struct NormGradient {
+    float scale = -1.0f, along = 0.0f;
+
+    IDM_DEVICE void measure(float squares, float dot, float max_norm) {
+        const float norm = idm_sqrt(squares);
+        if (!(norm > max_norm)) return;
+        scale = max_norm / norm;
+        along = dot / squares;
+    }
+
+    template <int Width>
+    IDM_DEVICE Floats<Width> of(Floats<Width> gradient, const Floats<Width> &x) const {
+        if (scale < 0.0f) return gradient;
+        IDM_UNROLL
+        for (int i = 0; i < Width; i++)
+            gradient.at[i] = scale * idm_fma(-along, x.at[i], gradient.at[i]);
+        return gradient;
+    }
+};
+
+/* Applies the gradient that `sum_at(column)` gives, not yet ended, or with `out` only writes it.
+ * With Plain, the table is fp32 and has no max_norm.
+ *
+ * max_norm and row-wise Adagrad each need a pass over the whole row before the first update. A row
+ * of one stripe stays in registers meanwhile, and a wider one is summed again. */
+template <int Width, bool Plain, class SumAt>
+IDM_DEVICE void update_row(const Team &team, const idm_shard *shard, int64_t row, idm_update update,
+                           float *out, SumAt sum_at) {
+    enum Pass { norm_pass, rate_pass, last_pass };
+    constexpr int stripe_levels = 7;
+    static_assert(IDM_MAX_DIM <= warp_lanes << stripe_levels);
+
+    const int dim = static_cast<int>(read(&shard->dim)), stripe = team.lanes * Width;
+    const Pass after_norm = !out && update.optimizer == IDM_ROWWISE_ADAGRAD ? rate_pass : last_pass;
+    const Pass first_pass = !Plain && !out && read(&shard->max_norm) > 0 ? norm_pass : after_norm;
+    const auto dtype = [&] { return Plain ? IDM_FP32 : read(&shard->dtype); };
+    Parameters<Width> parameters;
+    Floats<Width> sum = {};
+    NormGradient norm;
+    for (Pass pass = first_pass;; pass = pass == norm_pass ? after_norm : last_pass) {
+        Floats<2> parked[stripe_levels], dots = {};
+        Tree<SumFold<float, 2>> tree(parked);
+        for (int stripes = 0; stripes * stripe < dim; stripes++) {
+            const int column = stripes * stripe + team.lane * Width;
+            const int64_t index = row * dim + column;
+            if (pass == first_pass || dim > stripe) {
+                parameters = {};
+                sum = {};
+                if (column < dim) {
+                    if (!out) {
+                        parameters.weights =
+                            load_weights<Width>(read(&shard->weights), dtype(), index);
+                        parameters.load_state(update.optimizer, read(shard), index);
+                    }
+                    sum = SumFold<float, Width>::end(sum_at(column));
+                }
+            }
+            const Floats<Width> &x = parameters.weights;
+            const Floats<Width> gradient = !Plain && column < dim ? norm.of(sum, x) : sum;
+            if (pass != last_pass) {
+                if (stripes > 0) tree.park(dots, idm_lowest_bit(static_cast<uint64_t>(stripes)));
+                if (!Plain && pass == norm_pass)
+                    dots = {{stripe_dot(team, x, x), stripe_dot(team, x, gradient)}};
+                else
+                    dots.at[0] = stripe_dot(team, gradient, gradient);
+            } else if (column < dim && out) {
+                store_vector(out + column, gradient);
+            } else if (column < dim) {
+                parameters.step(update, gradient, read(shard), index);
+                if (dtype() == IDM_FP32)
+                    store_vector(static_cast<float *>(read(&shard->weights)) + index, x);
+                else
+                    store_stochastically(read(shard), update.step, row, column, x);
+            }
+        }
+        if (pass == last_pass) return;
+        dots = SumFold<float, 2>::end(tree.close(dots));
+        if (!Plain && pass == norm_pass) {
+            norm.measure(dots.at[0], dots.at[1], read(&shard->max_norm));
+        } else {
+            if (team.lane == 0)
+                update.rate = idm_rowwise_rate(&update, dots.at[0], dim, read(shard->state) + row);
+            update.rate = team.from_lane(0, update.rate);
+        }
+    }
+}
+
+/* Calls `use(width, plain)` with the constants that update_row exists for. */
+template <class Use>
+void with_row_update(const idm_shards &shards, const idm_sources &sources, const float *out,
+                     Use use) {
+    using Wide = std::integral_constant<int, 4>;
+    if (!allows_vectors(sources.data, sources.unit) ||
+        !allows_vectors(out, shards.unit | shards.max_dim))
+        use(std::integral_constant<int, 1>{}, std::false_type{});
+    else if (out || !(shards.any_fp16 || shards.any_bf16 || shards.any_max_norm))
+        use(Wide{}, std::true_type{});
+    else
+        use(Wide{}, std::false_type{});
+}
+
+} // namespace idm
+
+#endif

@@ -12,7 +12,6 @@ struct TableJob {
 
     idm_reduce_args args;
 
-    IDM_DEVICE int64_t group_count() const { return read(args.groups.count); }
     IDM_DEVICE Terms terms_of(int64_t group) const { return Terms::of_group(args.groups, group); }
     IDM_DEVICE idm_term term(uint32_t i) const { return read(args.groups.terms + i); }
 
@@ -40,6 +39,21 @@ struct TableJob {
                                  sum_at);
     }
 };
+
+template <class Job>
+__global__ void __launch_bounds__(block_threads, 3)
+    sum_short_groups(Job job, LongSegments long_groups, int lane_bits) {
+    const Team team(lane_bits);
+    const auto groups = static_cast<uint32_t>(read(job.args.groups.count));
+    for (int64_t next = team.index; next < groups; next += team.count) {
+        const auto group = static_cast<uint32_t>(next);
+        const Terms terms = job.terms_of(group);
+        if (terms.count <= max_short_terms)
+            job.finish(team, group, [&](int column) { return fold_terms(job, terms, column); });
+        else if (team.lane == 0)
+            long_groups.add(cut_into_pieces(job, team, group, terms));
+    }
+}
 
 } // namespace
 

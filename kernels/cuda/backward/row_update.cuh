@@ -41,6 +41,26 @@ IDM_DEVICE float stripe_dot(const Team &team, const Floats<Width> &a, const Floa
     return team.tree_sum(complete_tree<SumFold<float, 1>>(products).at[0]);
 }
 
+/* The tree over a row's stripes. Their number is all its state, which spares registers. After the
+ * last stripe it returns true, and `dots` are the row's. */
+IDM_DEVICE bool add_stripe(Floats<2> *parked, int stripe, bool is_last, Floats<2> &dots) {
+    using Fold = SumFold<float, 2>;
+    int level = 0;
+    for (int rest = stripe; rest & 1 || (rest && is_last); rest >>= 1, level++)
+        if (rest & 1) dots = Fold::merge(parked[level], dots);
+    if (is_last)
+        dots = Fold::end(dots);
+    else
+        parked[level] = dots;
+    return is_last;
+}
+
+IDM_DEVICE float rowwise_rate(const Team &team, const idm_update &update, float squares, int dim,
+                              float *state) {
+    return team.from_lane(0,
+                          team.lane == 0 ? idm_rowwise_rate(&update, squares, dim, state) : 0.0f);
+}
+
 /* The gradient of x from that of x scaled to max_norm. A scale below 0 stands for a short row. */
 struct NormGradient {
     float scale = -1.0f, along = 0.0f;
@@ -81,9 +101,8 @@ IDM_DEVICE void update_row(const Team &team, const idm_shard *shard, int64_t row
     Parameters<Width> parameters;
     Floats<Width> sum = {};
     NormGradient norm;
+    Floats<2> parked[stripe_levels];
     for (Pass pass = first_pass;; pass = pass == norm_pass ? after_norm : last_pass) {
-        Floats<2> parked[stripe_levels], dots = {};
-        Tree<SumFold<float, 2>> tree(parked);
         for (int stripes = 0; stripes * stripe < dim; stripes++) {
             const int column = stripes * stripe + team.lane * Width;
             const int64_t index = row * dim + column;
@@ -102,11 +121,14 @@ IDM_DEVICE void update_row(const Team &team, const idm_shard *shard, int64_t row
             const Floats<Width> &x = parameters.weights;
             const Floats<Width> gradient = !Plain && column < dim ? norm.of(sum, x) : sum;
             if (pass != last_pass) {
-                if (stripes > 0) tree.park(dots, idm_lowest_bit(static_cast<uint64_t>(stripes)));
-                if (!Plain && pass == norm_pass)
-                    dots = {{stripe_dot(team, x, x), stripe_dot(team, x, gradient)}};
+                const bool of_norm = !Plain && pass == norm_pass;
+                Floats<2> dots = {{stripe_dot(team, Floats<Width>(of_norm ? x : gradient), gradient)}};
+                if (of_norm) dots.at[1] = stripe_dot(team, x, x);
+                if (!add_stripe(parked, stripes, (stripes + 1) * stripe >= dim, dots)) continue;
+                if (of_norm)
+                    norm.measure(dots.at[1], dots.at[0], read(&shard->max_norm));
                 else
-                    dots.at[0] = stripe_dot(team, gradient, gradient);
+                    update.rate = rowwise_rate(team, update, dots.at[0], dim, read(shard->state) + row);
             } else if (column < dim && out) {
                 store_vector(out + column, gradient);
             } else if (column < dim) {
@@ -118,14 +140,6 @@ IDM_DEVICE void update_row(const Team &team, const idm_shard *shard, int64_t row
             }
         }
         if (pass == last_pass) return;
-        dots = SumFold<float, 2>::end(tree.close(dots));
-        if (!Plain && pass == norm_pass) {
-            norm.measure(dots.at[0], dots.at[1], read(&shard->max_norm));
-        } else {
-            if (team.lane == 0)
-                update.rate = idm_rowwise_rate(&update, dots.at[0], dim, read(shard->state) + row);
-            update.rate = team.from_lane(0, update.rate);
-        }
     }
 }
 

@@ -7,20 +7,19 @@
 namespace idm {
 namespace {
 
-/* to += factor * values. From sm_90, four floats take one instruction. */
 template <class Real, int Width>
 IDM_DEVICE void add_atomically(Real *to, Real factor, const Vector<Real, Width> &values) {
-    const Real *v = values.at;
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900 && CUDART_VERSION >= 12010
-    if constexpr (std::is_same_v<Real, float> && Width == 4) {
-        atomicAdd(reinterpret_cast<float4 *>(to),
-                  make_float4(factor * v[0], factor * v[1], factor * v[2], factor * v[3]));
-        return;
-    }
-#endif
     IDM_UNROLL
-    for (int i = 0; i < Width; i++) atomicAdd(to + i, factor * v[i]);
+    for (int i = 0; i < Width; i++) atomicAdd(to + i, factor * values.at[i]);
 }
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900 && CUDART_VERSION >= 12010
+IDM_DEVICE void add_atomically(float *to, float factor, const Floats<4> &values) {
+    const float *v = values.at;
+    atomicAdd(reinterpret_cast<float4 *>(to),
+              make_float4(factor * v[0], factor * v[1], factor * v[2], factor * v[3]));
+}
+#endif
 
 struct alignas(16) PlacedTerm {
     idm_term term;

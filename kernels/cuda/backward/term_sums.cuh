@@ -7,7 +7,6 @@
  * A Job says where the terms are and what becomes of the sums:
  *
  *     Fold                         a SumFold
- *     group_count()
  *     terms_of(group)              a Terms
  *     dim_of(group)
  *     term(position)               with a `source` and a `factor`
@@ -124,20 +123,6 @@ IDM_DEVICE Terms terms_of_piece(const Job &job, Terms terms, const LongSegment &
     const int64_t share = int64_t{IDM_RUN} << idm_max(run_bits - owner.part_bits, 0);
     return Terms::between(idm_min(begin + part * share, end),
                           idm_min(begin + (part + 1) * share, end));
-}
-
-template <class Job>
-__global__ void __launch_bounds__(block_threads, 3)
-    sum_short_groups(Job job, LongSegments long_groups, int lane_bits) {
-    const Team team(lane_bits);
-    const int64_t groups = job.group_count();
-    for (int64_t group = team.index; group < groups; group += team.count) {
-        const Terms terms = job.terms_of(group);
-        if (terms.count <= max_short_terms)
-            job.finish(team, group, [&](auto column) { return fold_terms(job, terms, column); });
-        else if (team.lane == 0)
-            long_groups.add(cut_into_pieces(job, team, group, terms));
-    }
 }
 
 template <class Job, class Fold = typename Job::Fold>

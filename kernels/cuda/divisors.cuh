@@ -15,7 +15,7 @@ struct Divisors {
     void compute(Gpu &gpu, const idm_bags &bags);
 
     static IDM_DEVICE bool depends_on_weights(const idm_slot &slot) {
-        return slot.weighted && slot.pooling != IDM_SUM;
+        return slot.weighted && idm_divides(slot.pooling);
     }
 
     IDM_DEVICE float of(int64_t bag, const idm_slot &slot, int64_t entries) const {

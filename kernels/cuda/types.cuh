@@ -136,6 +136,20 @@ void with_row_type(idm_dtype dtype, bool vectors, Use use) {
     });
 }
 
+/* In a kernel that serves all storage types which compute in Real and fit Width values into one
+ * load: calls `use` with a value of the one at hand. */
+template <class Real, int Width = 1, class Use>
+IDM_DEVICE auto as_stored(idm_dtype dtype, Use use) {
+    if constexpr (std::is_same_v<Real, double>) {
+        return use(double{});
+    } else {
+        if constexpr (Width <= full_width<float>)
+            if (dtype == IDM_FP32) return use(float{});
+        if (dtype == IDM_FP16) return use(Fp16{});
+        return use(Bf16{});
+    }
+}
+
 } // namespace idm
 
 #endif

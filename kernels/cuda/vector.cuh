@@ -12,8 +12,10 @@
 
 #ifdef __CUDACC__
 #define IDM_UNROLL _Pragma("unroll")
+#define IDM_KEEP_LOOP _Pragma("unroll 1")
 #else
 #define IDM_UNROLL
+#define IDM_KEEP_LOOP
 #endif
 
 /* All shared memory is dynamic, so that a launch states its size. */
@@ -75,6 +77,35 @@ IDM_DEVICE T read(const T *from) {
     return value;
 }
 
+/* Likewise for one word, or zeros if it is not wanted. Under an `if`, the compiler would move the
+ * loads that lead to the address there too, and a batch of them would no longer overlap. */
+template <class T>
+IDM_DEVICE T read_if(bool wanted, const T *from) {
+    static_assert(Words<T>::count == 1);
+    T value = {};
+#ifdef __CUDA_ARCH__
+#define IDM_READ_IF(flag, operands)                                                                \
+    "{.reg .pred p; setp.ne.u32 p, " flag ", 0; @p ld.global.nc" operands ";}"
+    const unsigned flag = wanted;
+    typename Words<T>::Word word = {};
+    if constexpr (sizeof(T) == 16)
+        asm volatile(IDM_READ_IF("%4", ".v4.u32 {%0, %1, %2, %3}, [%5]")
+                     : "+r"(word.x), "+r"(word.y), "+r"(word.z), "+r"(word.w)
+                     : "r"(flag), "l"(from));
+    else if constexpr (sizeof(T) == 8)
+        asm volatile(IDM_READ_IF("%1", ".u64 %0, [%2]") : "+l"(word) : "r"(flag), "l"(from));
+    else if constexpr (sizeof(T) == 4)
+        asm volatile(IDM_READ_IF("%1", ".u32 %0, [%2]") : "+r"(word) : "r"(flag), "l"(from));
+    else
+        asm volatile(IDM_READ_IF("%1", ".u16 %0, [%2]") : "+h"(word) : "r"(flag), "l"(from));
+#undef IDM_READ_IF
+    memcpy(&value, &word, sizeof value);
+#else
+    if (wanted) value = read(from);
+#endif
+    return value;
+}
+
 template <class T>
 IDM_DEVICE void store(T *to, const T &value) {
     Words<T> words;
@@ -109,6 +140,18 @@ IDM_DEVICE Vector<T, Width> load_vector(const T *from) {
 template <class T, int Width>
 IDM_DEVICE void store_vector(T *to, const Vector<T, Width> &vector) {
     store(reinterpret_cast<Vector<T, Width> *>(to), vector);
+}
+
+/* Counts an arrival, and returns how many came before. What those threads wrote first is then
+ * visible to this one, and what this one wrote to those that come later. */
+IDM_DEVICE uint32_t arrive(uint32_t *counter) {
+#ifdef __CUDA_ARCH__
+    uint32_t before;
+    asm volatile("atom.acq_rel.gpu.add.u32 %0, [%1], 1;" : "=r"(before) : "l"(counter) : "memory");
+    return before;
+#else
+    return atomicAdd(counter, 1u);
+#endif
 }
 
 } // namespace idm

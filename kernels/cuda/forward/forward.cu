@@ -5,8 +5,7 @@ namespace {
 
 int64_t scratch(idm_backend *backend, const idm_bags *bags, const idm_shards *shards) {
     const int64_t count = bags->samples * bags->slot_count;
-    return idm_max(offsets_scratch(enter(backend), count),
-                   pool_scratch(count, bags->id_count, shards->max_dim));
+    return idm_max(offsets_scratch(enter(backend), count), pool_scratch(*bags, *shards));
 }
 
 } // namespace

@@ -10,7 +10,7 @@ void pool(idm_backend *backend, const idm_pool_args *args, void *scratch);
 void gather(idm_backend *backend, const idm_gather_args *args);
 int64_t check(idm_backend *backend, const idm_check_args *args, void *scratch);
 
-int64_t pool_scratch(int64_t bags, int64_t ids, int64_t max_dim);
+int64_t pool_scratch(const idm_bags &bags, const idm_shards &shards);
 
 } // namespace idm
 

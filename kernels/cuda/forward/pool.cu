@@ -1,180 +1,142 @@
-/* Sparse segment reduction: a team per bag, or per four runs of a longer one. */
+/* Pooling: the bags of all tables as the segments of runs.cuh. */
 #include "kernels/cuda/divisors.cuh"
 #include "kernels/cuda/forward/forward.cuh"
-#include "kernels/cuda/long_segments.cuh"
+#include "kernels/cuda/forward/runs.cuh"
 
 namespace idm {
 namespace {
 
-constexpr int64_t piece_entries = int64_t{4} * IDM_RUN;
-
-struct PoolScratch {
-    Divisors divisors;
-    LongSegments long_bags;
-
-    /* A long bag has more than piece_entries, so rounding up at most doubles the pieces. */
-    PoolScratch(Scratch &scratch, int64_t bags, int64_t ids, int64_t max_dim)
-        : divisors(scratch, bags),
-          long_bags(scratch, ids / (piece_entries + 1), ids / piece_entries * 2, max_dim) {}
-};
-
-template <class Fold, class Index>
 struct Bag {
-    using Stored = typename Fold::Stored;
-    using Partial = typename Fold::Partial;
-
+    int64_t index, begin, count;
+    int64_t dim; /* 0 if this launch leaves it alone */
+    EntryRows rows;
     idm_slot slot;
-    int64_t count;
-    const Index *ids;
-    const float *weights;
-    const Stored *rows;
-    Stored *out;
-    int dim, row_stride;
+    float max_norm;
+    float *out;
+};
 
-    IDM_DEVICE Bag(const idm_pool_args &args, int64_t bag) {
-        const int64_t sample = bag / args.bags.slot_count, begin = read(args.bags.offsets + bag);
-        slot = read(args.bags.slots + (bag - sample * args.bags.slot_count));
-        const idm_shard shard = read(args.shards.items + slot.shard);
-        count = read(args.bags.offsets + bag + 1) - begin;
-        ids = args.bags.ids + begin;
-        weights = slot.weighted ? args.bags.weights + begin : nullptr;
-        rows = args.fetched ? args.fetched : static_cast<const Stored *>(shard.weights);
-        out = args.out + sample * args.out_stride + slot.column;
-        dim = static_cast<int>(shard.dim);
-        row_stride = static_cast<int>(args.fetched ? args.shards.max_dim : shard.dim);
+struct Pooling {
+    idm_pool_args args;
+    Divisors divisors;
+    float *scaled_weights; /* for the entries of shards with max_norm */
+    RunTree tree;
+    bool of_maxima = false;
+
+    Pooling(Scratch &scratch, const idm_pool_args &pool_args)
+        : args(pool_args), divisors(scratch, bag_count()),
+          scaled_weights(scratch.take<float>(args.shards.any_max_norm ? args.bags.id_count : 0)),
+          tree(scratch, args.bags.id_count, args.shards.max_dim, IDM_SIZE_OF(float)) {}
+
+    __host__ IDM_DEVICE int64_t bag_count() const {
+        return args.bags.samples * args.bags.slot_count;
     }
 
-    IDM_DEVICE Partial fold_run(int64_t begin, int column) const {
-        const int length = static_cast<int>(idm_min(count - begin, IDM_RUN));
-        Partial sum = Fold::identity();
-        for (int done = 0; done < length; done += rows_in_flight) {
-            Index id[rows_in_flight];
-            float weight[rows_in_flight];
-            typename Fold::Row row[rows_in_flight];
-            /* Past the end the last entry is loaded again, which costs less than a branch. */
-            IDM_UNROLL
-            for (int i = 0; i < rows_in_flight; i++) {
-                const int64_t entry = begin + (done + i < length ? done + i : length - 1);
-                id[i] = read(ids + entry);
-                weight[i] = weights ? read(weights + entry) : 1.0f;
-            }
-            IDM_UNROLL
-            for (int i = 0; i < rows_in_flight; i++)
-                row[i] = read_vector<Fold::width>(rows + int64_t{id[i]} * row_stride + column);
-            IDM_UNROLL
-            for (int i = 0; i < rows_in_flight; i++)
-                if (done + i < length) sum = Fold::step(sum, weight[i], row[i]);
-        }
-        return sum;
+    IDM_DEVICE int64_t segment_of(int64_t entry) const {
+        return segment_holding({args.bags.offsets, IDM_INT64}, bag_count(), args.bags.id_count,
+                               entry);
     }
 
-    /* The tree over four runs is a pair of pairs, which needs no stack. */
-    IDM_DEVICE Partial fold_piece(int64_t piece, int column) const {
-        const int64_t end = idm_min(count, (piece + 1) * piece_entries);
-        Partial total = Fold::identity();
-        for (int64_t begin = piece * piece_entries; begin < end;) {
-            Partial pair = Fold::identity();
-            for (const int64_t pair_end = idm_min(end, begin + piece_entries / 2); begin < pair_end;
-                 begin += IDM_RUN)
-                pair = Fold::merge(pair, fold_run(begin, column));
-            total = Fold::merge(total, pair);
-        }
-        return total;
+    IDM_DEVICE Bag bag_at(int64_t index) const {
+        const int64_t sample = index / args.bags.slot_count;
+        Bag bag;
+        bag.index = index;
+        bag.begin = read(args.bags.offsets + index);
+        bag.count = read(args.bags.offsets + index + 1) - bag.begin;
+        bag.slot = read(args.bags.slots + (index - sample * args.bags.slot_count));
+        bag.out = args.out + sample * args.out_stride + bag.slot.column;
+        const idm_shard *shard = args.shards.items + bag.slot.shard;
+        bag.dim = read(&shard->dim);
+        bag.max_norm = read(&shard->max_norm);
+        const idm_dtype dtype = args.fetched ? IDM_FP32 : read(&shard->dtype);
+        bag.rows = {
+            reinterpret_cast<uintptr_t>(args.fetched ? args.fetched : read(&shard->weights)),
+            (args.fetched ? args.shards.max_dim : bag.dim) * idm_dtype_bytes(dtype),
+            dtype,
+            true,
+            {args.bags.ids, IDM_INT64},
+            UINT64_MAX,
+            bag.slot.weighted ? args.bags.weights : nullptr,
+            false};
+        return bag;
     }
 
-    IDM_DEVICE void write(int column, const Partial &sum, float divisor) const {
-        Partial result = Fold::end(sum);
-        if (slot.pooling != IDM_SUM) {
-            IDM_UNROLL
-            for (int i = 0; i < Fold::width; i++)
-                result.at[i] = idm_bag_divide(result.at[i], divisor);
-        }
-        store_vector(out + column, result);
+    IDM_DEVICE Bag open(int64_t index) const {
+        Bag bag = bag_at(index);
+        if ((bag.slot.pooling == IDM_MAX) != of_maxima) bag.dim = 0;
+        if (bag.max_norm != 0.0f) bag.rows.factors = scaled_weights;
+        return bag;
+    }
+
+    template <class Fold>
+    IDM_DEVICE void write(const Bag &bag, int64_t column,
+                          const typename Fold::Partial &partial) const {
+        Floats<Fold::width> result = {};
+        if (bag.count > 0) result = Fold::end(partial);
+        if constexpr (Fold::kind == IDM_SUM)
+            if (bag.slot.pooling != IDM_SUM)
+                result = Fold::divide(result, divisors.of(bag.index, bag.slot, bag.count));
+        store_vector(bag.out + column, result);
     }
 };
 
-template <class Fold, class Index>
-__global__ void __launch_bounds__(block_threads, 4)
-    pool_short_bags(idm_pool_args args, PoolScratch scratch, int lane_bits) {
+/* A team per entry. */
+template <int Width>
+__global__ void __launch_bounds__(block_threads, 4) scale_weights(Pooling pooling, int lane_bits) {
     const Team team(lane_bits);
-    const int64_t bags = args.bags.samples * args.bags.slot_count;
-    for (int64_t index = team.index; index < bags; index += team.count) {
-        const Bag<Fold, Index> bag(args, index);
-        if (bag.count > piece_entries) {
-            if (team.lane == 0)
-                scratch.long_bags.add({index, 0, idm_ceil_div(bag.count, piece_entries), 0, 0, 0});
-            continue;
-        }
-        const float divisor = scratch.divisors.of(index, bag.slot, bag.count);
-        for (int column = team.lane * Fold::width; column < bag.dim;
-             column += team.lanes * Fold::width)
-            bag.write(column, bag.fold_piece(0, column), divisor);
+    const idm_bags &bags = pooling.args.bags;
+    for (int64_t entry = team.index; entry < bags.id_count; entry += team.count) {
+        const auto id = static_cast<uint64_t>(read(bags.ids + entry));
+        const Bag bag = pooling.bag_at(pooling.segment_of(entry));
+        if (bag.max_norm == 0.0f) continue;
+        const float weight = bag.slot.weighted ? read(bags.weights + entry) : 1.0f;
+        const float scale = scale_of_row<float, Width>(team, bag.rows.address_of(id),
+                                                       bag.rows.dtype, bag.dim, bag.max_norm);
+        if (team.lane == 0) store(pooling.scaled_weights + entry, weight * scale);
     }
 }
 
-template <class Fold, class Index>
-__global__ void __launch_bounds__(block_threads, 4)
-    pool_pieces(idm_pool_args args, LongSegments long_bags, int lane_bits) {
-    const Team team(lane_bits);
-    const int64_t pieces = long_bags.piece_count();
-    for (int64_t piece = team.index; piece < pieces; piece += team.count) {
-        const LongSegment owner = long_bags.owner_of(piece);
-        const Bag<Fold, Index> bag(args, owner.segment);
-        for (int column = team.lane * Fold::width; column < bag.dim;
-             column += team.lanes * Fold::width)
-            store_vector(long_bags.sum_of(piece) + column,
-                         bag.fold_piece(piece - owner.first_piece, column));
-    }
+template <class Fold>
+__global__ void __launch_bounds__(run_block_threads, run_blocks<Fold>)
+    pool_kernel(Pooling pooling) {
+    reduce_run<Fold>(pooling, pooling.bag_count(), pooling.tree, thread_index());
 }
 
-template <class Fold, class Index>
-__global__ void __launch_bounds__(block_threads, 2)
-    pool_long_bags(idm_pool_args args, PoolScratch scratch) {
-    const int64_t count = scratch.long_bags.segment_count();
-    for (int64_t index = blockIdx.x; index < count; index += gridDim.x) {
-        const LongSegment segment = read(scratch.long_bags.list + index);
-        const Bag<Fold, Index> bag(args, segment.segment);
-        const float *sum = scratch.long_bags.combine<Fold>(segment, bag.dim);
-        const float divisor = scratch.divisors.of(segment.segment, bag.slot, bag.count);
-        for (int column = static_cast<int>(threadIdx.x) * Fold::width; column < bag.dim;
-             column += block_threads * Fold::width)
-            bag.write(column, load_vector<Fold::width>(sum + column), divisor);
-    }
-}
-
-template <class Fold, class Index>
-void pool_as(Gpu &gpu, const idm_pool_args &args, const PoolScratch &scratch) {
-    const int lane_bits = lane_bits_for(args.shards.max_dim, Fold::width);
-    const LongSegments &long_bags = scratch.long_bags;
-    long_bags.reset(gpu);
-    launch(gpu, "pooling", pool_short_bags<Fold, Index>,
-           striding_grid(gpu, args.bags.samples * args.bags.slot_count << lane_bits), args, scratch,
-           lane_bits);
-    launch(gpu, "pooling", pool_pieces<Fold, Index>, long_bags.piece_grid(gpu, lane_bits), args,
-           long_bags, lane_bits);
-    launch(gpu, "pooling", pool_long_bags<Fold, Index>, long_bags.finish_grid(gpu), args, scratch);
+template <int Width>
+void pool_as(Gpu &gpu, Pooling &pooling) {
+    const idm_pool_args &args = pooling.args;
+    const int lane_bits = lane_bits_for(args.shards.max_dim, Width);
+    if (args.shards.any_max_norm)
+        launch(gpu, "measuring rows", scale_weights<Width>,
+               striding_grid(gpu, args.bags.id_count << lane_bits), pooling, lane_bits);
+    RunTree &tree = pooling.tree;
+    tree.vectors = args.shards.max_dim / Width;
+    if (tree.stretches > 0) clear(gpu, tree.arrivals, tree.arrival_bytes());
+    const Grid grid = tree.grid(pooling.bag_count());
+    launch(gpu, "pooling", pool_kernel<Sum<float, Width>>, grid, pooling);
+    pooling.of_maxima = true;
+    if (args.bags.any_max)
+        launch(gpu, "pooling", pool_kernel<Maximum<float, Width>>, grid, pooling);
 }
 
 } // namespace
 
-int64_t pool_scratch(int64_t bags, int64_t ids, int64_t max_dim) {
+int64_t pool_scratch(const idm_bags &bags, const idm_shards &shards) {
     Scratch counter;
-    [[maybe_unused]] const PoolScratch layout(counter, bags, ids, max_dim);
+    [[maybe_unused]] const Pooling layout(counter, {bags, shards, nullptr, nullptr, 0});
     return counter.used();
 }
 
 void pool(idm_backend *backend, const idm_pool_args *args, void *scratch) {
     Gpu &gpu = enter(backend);
-    const int64_t bags = args->bags.samples * args->bags.slot_count;
-    if (bags == 0) return;
     Scratch memory(scratch);
-    PoolScratch arrays(memory, bags, args->bags.id_count, args->shards.max_dim);
-    arrays.divisors.compute(gpu, args->bags);
+    Pooling pooling(memory, *args);
+    if (pooling.bag_count() == 0) return;
+    pooling.divisors.compute(gpu, args->bags);
     if (allows_vectors(args->out, args->out_stride) &&
         allows_vectors(args->fetched, args->shards.unit | args->shards.max_dim))
-        pool_as<SumFold<float, 4>, int64_t>(gpu, *args, arrays);
+        pool_as<4>(gpu, pooling);
     else
-        pool_as<SumFold<float, 1>, int64_t>(gpu, *args, arrays);
+        pool_as<1>(gpu, pooling);
 }
 
 } // namespace idm

@@ -31,6 +31,10 @@ struct TableJob {
         return static_cast<int>(read(&shard_of(read(args.groups.keys + group))->dim));
     }
 
+    IDM_DEVICE bool defers(const Team &, const LongSegment &, int64_t, Terms) const {
+        return false;
+    }
+
     template <class SumAt>
     IDM_DEVICE void finish(const Team &team, int64_t group, SumAt sum_at) const {
         const uint64_t key = read(args.groups.keys + group);
@@ -75,7 +79,8 @@ void reduce(idm_backend *backend, const idm_reduce_args *args, void *scratch) {
         const int lane_bits = lane_bits_for(args->shards.max_dim, width);
         launch(gpu, summing_step, sum_short_groups<Job>, striding_grid(gpu, terms << lane_bits),
                Job{*args}, long_groups, lane_bits);
-        sum_long_groups(gpu, Job{*args}, long_groups, lane_bits);
+        sum_pieces_of(gpu, Job{*args}, long_groups, lane_bits);
+        finish_groups_of(gpu, Job{*args}, long_groups, lane_bits);
     });
 }
 

@@ -1,6 +1,6 @@
 /* The control mode's gradients: terms are added by float atomics, in any order, with no sort. */
 #include "kernels/cuda/backward/backward.cuh"
-#include "kernels/cuda/backward/entries.cuh"
+#include "kernels/cuda/backward/factors.cuh"
 #include "kernels/cuda/backward/row_update.cuh"
 #include "kernels/cuda/primitives.cuh"
 
@@ -151,7 +151,55 @@ void scatter_as(Gpu &gpu, const idm_scatter_args &args, const ScatterScratch &sc
         launch(gpu, step, update_rows<Width, Plain>, teams, args, scratch.places, lane_bits);
 }
 
+/* For a segment op: a team per entry. */
+template <class Stored, int Width>
+__global__ void __launch_bounds__(block_threads, 4)
+    add_entries(idm_segment_gradient_args args, Factors factors, void *sums, int lane_bits) {
+    using Real = RealOf<Stored>;
+    if (has_fault(args.fault)) return;
+    const Team team(lane_bits);
+    const idm_integers &indices = args.segments.indices;
+    const int64_t dim = args.rows.dim;
+    for (int64_t entry = team.index; entry < args.segments.entries; entry += team.count) {
+        const int64_t row = indices.data ? read_integer(indices, entry) : entry;
+        const int64_t segment = factors.finder.of(entry);
+        const Real factor = factors.of<Real>(entry, segment);
+        const Stored *from = static_cast<const Stored *>(args.gradient) + segment * dim;
+        for (int64_t column = team.lane * Width; column < dim; column += team.lanes * Width)
+            add_atomically(static_cast<Real *>(sums) + row * dim + column, factor,
+                           read_widened<Width>(from + column));
+    }
+}
+
+__global__ void __launch_bounds__(block_threads)
+    round_sums(const float *sums, int64_t count, idm_dtype dtype, void *out) {
+    for (int64_t i = thread_index(); i < count; i += thread_count())
+        idm_narrow(out, dtype, i, read(sums + i));
+}
+
 } // namespace
+
+/* fp16 and bf16 are summed in fp32, and rounded once. */
+int64_t scatter_data_gradient(Gpu &gpu, const idm_segment_gradient_args &args, Scratch scratch) {
+    const bool runs = scratch.take<char>(0) != nullptr;
+    const idm_dtype dtype = args.rows.dtype, real = idm_arithmetic_of(dtype);
+    const int64_t values = args.segments.rows * args.rows.dim;
+    const Factors factors(gpu, args, scratch);
+    void *sums = dtype == real ? args.out : scratch.take<float>(values);
+    if (!runs || values == 0) return scratch.used();
+    clear(gpu, sums, static_cast<size_t>(values * idm_dtype_bytes(real)));
+    with_gradient_type(args, {args.out}, [&](auto type) {
+        constexpr int width = decltype(type)::width;
+        const int lane_bits = lane_bits_for(args.rows.dim, width);
+        launch(gpu, "scattering row gradients", add_entries<typename decltype(type)::Stored, width>,
+               striding_grid(gpu, args.segments.entries << lane_bits), args, factors, sums,
+               lane_bits);
+    });
+    if (dtype != real)
+        launch(gpu, "rounding row gradients", round_sums, striding_grid(gpu, values),
+               static_cast<const float *>(sums), values, dtype, args.out);
+    return scratch.used();
+}
 
 int64_t scatter_scratch(idm_backend * /*backend*/, const idm_bags *bags, const idm_shards *shards) {
     Scratch counter;

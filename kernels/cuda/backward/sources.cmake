@@ -1,2 +1,3 @@
-set(backward_kernels backward.cu group.cu heads.cu reduce.cu scatter_control.cu spread.cu)
-set(backward_row_movers reduce spread)
+set(backward_kernels backward.cu data_gradient.cu extremum_gradient.cu factor_gradient.cu group.cu
+  heads.cu reduce.cu row_terms.cu scatter_control.cu spread.cu)
+set(backward_row_movers data_gradient extremum_gradient reduce spread)

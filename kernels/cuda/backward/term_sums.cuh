@@ -12,6 +12,7 @@
  *     term(position)               with a `source` and a `factor`
  *     block_of(source)
  *     vector_of(source)
+ *     defers(team, owner, piece, terms)  true if it will sum that piece by other means
  *     finish(team, group, sum_at)  where sum_at(column) is still to be ended */
 #ifndef IDM_KERNELS_CUDA_BACKWARD_TERM_SUMS_CUH
 #define IDM_KERNELS_CUDA_BACKWARD_TERM_SUMS_CUH
@@ -37,7 +38,7 @@ inline LongSegments long_groups_in(Scratch &scratch, int64_t terms, int64_t max_
 }
 
 /* A range of the sorted terms. */
-struct Terms {
+struct alignas(8) Terms {
     uint32_t first, count;
 
     static IDM_DEVICE Terms between(int64_t begin, int64_t end) {
@@ -134,6 +135,7 @@ __global__ void __launch_bounds__(block_threads, 3)
         const LongSegment owner = long_groups.owner_of(piece);
         auto dim = job.dim_of(owner.segment);
         const Terms terms = terms_of_piece(job, job.terms_of(owner.segment), owner, piece);
+        if (job.defers(team, owner, piece, terms)) continue;
         for (decltype(dim) column = team.lane * Fold::width; column < dim;
              column += team.lanes * Fold::width)
             store_vector(long_groups.sum_of<typename Fold::Real>(piece) + column,
@@ -158,9 +160,13 @@ __global__ void __launch_bounds__(block_threads, 2)
 constexpr const char *summing_step = "summing row gradients";
 
 template <class Job>
-void sum_long_groups(Gpu &gpu, const Job &job, const LongSegments &long_groups, int lane_bits) {
+void sum_pieces_of(Gpu &gpu, const Job &job, const LongSegments &long_groups, int lane_bits) {
     launch(gpu, summing_step, sum_pieces<Job>, long_groups.piece_grid(gpu, lane_bits), job,
            long_groups, lane_bits);
+}
+
+template <class Job>
+void finish_groups_of(Gpu &gpu, const Job &job, const LongSegments &long_groups, int lane_bits) {
     launch(gpu, summing_step, finish_long_groups<Job>, long_groups.finish_grid(gpu), job,
            long_groups, lane_bits);
 }

@@ -1,0 +1,21 @@
+/* The entries of a segment op as terms of their rows' gradients, sorted by row. */
+#ifndef IDM_KERNELS_CUDA_BACKWARD_ROW_TERMS_CUH
+#define IDM_KERNELS_CUDA_BACKWARD_ROW_TERMS_CUH
+
+#include "kernels/cuda/backward/heads.cuh"
+
+namespace idm {
+
+/* After a fault, the arrays hold anything. */
+struct RowTerms {
+    SortedKeys rows;
+    const uint32_t *segments;
+    const void *factors; /* in the arithmetic type; NULL if all are 1 */
+};
+
+/* Takes the arrays from the scratch, and does nothing else if that only counts. */
+RowTerms sort_by_row(Gpu &gpu, const idm_segment_gradient_args &args, Scratch &scratch);
+
+} // namespace idm
+
+#endif

@@ -9,6 +9,7 @@ namespace {
 template <int Width, bool Plain>
 struct TableJob {
     using Fold = SumFold<float, Width>;
+    static constexpr bool plain = Plain;
 
     idm_reduce_args args;
 
@@ -38,24 +39,26 @@ struct TableJob {
     template <class SumAt>
     IDM_DEVICE void finish(const Team &team, int64_t group, SumAt sum_at) const {
         const uint64_t key = read(args.groups.keys + group);
-        update_row<Width, Plain>(team, shard_of(key), idm_key_row(&args.layout, key), args.update,
-                                 args.out ? args.out + group * args.shards.max_dim : nullptr,
-                                 sum_at);
+        update_row<Width, Plain>(team, shard_of(key),
+                                 args.out ? group : idm_key_row(&args.layout, key), args.update,
+                                 args.out, args.shards.max_dim, sum_at);
     }
 };
 
 template <class Job>
-__global__ void __launch_bounds__(block_threads, 3)
+__global__ void __launch_bounds__(block_threads, Job::plain ? 3 : 2)
     sum_short_groups(Job job, LongSegments long_groups, int lane_bits) {
     const Team team(lane_bits);
+    /* In 32 bits, which spares registers. */
     const auto groups = static_cast<uint32_t>(read(job.args.groups.count));
-    for (int64_t next = team.index; next < groups; next += team.count) {
-        const auto group = static_cast<uint32_t>(next);
+    const auto teams = static_cast<uint32_t>(team.count);
+    for (auto group = static_cast<uint32_t>(team.index); group < groups; group += teams) {
         const Terms terms = job.terms_of(group);
         if (terms.count <= max_short_terms)
             job.finish(team, group, [&](int column) { return fold_terms(job, terms, column); });
         else if (team.lane == 0)
             long_groups.add(cut_into_pieces(job, team, group, terms));
+        if (groups - group <= teams) break;
     }
 }
 

@@ -82,14 +82,14 @@ struct NormGradient {
     }
 };
 
-/* Applies the gradient that `sum_at(column)` gives, not yet ended, or with `out` only writes it.
- * With Plain, the table is fp32 and has no max_norm.
+/* Applies the gradient that `sum_at(column)` gives, not yet ended, or only writes it to that
+ * row of `out`. With Plain, the table is fp32 and has no max_norm.
  *
  * max_norm and row-wise Adagrad each need a pass over the whole row before the first update. A row
  * of one stripe stays in registers meanwhile, and a wider one is summed again. */
 template <int Width, bool Plain, class SumAt>
 IDM_DEVICE void update_row(const Team &team, const idm_shard *shard, int64_t row, idm_update update,
-                           float *out, SumAt sum_at) {
+                           float *out, int64_t out_stride, SumAt sum_at) {
     enum Pass { norm_pass, rate_pass, last_pass };
     constexpr int stripe_levels = 7;
     static_assert(IDM_MAX_DIM <= warp_lanes << stripe_levels);
@@ -122,15 +122,17 @@ IDM_DEVICE void update_row(const Team &team, const idm_shard *shard, int64_t row
             const Floats<Width> gradient = !Plain && column < dim ? norm.of(sum, x) : sum;
             if (pass != last_pass) {
                 const bool of_norm = !Plain && pass == norm_pass;
-                Floats<2> dots = {{stripe_dot(team, Floats<Width>(of_norm ? x : gradient), gradient)}};
+                Floats<2> dots = {
+                    {stripe_dot(team, Floats<Width>(of_norm ? x : gradient), gradient)}};
                 if (of_norm) dots.at[1] = stripe_dot(team, x, x);
                 if (!add_stripe(parked, stripes, (stripes + 1) * stripe >= dim, dots)) continue;
                 if (of_norm)
                     norm.measure(dots.at[1], dots.at[0], read(&shard->max_norm));
                 else
-                    update.rate = rowwise_rate(team, update, dots.at[0], dim, read(shard->state) + row);
+                    update.rate =
+                        rowwise_rate(team, update, dots.at[0], dim, read(shard->state) + row);
             } else if (column < dim && out) {
-                store_vector(out + column, gradient);
+                store_vector(out + row * out_stride + column, gradient);
             } else if (column < dim) {
                 parameters.step(update, gradient, read(shard), index);
                 if (dtype() == IDM_FP32)

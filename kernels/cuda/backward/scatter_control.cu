@@ -134,7 +134,7 @@ __global__ void __launch_bounds__(block_threads, 3)
         const uint64_t key = read(places.key_of_place + place);
         const float *sum = places.sums + place * args.shards.max_dim;
         update_row<Width, Plain>(team, args.shards.items + idm_key_shard(&args.layout, key),
-                                 idm_key_row(&args.layout, key), args.update, nullptr,
+                                 idm_key_row(&args.layout, key), args.update, nullptr, 0,
                                  [&](int column) { return read_vector<Width>(sum + column); });
     }
 }

@@ -4,14 +4,36 @@
 
 enum { BUCKET_RECORDS = 8192, OWN_SPARE_RECORDS = 32768 };
 
-void idm_carve_grouping(idm_grouping *job, const idm_cpu *cpu, int64_t terms, idm_carver *carver) {
-    job->records = idm_carve(carver, terms, sizeof(idm_record));
-    job->spare = idm_carve(carver, terms, sizeof(idm_record));
-    job->own_spares =
-        idm_carve(carver, cpu->workers * idm_min(terms, OWN_SPARE_RECORDS), sizeof(idm_record));
+void idm_carve_buckets(idm_grouping *job, const idm_cpu *cpu, idm_carver *carver) {
     job->cursors = idm_carve(carver, cpu->workers * IDM_MAX_BUCKETS, sizeof(int64_t));
     job->bucket_starts = idm_carve(carver, IDM_MAX_BUCKETS + 1, sizeof(int64_t));
+}
+
+void idm_carve_grouping(idm_grouping *job, const idm_cpu *cpu, int64_t terms, idm_carver *carver) {
+    idm_carve_buckets(job, cpu, carver);
+    job->records = idm_carve(carver, terms, sizeof(idm_record));
+    job->spare = idm_carve(carver, terms + 1, sizeof(idm_record));
+    job->own_spares =
+        idm_carve(carver, cpu->workers * idm_min(terms, OWN_SPARE_RECORDS), sizeof(idm_record));
     job->first_groups = idm_carve(carver, IDM_MAX_BUCKETS + 1, sizeof(int64_t));
+}
+
+void idm_carve_own_groups(idm_grouping *job, const idm_cpu *cpu, int64_t terms,
+                          idm_carver *carver) {
+    idm_carve_grouping(job, cpu, terms, carver);
+    job->groups.term_count = terms;
+    job->groups.terms = idm_carve(carver, terms, sizeof(idm_term));
+    job->groups.count = idm_carve(carver, 1, sizeof(int64_t));
+    /* The sort is done with its spare before these are written. */
+    job->groups.keys = (uint64_t *)job->spare;
+    job->groups.starts = job->spare ? (int64_t *)job->spare + terms : NULL;
+}
+
+void idm_count_indices(const idm_grouping *job, int64_t part, idm_integers indices, int64_t count) {
+    const idm_dealer dealer = idm_dealer_of(job, part);
+    const int64_t end = idm_part_start(count, job->parts, part + 1);
+    for (int64_t i = idm_part_start(count, job->parts, part); i < end; i++)
+        idm_deal(dealer, (uint64_t)idm_integer_at(indices, i), false);
 }
 
 static void count_part(void *context, int64_t part, int worker) {
@@ -56,8 +78,10 @@ static void write_bucket(void *context, int64_t bucket, int worker) {
     }
 }
 
-static void counts_to_cursors(const idm_grouping *job) {
-    int64_t start = 0;
+int64_t idm_count_terms(idm_grouping *job, const idm_cpu *cpu, int64_t terms) {
+    job->parts = idm_min(idm_cpu_tasks(cpu, terms, BUCKET_RECORDS), cpu->workers);
+    idm_threads_run(cpu->threads, job->parts, count_part, job);
+    int64_t start = 0, fullest = 0;
     for (int64_t bucket = 0; bucket < job->buckets; bucket++) {
         job->bucket_starts[bucket] = start;
         for (int64_t part = 0; part < job->parts; part++) {
@@ -66,8 +90,14 @@ static void counts_to_cursors(const idm_grouping *job) {
             *cursor = start;
             start += count;
         }
+        fullest = idm_max(fullest, start - job->bucket_starts[bucket]);
     }
     job->bucket_starts[job->buckets] = start;
+    return fullest;
+}
+
+void idm_place_terms(idm_grouping *job, const idm_cpu *cpu) {
+    idm_threads_run(cpu->threads, job->parts, place_part, job);
 }
 
 void idm_group(idm_grouping *job, const idm_cpu *cpu, int key_bits) {
@@ -78,11 +108,9 @@ void idm_group(idm_grouping *job, const idm_cpu *cpu, int key_bits) {
         idm_min(idm_bits_for(idm_ceil_div(terms, BUCKET_RECORDS)), IDM_MAX_BUCKET_BITS), key_bits);
     job->buckets = (int64_t)1 << bucket_bits;
     job->shift = key_bits - bucket_bits;
-    job->parts = idm_min(idm_cpu_tasks(cpu, terms, BUCKET_RECORDS), cpu->workers);
 
-    idm_threads_run(cpu->threads, job->parts, count_part, job);
-    counts_to_cursors(job);
-    idm_threads_run(cpu->threads, job->parts, place_part, job);
+    idm_count_terms(job, cpu, terms);
+    idm_place_terms(job, cpu);
     idm_threads_run(cpu->threads, job->buckets, sort_bucket, job);
     job->first_groups[0] = 0;
     for (int64_t b = 0; b < job->buckets; b++) job->first_groups[b + 1] += job->first_groups[b];

@@ -24,10 +24,21 @@ struct idm_grouping {
     int64_t *bucket_starts, *first_groups;
 };
 
+/* Carves what idm_group needs; or that and `groups` too. */
 void idm_carve_grouping(idm_grouping *job, const idm_cpu *cpu, int64_t terms, idm_carver *carver);
+void idm_carve_own_groups(idm_grouping *job, const idm_cpu *cpu, int64_t terms, idm_carver *carver);
 
 /* Writes `groups`, for a job that has been carved. */
 void idm_group(idm_grouping *job, const idm_cpu *cpu, int key_bits);
+
+/* The dealing alone, for a job that has its own records and sets `buckets` and `shift` itself.
+ * Counting writes `bucket_starts`, and returns the size of the fullest bucket. */
+void idm_carve_buckets(idm_grouping *job, const idm_cpu *cpu, idm_carver *carver);
+int64_t idm_count_terms(idm_grouping *job, const idm_cpu *cpu, int64_t terms);
+void idm_place_terms(idm_grouping *job, const idm_cpu *cpu);
+
+/* Counts a part of `count` terms whose keys are `indices`. */
+void idm_count_indices(const idm_grouping *job, int64_t part, idm_integers indices, int64_t count);
 
 typedef struct idm_dealer {
     int64_t *cursors;

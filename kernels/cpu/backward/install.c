@@ -1,18 +1,46 @@
 #include "kernels/cpu/backward/backward.h"
+#include "kernels/cpu/backward/gradients.h"
 #include "kernels/cpu/backward/group_bags.h"
 
-static int64_t scratch(idm_backend *backend, const idm_bags *bags, const idm_shards *shards) {
+idm_gradient_op IDM_ISA_FP64(idm_data_gradient), IDM_ISA_FP64(idm_factor_gradient),
+    IDM_ISA_FP64(idm_extremum_gradient);
+
+static int64_t backward_scratch(idm_backend *backend, const idm_bags *bags,
+                                const idm_shards *shards) {
     const idm_cpu *cpu = idm_cpu_of(backend);
     return idm_max(idm_cpu_group_scratch(cpu, bags->id_count),
-                   idm_max(IDM_ISA(idm_reduce_scratch)(cpu, shards->max_dim), IDM_ISA(idm_spread_scratch)(cpu, shards->max_dim)));
+                   idm_max(IDM_ISA(idm_reduce_scratch)(cpu, shards->max_dim),
+                           IDM_ISA(idm_spread_scratch)(cpu, shards->max_dim)));
+}
+
+static int64_t data_gradient(idm_backend *backend, const idm_segment_gradient_args *args,
+                             void *scratch) {
+    return args->rows.dtype == IDM_FP64 ? IDM_ISA_FP64(idm_data_gradient)(backend, args, scratch)
+                                        : IDM_ISA(idm_data_gradient)(backend, args, scratch);
+}
+
+static int64_t factor_gradient(idm_backend *backend, const idm_segment_gradient_args *args,
+                               void *scratch) {
+    return args->rows.dtype == IDM_FP64 ? IDM_ISA_FP64(idm_factor_gradient)(backend, args, scratch)
+                                        : IDM_ISA(idm_factor_gradient)(backend, args, scratch);
+}
+
+static int64_t extremum_gradient(idm_backend *backend, const idm_segment_gradient_args *args,
+                                 void *scratch) {
+    return args->rows.dtype == IDM_FP64
+               ? IDM_ISA_FP64(idm_extremum_gradient)(backend, args, scratch)
+               : IDM_ISA(idm_extremum_gradient)(backend, args, scratch);
 }
 
 void IDM_ISA(idm_install_backward)(idm_backend_ops *ops) {
-    ops->backward_scratch = scratch;
+    ops->backward_scratch = backward_scratch;
     ops->group_bags = idm_cpu_group_bags;
     ops->group_keys = idm_cpu_group_keys;
     ops->reduce = IDM_ISA(idm_reduce);
     ops->spread = IDM_ISA(idm_spread);
     ops->scatter_scratch = IDM_ISA(idm_scatter_scratch);
     ops->scatter = IDM_ISA(idm_scatter);
+    ops->data_gradient = data_gradient;
+    ops->factor_gradient = factor_gradient;
+    ops->extremum_gradient = extremum_gradient;
 }

@@ -1,5 +1,6 @@
 /* The contract's scalar functions. With --every-float, the sweeps visit all 2^32 values, which
  * takes minutes. */
+#include "kernels/common/activation.h"
 #include "kernels/common/elementary.h"
 #include "kernels/common/tree.h"
 #include "tests/reference/reference.h"
@@ -26,6 +27,43 @@ static void exp_and_sigmoid_never_fall(void **state) {
     assert_true(isinf(exp_before) && sigmoid_before == 1.0f);
 }
 
+/* The order of min and max: -0 has the rank -1, and +0 the rank 0. */
+static int64_t rank_of(float x) {
+    const uint32_t bits = idm_float_bits(x);
+    return bits >> 31 ? -1 - (int64_t)(bits & 0x7fffffff) : bits;
+}
+
+static float with_rank(int64_t rank) {
+    return idm_float_from_bits(rank < 0 ? 0x80000000u | (uint32_t)(-1 - rank) : (uint32_t)rank);
+}
+
+static void expect_monotonic(idm_activation activation, int64_t first, int64_t last, int64_t step) {
+    const int64_t direction = activation == IDM_NEG ? -1 : 1;
+    int64_t before = INT64_MIN;
+    for (int64_t rank = first; rank <= last; rank += step) {
+        const float x = with_rank(rank), y = idm_activate32(activation, x);
+        if (isnan(y) || direction * rank_of(y) < before)
+            fail_msg("activation %d turns at %a", activation, x);
+        before = direction * rank_of(y);
+    }
+}
+
+/* This is what lets min and max apply them once per segment. */
+static void activations_are_monotonic_and_keep_nan_apart(void **state) {
+    (void)state;
+    enum { NEARBY = 20000 };
+    const float seams[] = {0, 0.17f, -0.17f, 350, -350, 700, -700};
+    for (idm_activation activation = IDM_RELU; activation <= IDM_NEG; activation++) {
+        expect_monotonic(activation, rank_of(-INFINITY), rank_of(INFINITY), sweep_step);
+        for (int i = 0; i < IDM_COUNT_OF(seams); i++)
+            expect_monotonic(activation, rank_of(seams[i]) - NEARBY, rank_of(seams[i]) + NEARBY, 1);
+        for (int64_t rank = rank_of(INFINITY) + 1; rank <= INT32_MAX; rank += sweep_step) {
+            assert_int_equal(rank_of(idm_activate32(activation, with_rank(rank))), IDM_NAN_BITS);
+            assert_int_equal(rank_of(idm_activate32(activation, -with_rank(rank))), IDM_NAN_BITS);
+        }
+    }
+}
+
 static void expect_within_an_ulp(const char *what, float x, float got, double exact) {
     if (llabs((int64_t)idm_float_bits(got) - (int64_t)idm_float_bits((float)exact)) > 1)
         fail_msg("%s(%a) is %a, not %a", what, x, got, exact);
@@ -38,12 +76,44 @@ static void elementary_functions_are_within_an_ulp_of_the_c_library(void **state
         const double z = x;
         expect_within_an_ulp("exp", x, idm_exp(x), exp(z));
         expect_within_an_ulp("sigmoid", x, idm_sigmoid(x), 1 / (1 + exp(-z)));
+        expect_within_an_ulp("exp activation", x, idm_activate32(IDM_EXP, x), exp(z));
+        expect_within_an_ulp("sigmoid activation", x, idm_activate32(IDM_SIGMOID, x),
+                             1 / (1 + exp(-z)));
+        expect_within_an_ulp("tanh", x, idm_activate32(IDM_TANH, x), tanh(z));
         expect_within_an_ulp("loss of a 0", x, idm_cross_entropy(x, 0),
                              z > 700 ? z : log1p(exp(z)));
         expect_within_an_ulp("loss of a 1", x, idm_cross_entropy(x, 1),
                              z < -700 ? -z : log1p(exp(-z)));
         if (x > 0) expect_within_an_ulp("log1p", x, (float)idm_log1p64(z), log1p(z));
     }
+}
+
+static int64_t ulps_between(double got, long double exact) {
+    assert_int_equal(!signbit(got), !signbit(exact));
+    return llabs((int64_t)(idm_double_bits(got) - idm_double_bits((double)exact)));
+}
+
+static void fp64_activations_are_within_a_few_ulps_of_the_c_library(void **state) {
+    (void)state;
+    enum { MOST_ULPS = 12 };
+    const double edges[] = {0,      0x1p-1074, 0x1p-1022, 0.17,  700,
+                            709.78, 709.79,    745,       1e300, INFINITY};
+    rng r = {1, 0};
+    int64_t worst[3] = {0};
+    for (int64_t i = 0; i < 200000; i++) {
+        const double unit = (double)(random_bits(&r) >> 11) * 0x1p-53;
+        const int exponent = (int)random_in(&r, one_in(&r, 8) ? -60 : -2, 10);
+        const double size = i / 2 < IDM_COUNT_OF(edges) ? edges[i / 2] : ldexp(unit, exponent);
+        const double x = i % 2 ? -size : size;
+        const int64_t ulps[] = {ulps_between(idm_activate64(IDM_EXP, x), expl(x)),
+                                ulps_between(idm_activate64(IDM_SIGMOID, x), 1 / (1 + expl(-x))),
+                                ulps_between(idm_activate64(IDM_TANH, x), tanhl(x))};
+        for (int f = 0; f < 3; f++) {
+            if (ulps[f] > MOST_ULPS) fail_msg("function %d is %ld ulps off at %a", f, ulps[f], x);
+            worst[f] = idm_max(worst[f], ulps[f]);
+        }
+    }
+    print_message("ulps: exp %ld, sigmoid %ld, tanh %ld\n", worst[0], worst[1], worst[2]);
 }
 
 static void a_logit_that_is_not_finite_has_no_finite_loss(void **state) {
@@ -92,6 +162,8 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(exp_and_sigmoid_never_fall),
         cmocka_unit_test(elementary_functions_are_within_an_ulp_of_the_c_library),
+        cmocka_unit_test(activations_are_monotonic_and_keep_nan_apart),
+        cmocka_unit_test(fp64_activations_are_within_a_few_ulps_of_the_c_library),
         cmocka_unit_test(a_logit_that_is_not_finite_has_no_finite_loss),
         cmocka_unit_test(streaming_folds_have_the_bits_of_the_definition)};
     return cmocka_run_group_tests(tests, NULL, NULL);

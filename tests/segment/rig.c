@@ -71,6 +71,8 @@ const engine *rig_engines(void) { return engines; }
 
 bool rig_has_turn(const engine *on, int64_t turn) { return turn % on->variants == on->variant; }
 
+bool rig_thins_out(int64_t turn) { return getenv("IDM_MATRIX_THIN") && idm_draw(0, turn) % 5 != 0; }
+
 int64_t rig_setting(const char *variable, int64_t fallback) {
     const char *text = getenv(variable);
     return text && *text ? strtoll(text, NULL, 10) : fallback;

@@ -41,6 +41,9 @@ const engine *rig_engines(void);
 /* The thread counts of an instruction set take turns; "cuda" has every turn. */
 bool rig_has_turn(const engine *on, int64_t turn);
 
+/* Whether a slow build leaves out this turn of a loop over random problems. */
+bool rig_thins_out(int64_t turn);
+
 /* An integer from the environment. */
 int64_t rig_setting(const char *variable, int64_t fallback);
 

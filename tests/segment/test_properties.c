@@ -59,10 +59,9 @@ static void every_engine_writes_the_bytes_of_the_reference(void **state) {
         check_seed(c, only, true);
         return;
     }
-    const bool thin = getenv("IDM_MATRIX_THIN") != NULL;
     const int64_t seeds = scales[c->size].seeds * rig_setting("IDM_SEEDS", 1);
     for (int64_t seed = 0; seed < seeds; seed++)
-        if (!thin || turn_of(c, seed, 3) % 5 == 0) check_seed(c, seed, false);
+        if (!rig_thins_out(turn_of(c, seed, 3))) check_seed(c, seed, false);
 }
 
 int main(int argc, char **argv) {

@@ -148,7 +148,8 @@ idm_status trial_run(trial *t) {
 static void *download(const trial *t, const void *memory, int64_t bytes) {
     void *host = host_block(bytes);
     idm_error error;
-    if (bytes > 0) assert_ok(idm_engine_download(t->on->handle, NULL, host, memory, bytes, &error));
+    if (bytes > 0)
+        assert_ok(idm_engine_download(t->on->handle, t->call.stream, host, memory, bytes, &error));
     return host;
 }
 
@@ -157,7 +158,8 @@ answer trial_answer(const trial *t) {
     answer a = {.out = download(t, t->out, problem_out_count(p) * problem_out_size(p))};
     if (p->op != OP_COMPACT_GRADIENT) return a;
     idm_error error;
-    assert_ok(idm_engine_download(t->on->handle, NULL, &a.count, t->count, sizeof a.count, &error));
+    assert_ok(idm_engine_download(t->on->handle, t->call.stream, &a.count, t->count, sizeof a.count,
+                                  &error));
     a.unique = download(
         t, t->unique, idm_min(p->spec.entries, p->spec.rows) * ref_index_bytes(p->spec.index_type));
     return a;

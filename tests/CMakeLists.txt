@@ -24,10 +24,16 @@ function(idm_test name)
   set_tests_properties(${name} PROPERTIES TIMEOUT 600)
 endfunction()
 
+option(IDM_STANDINS "Run the backends' tests on the stand-ins for CUDA and AVX-512 too" ON)
+
 # As idm_test, for the library on its stand-ins. With CUDA it is also built as NAME_gpu on the real
 # library, for scripts/gpu-check.
 function(idm_backend_test name)
-  idm_test(${name} ${ARGN} idembed_standin)
+  if(IDM_STANDINS)
+    idm_test(${name} ${ARGN} idembed_standin)
+  else()
+    idm_test(${name} ${ARGN} idembed)
+  endif()
   if(IDM_GPU_TESTS)
     idm_test(${name}_gpu ${ARGN} idembed)
     set_tests_properties(${name}_gpu PROPERTIES LABELS gpu)

@@ -125,7 +125,6 @@ idm_status idm_cpu_backend_create(const char *isa, idm_threads *threads, idm_bac
                           .fill = idm_cpu_fill,
                           .offsets = idm_cpu_offsets,
                           .requests = idm_cpu_requests,
-                          .gather = idm_cpu_gather,
                           .repack = idm_cpu_repack,
                           .loss = idm_cpu_loss},
                   .threads = threads,

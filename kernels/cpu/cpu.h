@@ -56,6 +56,11 @@ IDM_INLINE void idm_prefetch_floats(const float *row, int64_t count) {
     if (count % IDM_LINE_FLOATS != 0) __builtin_prefetch(row + count - 1);
 }
 
+IDM_INLINE void idm_prefetch_bytes(const void *start, int64_t count) {
+    for (int64_t at = 0; at < count; at += IDM_LINE) __builtin_prefetch((const char *)start + at);
+    __builtin_prefetch((const char *)start + count - 1);
+}
+
 /* An instruction set fills in the ops that it has its own build of. */
 typedef struct idm_instruction_set {
     const char *name;
@@ -69,7 +74,6 @@ extern const idm_instruction_set idm_instruction_sets[];
 /* The ops that are the same for every instruction set. */
 void idm_cpu_fill(idm_backend *backend, const idm_fill_args *args);
 void idm_cpu_offsets(idm_backend *backend, const idm_offsets_args *args, void *scratch);
-void idm_cpu_gather(idm_backend *backend, const idm_gather_args *args);
 void idm_cpu_repack(idm_backend *backend, const idm_repack_args *args);
 void idm_cpu_requests(idm_backend *backend, const idm_requests_args *args);
 void idm_cpu_loss(idm_backend *backend, const idm_loss_args *args);

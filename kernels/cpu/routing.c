@@ -1,7 +1,7 @@
 /* The ops that get ids and vectors ready for an exchange, or take them from one. */
 #include "kernels/cpu/cpu.h"
 
-enum { ROWS_AHEAD = 16, GRAIN_FLOATS = 16384 };
+enum { GRAIN_FLOATS = 16384 };
 
 typedef struct routing_job {
     const void *args;
@@ -48,32 +48,6 @@ void idm_cpu_requests(idm_backend *backend, const idm_requests_args *args) {
     const idm_cpu *cpu = idm_cpu_of(backend);
     routing_job job = {args, idm_cpu_tasks(cpu, *args->groups.count, 4096)};
     idm_threads_run(cpu->threads, job.tasks, list_requests, &job);
-}
-
-IDM_INLINE const float *requested_row(const idm_gather_args *args, int64_t i, int64_t *dim) {
-    const idm_shard *shard = &args->shards.items[idm_key_shard(&args->layout, args->keys[i])];
-    *dim = shard->dim;
-    return (float *)shard->weights + idm_key_row(&args->layout, args->keys[i]) * shard->dim;
-}
-
-static void gather_rows(void *context, int64_t task, int worker) {
-    (void)worker;
-    const routing_job *job = context;
-    const idm_gather_args args = *(const idm_gather_args *)job->args;
-    const int64_t end = idm_part_start(args.count, job->tasks, task + 1);
-    for (int64_t i = idm_part_start(args.count, job->tasks, task); i < end; i++) {
-        int64_t dim = 0;
-        const float *row = requested_row(&args, idm_min(i + ROWS_AHEAD, end - 1), &dim);
-        idm_prefetch_floats(row, dim);
-        row = requested_row(&args, i, &dim);
-        copy_row(args.out + i * args.shards.max_dim, row, dim);
-    }
-}
-
-void idm_cpu_gather(idm_backend *backend, const idm_gather_args *args) {
-    const idm_cpu *cpu = idm_cpu_of(backend);
-    routing_job job = {args, idm_cpu_tasks(cpu, args->count * args->shards.max_dim, GRAIN_FLOATS)};
-    idm_threads_run(cpu->threads, job.tasks, gather_rows, &job);
 }
 
 static void repack_samples(void *context, int64_t task, int worker) {

@@ -4,7 +4,7 @@
  * header in simd/ supplies what C's vector operators cannot say. A mask covers the first 1 to
  * IDM_LANES lanes; a masked load gives zeros in the rest, and does not touch their memory.
  * idm_vec_pair_sums(a, b) is {a0 + a1, a2 + a3, ..., b0 + b1, ...}, and idm_vec_lesser(a, b) is
- * a < b ? a : b.
+ * a < b ? a : b. idm_vec_load_across sets lane l of four[i] to from[starts[l] + i].
  *
  * A lane is an idm_real. The `real_sources` of a folder's sources.cmake are compiled once more with
  * IDM_BUILD_FP64, where that is double and IDM_ISA gives another suffix. IDM_ISA_FP64(name) and
@@ -38,6 +38,14 @@
 #define IDM_UNROLL _Pragma("clang loop unroll(full)")
 #else
 #define IDM_UNROLL _Pragma("GCC unroll 16")
+#endif
+
+/* For a long function that is fast only with constant arguments. Builds that would not profit keep
+ * one copy of it. */
+#if defined(IDM_SANITIZE) || !defined(__OPTIMIZE__)
+#define IDM_SPECIALISED static __attribute__((noinline))
+#else
+#define IDM_SPECIALISED IDM_INLINE
 #endif
 
 /* Calls `function(n, ...)` with `count`, from 1 to 8, as the constant n. */
@@ -79,6 +87,14 @@ IDM_INLINE void idm_vec_store_first(idm_real *to, idm_vec v, int64_t count) {
 /* `v` where `condition` holds, +0 elsewhere. */
 IDM_INLINE idm_vec idm_vec_where(idm_ivec condition, idm_vec v) {
     return (idm_vec)(condition & (idm_ivec)v);
+}
+
+IDM_INLINE idm_vec idm_vec_select(idm_ivec condition, idm_vec yes, idm_vec no) {
+    return (idm_vec)((condition & (idm_ivec)yes) | (~condition & (idm_ivec)no));
+}
+
+IDM_INLINE bool idm_vec_any(idm_ivec condition) {
+    return idm_vec_nonzero_lanes((idm_vec)condition) != 0;
 }
 
 IDM_INLINE idm_vec idm_vec_canonical(idm_vec v) {

@@ -12,6 +12,7 @@
 #define IDM_ISA(name) name##_avx512_standin
 #define IDM_ISA_FP64(name) name##_portable_fp64
 
+typedef float __m128 __attribute__((vector_size(16)));
 typedef float __m512 __attribute__((vector_size(64)));
 typedef uint32_t __m512i __attribute__((vector_size(64)));
 typedef uint16_t __m256i __attribute__((vector_size(32)));
@@ -88,5 +89,16 @@ static __attribute__((noinline, unused)) __m512i _mm512_cvtepu16_epi32(__m256i h
 }
 
 static inline __m512i _mm512_slli_epi32(__m512i v, unsigned bits) { return v << bits; }
+
+static inline __m128 _mm_loadu_ps(const float *from) {
+    return (__m128){from[0], from[1], from[2], from[3]};
+}
+
+static inline __m512 _mm512_castps128_ps512(__m128 q) { return (__m512){q[0], q[1], q[2], q[3]}; }
+
+static __attribute__((noinline, unused)) __m512 _mm512_insertf32x4(__m512 v, __m128 q, int place) {
+    for (int lane = 0; lane < 4; lane++) v[4 * place + lane] = q[lane];
+    return v;
+}
 
 #endif

@@ -1,10 +1,25 @@
-/* The CPU's reductions from entries to segments. */
+/* The CPU's reductions from entries to segments.
+ *
+ * `pool` and `segment_reduce` both describe their rows as sources (source.h) and hand them to the
+ * walk (walk.h), which deals the entries to threads and calls the kernels of fold.h. */
 #ifndef IDM_KERNELS_CPU_FORWARD_FORWARD_H
 #define IDM_KERNELS_CPU_FORWARD_FORWARD_H
 
 #include "kernels/cpu/vector_ops.h"
 
-int64_t IDM_ISA(idm_pool_scratch)(const idm_cpu *cpu);
+int64_t IDM_ISA(idm_pool_scratch)(idm_backend *backend, const idm_bags *bags,
+                                  const idm_shards *shards);
 void IDM_ISA(idm_pool)(idm_backend *backend, const idm_pool_args *args, void *scratch);
+void IDM_ISA(idm_gather)(idm_backend *backend, const idm_gather_args *args);
+
+/* Each takes the types that compute in its build's idm_real. */
+typedef int64_t idm_segment_reduce_op(idm_backend *backend, const idm_segment_reduce_args *args,
+                                      void *scratch);
+idm_segment_reduce_op IDM_ISA_FP32(idm_segment_reduce);
+idm_segment_reduce_op IDM_ISA_FP64(idm_segment_reduce);
+
+/* `activate` on the calling thread. Only the fp64 build has the elementary functions. */
+void IDM_ISA_FP32(idm_activate_span)(const idm_activate_args *args);
+void IDM_ISA_FP64(idm_activate_span)(const idm_activate_args *args);
 
 #endif

@@ -1,147 +1,112 @@
-/* Sparse segment reduction. A task turns ids into row addresses a window at a time, which lets it
- * prefetch across bags and tables; a bag longer than a window is read straight from its ids. */
+/* The trainer's pooling. A window's addresses are listed for all of its slots at once, which lets
+ * the kernels prefetch across bags and tables. */
 #include "kernels/cpu/forward/forward.h"
-#include "kernels/cpu/strip.h"
+#include "kernels/cpu/forward/walk.h"
 
-enum { WINDOW = 2048, LINES_AHEAD = 48, MAX_ROWS_AHEAD = 24 };
+typedef struct slot_plan {
+    idm_source source;
+    int64_t column;
+    int64_t alike; /* how many slots in a row, from this one, one kernel call can take */
+} slot_plan;
 
 typedef struct pool_job {
     const idm_pool_args *args;
-    int64_t tasks;
-    const float **windows;
+    slot_plan *slots;
+    float *zeros;
+    idm_walk walk;
 } pool_job;
 
-typedef struct bag {
-    const float *const *rows; /* addresses, readable `ahead` past the end; or NULL */
-    const float *table;       /* without addresses, row i is at table + ids[i] * stride */
-    const int64_t *ids;
-    int64_t stride;
-    const float *weights;
-    int64_t count, dim, ahead;
-    idm_reduction pooling;
-    float *out;
-} bag;
-
-int64_t IDM_ISA(idm_pool_scratch)(const idm_cpu *cpu) {
-    return cpu->workers * (WINDOW + MAX_ROWS_AHEAD) * IDM_SIZE_OF(const float *);
-}
-
-IDM_INLINE const float *row_at(const bag *b, bool addressed, int64_t i) {
-    return addressed ? b->rows[i] : b->table + b->ids[idm_min(i, b->count - 1)] * b->stride;
-}
-
-IDM_INLINE void pool_strip(int n, const bag *b, bool addressed, int64_t col) {
-    const idm_mask tail = idm_strip_tail(n, b->dim - col);
-    const int64_t runs = idm_ceil_div(b->count, IDM_RUN);
-    idm_vec sum[IDM_STRIP_VECTORS];
-    idm_strip_tree tree;
-    tree.parked = 0;
-    int64_t run = 0;
-    do {
-        idm_strip_clear(n, sum);
-        const int64_t end = idm_min(b->count, (run + 1) * IDM_RUN);
-        for (int64_t i = run * IDM_RUN; i < end; i++) {
-            const float *later = row_at(b, addressed, i + b->ahead) + col;
-            IDM_UNROLL
-            for (int at = 0; at < n * IDM_LANES; at += IDM_LINE_FLOATS)
-                __builtin_prefetch(later + at);
-            const float *row = row_at(b, addressed, i) + col;
-            if (b->weights)
-                idm_strip_fma(n, sum, b->weights[i], row, tail);
-            else
-                idm_strip_add(n, sum, row, tail);
-        }
-        if (runs > 1) idm_strip_tree_add(n, &tree, sum, idm_level_in_sequence(run, runs));
-    } while (++run < runs);
-    idm_strip_end_sum(n, sum);
-    idm_strip_store(n, b->out + col, sum, b->dim - col);
-}
-
-static void divide_row(float *row, int64_t dim, float divisor) {
-    for (int64_t col = 0; col < dim; col += IDM_LANES) {
-        const idm_vec quotient = idm_vec_load_first(row + col, dim - col) / idm_vec_splat(divisor);
-        idm_vec_store_first(
-            row + col, divisor == 0.0f ? idm_vec_zero() : idm_vec_canonical(quotient), dim - col);
-    }
-}
-
-IDM_INLINE void pool_bag(const bag *b, bool addressed) {
-    for (int64_t col = 0; col < b->dim; col += IDM_STRIP)
-        IDM_WITH_CONSTANT(idm_strip_vectors(b->dim - col), pool_strip, b, addressed, col);
-    if (b->pooling != IDM_SUM)
-        divide_row(b->out, b->dim, idm_bag_divisor(b->pooling, b->weights, b->count));
-}
-
-IDM_INLINE bag bag_at(const idm_pool_args *args, int64_t index, int64_t sample,
-                      int64_t slot_index) {
-    const idm_slot *slot = &args->bags.slots[slot_index];
-    const idm_shard *shard = &args->shards.items[slot->shard];
-    const int64_t first = args->bags.offsets[index], count = args->bags.offsets[index + 1] - first;
-    return (bag){.table = args->fetched ? args->fetched : shard->weights,
-                 .ids = count ? args->bags.ids + first : NULL,
-                 .stride = args->fetched ? args->shards.max_dim : shard->dim,
-                 .weights = slot->weighted && count ? args->bags.weights + first : NULL,
-                 .count = count,
-                 .dim = shard->dim,
-                 .pooling = slot->pooling,
-                 .out = args->out + sample * args->out_stride + slot->column};
-}
-
-static void pool_long_bag(const idm_pool_args *args, int64_t index, int64_t ahead) {
-    bag b = bag_at(args, index, index / args->bags.slot_count, index % args->bags.slot_count);
-    b.ahead = ahead;
-    pool_bag(&b, false);
-}
-
-/* Pools as many bags from `begin` as fit in a window, and returns where it stopped. */
-static int64_t pool_window(const idm_pool_args *shared, int64_t begin, int64_t end, int64_t ahead,
-                           const float **restrict window) {
-    const idm_pool_args args = *shared;
-    const int64_t slots = args.bags.slot_count;
-    int64_t stop = begin, filled = 0, slot = begin % slots;
-    for (; stop < idm_min(end, begin + WINDOW); stop++) {
-        const bag b = bag_at(&args, stop, 0, slot);
-        if (filled + b.count > WINDOW) break;
-        for (int64_t i = 0; i < b.count; i++) window[filled++] = b.table + b.ids[i] * b.stride;
-        if (++slot == slots) slot = 0;
-    }
-    for (int64_t i = 0; i < ahead && filled > 0; i++) {
-        window[filled + i] = window[filled - 1];
-        __builtin_prefetch(window[i]);
-    }
-
-    int64_t sample = begin / slots, used = 0;
-    slot = begin % slots;
-    for (int64_t index = begin; index < stop; index++) {
-        bag b = bag_at(&args, index, sample, slot);
-        b.rows = window + used;
-        b.ahead = ahead;
-        pool_bag(&b, true);
-        used += b.count;
-        if (++slot == slots) slot = 0, sample++;
-    }
-    return stop;
-}
-
-static void pool_part(void *context, int64_t task, int worker) {
+static void pool_bags(const void *context, const idm_bag_range *bags, idm_window *window) {
     const pool_job *job = context;
-    const idm_pool_args *args = job->args;
-    const float **window = job->windows + (int64_t)worker * (WINDOW + MAX_ROWS_AHEAD);
-    const int64_t lines = idm_ceil_div(idm_min(args->shards.max_dim, IDM_STRIP), IDM_LINE_FLOATS);
-    const int64_t ahead = idm_min(LINES_AHEAD / lines, MAX_ROWS_AHEAD);
-    const int64_t end = idm_cpu_first_bag(&args->bags, job->tasks, task + 1);
-    for (int64_t index = idm_cpu_first_bag(&args->bags, job->tasks, task); index < end;) {
-        if (args->bags.offsets[index + 1] - args->bags.offsets[index] > WINDOW)
-            pool_long_bag(args, index++, ahead);
-        else
-            index = pool_window(args, index, end, ahead, window);
+    const slot_plan *slots = job->slots;
+    const int64_t slot_count = job->args->bags.slot_count, out_stride = job->args->out_stride;
+    const int64_t *ids = job->args->bags.ids, first = bags->first_entry, count = bags->count;
+    const int32_t *offsets = bags->offsets;
+    const char **restrict rows = window->rows;
+    void **restrict outs = window->outs;
+    float *out = job->args->out + bags->first_segment / slot_count * out_stride;
+    for (int64_t b = 0, i = 0, slot = bags->first_segment % slot_count; b < count; b++) {
+        const char *table = slots[slot].source.table;
+        for (const int64_t stride = slots[slot].source.stride, end = offsets[b + 1]; i < end; i++)
+            rows[i] = table + ids[first + i] * stride;
+        outs[b] = out + slots[slot].column;
+        if (++slot == slot_count) slot = 0, out += out_stride;
     }
+    IDM_ISA(idm_close_rows)(window, offsets[count]);
+    idm_bag_range alike = *bags;
+    for (int64_t b = 0, slot = bags->first_segment % slot_count; b < count; b += alike.count) {
+        alike.count = idm_min(slots[slot].alike, count - b);
+        alike.offsets = bags->offsets + b;
+        IDM_ISA(idm_reduce_addressed)(&slots[slot].source, &alike, outs + b, window);
+        slot += alike.count;
+        if (slot >= slot_count) slot = 0;
+    }
+}
+
+static const idm_source *describe(const void *context, int64_t bag, void **out) {
+    const pool_job *job = context;
+    const int64_t slot_count = job->args->bags.slot_count;
+    const slot_plan *slot = &job->slots[bag % slot_count];
+    *out = job->args->out + bag / slot_count * job->args->out_stride + slot->column;
+    return &slot->source;
+}
+
+static bool are_alike(const idm_source *a, const idm_source *b) {
+    return a->format.reduction == b->format.reduction && a->format.dtype == b->format.dtype &&
+           a->format.dim == b->format.dim && a->weights == b->weights && a->max_norm == b->max_norm;
+}
+
+static void plan_slots(const pool_job *job) {
+    const idm_pool_args *args = job->args;
+    const int64_t count = args->bags.slot_count;
+    for (int64_t i = count - 1; i >= 0; i--) {
+        const idm_slot *slot = &args->bags.slots[i];
+        const idm_shard *shard = &args->shards.items[slot->shard];
+        const idm_dtype dtype = args->fetched ? IDM_FP32 : shard->dtype;
+        slot_plan *plan = &job->slots[i];
+        plan->source = (idm_source){
+            .format = {slot->pooling, dtype, IDM_FP32, shard->dim},
+            .table = args->fetched ? (const void *)args->fetched : shard->weights,
+            .stride = (args->fetched ? args->shards.max_dim : shard->dim) * idm_dtype_bytes(dtype),
+            .indices = {args->bags.ids, IDM_INT64},
+            .weights = slot->weighted ? args->bags.weights : NULL,
+            .max_norm = shard->max_norm,
+            .empty_row = slot->pooling == IDM_MAX ? job->zeros : NULL};
+        plan->column = slot->column;
+        plan->alike =
+            i + 1 < count && are_alike(&plan->source, &plan[1].source) ? plan[1].alike + 1 : 1;
+    }
+    if (job->slots[0].alike < count) return;
+    for (int64_t i = 0; i < count; i++) job->slots[i].alike = IDM_WINDOW;
+}
+
+static int64_t carve(const idm_cpu *cpu, const idm_bags *bags, const idm_shards *shards,
+                     pool_job *job, void *scratch) {
+    idm_carver carver = {scratch, 0};
+    job->walk.segments = (idm_segments){.kind = IDM_OFFSETS,
+                                        .given = {bags->offsets, IDM_INT64},
+                                        .entries = bags->id_count,
+                                        .count = bags->samples * bags->slot_count};
+    job->walk.max_dim = shards->max_dim;
+    job->slots = idm_carve(&carver, bags->slot_count, sizeof *job->slots);
+    job->zeros = idm_carve(&carver, shards->max_dim, sizeof *job->zeros);
+    IDM_ISA(idm_plan_walk)(cpu, &job->walk, &carver);
+    return carver.used;
+}
+
+int64_t IDM_ISA(idm_pool_scratch)(idm_backend *backend, const idm_bags *bags,
+                                  const idm_shards *shards) {
+    pool_job job = {0};
+    return carve(idm_cpu_of(backend), bags, shards, &job, NULL);
 }
 
 void IDM_ISA(idm_pool)(idm_backend *backend, const idm_pool_args *args, void *scratch) {
     const idm_cpu *cpu = idm_cpu_of(backend);
-    const int64_t bags = args->bags.samples * args->bags.slot_count;
-    if (bags == 0) return;
-    pool_job job = {args, idm_cpu_tasks(cpu, bags + args->bags.id_count, WINDOW), scratch};
-    idm_threads_run(cpu->threads, job.tasks, pool_part, &job);
+    if (args->bags.samples * args->bags.slot_count == 0) return;
+    pool_job job = {args,
+                    .walk = {.context = &job, .reduce_bags = pool_bags, .describe = describe}};
+    carve(cpu, &args->bags, &args->shards, &job, scratch);
+    memset(job.zeros, 0, (size_t)args->shards.max_dim * sizeof *job.zeros);
+    plan_slots(&job);
+    (void)IDM_ISA(idm_run_walk)(cpu, &job.walk);
 }

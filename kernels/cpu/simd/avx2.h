@@ -55,4 +55,19 @@ IDM_INLINE idm_vec idm_vec_from_bf16(idm_halves h) {
     return (idm_vec)_mm256_slli_epi32(_mm256_cvtepu16_epi32((__m128i)h), 16);
 }
 
+IDM_INLINE void idm_vec_load_across(const float *from, const int32_t *starts, idm_vec *four) {
+    __m256 q[4];
+    for (int i = 0; i < 4; i++)
+        q[i] = _mm256_insertf128_ps(_mm256_castps128_ps256(_mm_loadu_ps(from + starts[i])),
+                                    _mm_loadu_ps(from + starts[i + 4]), 1);
+    const __m256 low01 = _mm256_shuffle_ps(q[0], q[1], 0x44),
+                 low23 = _mm256_shuffle_ps(q[2], q[3], 0x44);
+    const __m256 high01 = _mm256_shuffle_ps(q[0], q[1], 0xee),
+                 high23 = _mm256_shuffle_ps(q[2], q[3], 0xee);
+    four[0] = _mm256_shuffle_ps(low01, low23, 0x88);
+    four[1] = _mm256_shuffle_ps(low01, low23, 0xdd);
+    four[2] = _mm256_shuffle_ps(high01, high23, 0x88);
+    four[3] = _mm256_shuffle_ps(high01, high23, 0xdd);
+}
+
 #endif

@@ -43,4 +43,9 @@ IDM_INLINE idm_vec idm_vec_pair_sums(idm_vec a, idm_vec b) {
     return _mm256_permute4x64_pd(_mm256_unpacklo_pd(a, b) + _mm256_unpackhi_pd(a, b), 0xd8);
 }
 
+IDM_INLINE void idm_vec_load_across(const double *from, const int32_t *starts, idm_vec *four) {
+    for (int i = 0; i < 4; i++, from++)
+        four[i] = (idm_vec){from[starts[0]], from[starts[1]], from[starts[2]], from[starts[3]]};
+}
+
 #endif

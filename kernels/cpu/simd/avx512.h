@@ -40,11 +40,15 @@ IDM_INLINE uint64_t idm_vec_nonzero_lanes(idm_vec v) {
 
 IDM_INLINE idm_vec idm_vec_lesser(idm_vec a, idm_vec b) { return _mm512_min_ps(a, b); }
 
-IDM_INLINE idm_vec idm_vec_pair_sums(idm_vec a, idm_vec b) {
+/* Every second lane of `a` and then of `b`, from lane `first`. */
+IDM_INLINE idm_vec idm_vec_alternate(idm_vec a, idm_vec b, int first) {
     typedef int32_t lanes __attribute__((vector_size(64)));
     const lanes even = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30};
-    return _mm512_permutex2var_ps(a, (__m512i)even, b) +
-           _mm512_permutex2var_ps(a, (__m512i)(even + 1), b);
+    return _mm512_permutex2var_ps(a, (__m512i)(even + first), b);
+}
+
+IDM_INLINE idm_vec idm_vec_pair_sums(idm_vec a, idm_vec b) {
+    return idm_vec_alternate(a, b, 0) + idm_vec_alternate(a, b, 1);
 }
 
 IDM_INLINE idm_vec idm_vec_from_fp16(idm_halves h) { return _mm512_cvtph_ps((__m256i)h); }
@@ -56,6 +60,22 @@ IDM_INLINE idm_halves idm_vec_round_to_fp16(idm_vec v) {
 
 IDM_INLINE idm_vec idm_vec_from_bf16(idm_halves h) {
     return (idm_vec)_mm512_slli_epi32(_mm512_cvtepu16_epi32((__m256i)h), 16);
+}
+
+IDM_INLINE void idm_vec_load_across(const float *from, const int32_t *starts, idm_vec *four) {
+    idm_vec q[4];
+    for (int i = 0; i < 4; i++, starts += 4) {
+        q[i] = _mm512_castps128_ps512(_mm_loadu_ps(from + starts[0]));
+        q[i] = _mm512_insertf32x4(q[i], _mm_loadu_ps(from + starts[1]), 1);
+        q[i] = _mm512_insertf32x4(q[i], _mm_loadu_ps(from + starts[2]), 2);
+        q[i] = _mm512_insertf32x4(q[i], _mm_loadu_ps(from + starts[3]), 3);
+    }
+    for (int i = 0; i < 2; i++) {
+        const idm_vec low = idm_vec_alternate(q[0], q[1], i),
+                      high = idm_vec_alternate(q[2], q[3], i);
+        four[i] = idm_vec_alternate(low, high, 0);
+        four[i + 2] = idm_vec_alternate(low, high, 1);
+    }
 }
 
 #endif

@@ -73,4 +73,9 @@ IDM_INLINE idm_vec idm_vec_from_bf16(idm_halves h) {
     return (idm_vec)(__builtin_convertvector(h, words) << 16);
 }
 
+IDM_INLINE void idm_vec_load_across(const float *from, const int32_t *starts, idm_vec *four) {
+    for (int i = 0; i < 4; i++, from++)
+        four[i] = (idm_vec){from[starts[0]], from[starts[1]], from[starts[2]], from[starts[3]]};
+}
+
 #endif

@@ -45,4 +45,8 @@ IDM_INLINE idm_vec idm_vec_pair_sums(idm_vec a, idm_vec b) {
     return (idm_vec){a[0], b[0]} + (idm_vec){a[1], b[1]};
 }
 
+IDM_INLINE void idm_vec_load_across(const double *from, const int32_t *starts, idm_vec *four) {
+    for (int i = 0; i < 4; i++, from++) four[i] = (idm_vec){from[starts[0]], from[starts[1]]};
+}
+
 #endif

@@ -1,0 +1,17 @@
+/* The control mode's segment reductions, whose sums depend on the order in which threads arrive.
+ *
+ * Sorted input is walked as usual, but cut evenly, and atomics join the parts of a segment. With
+ * unsorted ids every entry is an atomic update of the output. */
+#ifndef IDM_KERNELS_CPU_FORWARD_ATOMICS_H
+#define IDM_KERNELS_CPU_FORWARD_ATOMICS_H
+
+#include "kernels/cpu/forward/walk.h"
+
+idm_merge_fn IDM_ISA(idm_merge_atomically);
+idm_column_kernel IDM_ISA(idm_fold_column_in_any_order);
+
+/* Returns false on a fault. Without memory in the carver, it only counts the bytes. */
+bool IDM_ISA(idm_scatter_atomically)(const idm_cpu *cpu, const idm_segment_reduce_args *args,
+                                     idm_carver *carver);
+
+#endif

@@ -1,0 +1,110 @@
+/* Bags of single values. Each lane takes a run of its own, so that several chains are in flight,
+ * and a lane whose run has ended takes in values that change nothing. */
+#include "kernels/cpu/forward/fold.h"
+
+enum { STRIDE = 8, MOST_RUNS = IDM_WINDOW + IDM_SLACK };
+
+typedef int32_t lane_ints __attribute__((vector_size(IDM_LANES * sizeof(int32_t))));
+
+/* The bags are runs. For IDM_LEAST, the results are those of sign * value. */
+IDM_SPECIALISED void chain_runs(idm_step step, idm_real sign, const idm_column_bags *shared) {
+    const idm_column_bags runs = *shared;
+    const idm_vec start = idm_vec_splat(idm_start_of(step));
+    const idm_vec idle = step == IDM_LEAST ? start * sign : start;
+    for (int lane = 1; lane < IDM_LANES; lane++)
+        runs.offsets[runs.count + lane] = runs.offsets[runs.count];
+    for (int64_t run = 0; run < runs.count; run += IDM_LANES) {
+        const int32_t *starts = runs.offsets + run;
+        lane_ints from, to;
+        memcpy(&from, starts, sizeof from);
+        memcpy(&to, starts + 1, sizeof to);
+        idm_ivec left = __builtin_convertvector(to - from, idm_ivec);
+        const idm_real *later = runs.values + starts[0] + IDM_WINDOW;
+        __builtin_prefetch(runs.results + run + IDM_WINDOW / 4, 1);
+        idm_vec sum = start;
+        int64_t at = 0;
+        do {
+            IDM_UNROLL
+            for (int part = 0; part < STRIDE; part += 4) {
+                idm_vec x[4], w[4];
+                idm_vec_load_across(runs.values + at + part, starts, x);
+                if (step == IDM_ADD_SCALED)
+                    idm_vec_load_across(runs.weights + at + part, starts, w);
+                IDM_UNROLL
+                for (int i = 0; i < 4; i++) {
+                    const idm_ivec live = left > part + i;
+                    sum = idm_vec_step(step, sum,
+                                       step == IDM_ADD_SCALED ? idm_vec_where(live, w[i])
+                                                              : idm_vec_splat(sign),
+                                       idm_vec_select(live, x[i], idle));
+                }
+            }
+            IDM_UNROLL
+            for (size_t line = 0; line < STRIDE * sizeof sum; line += IDM_LINE)
+                __builtin_prefetch((const char *)(later + at * IDM_LANES) + line);
+            at += STRIDE;
+            left -= STRIDE;
+        } while (idm_vec_any(left > 0));
+        idm_vec_store(runs.results + run, sum);
+    }
+}
+
+static void chain(idm_reduction reduction, const idm_column_bags *runs) {
+    switch (idm_step_of(reduction, runs->weights)) {
+    case IDM_ADD:
+        chain_runs(IDM_ADD, 1, runs);
+        break;
+    case IDM_ADD_SCALED:
+        chain_runs(IDM_ADD_SCALED, 1, runs);
+        break;
+    case IDM_MULTIPLY:
+        chain_runs(IDM_MULTIPLY, 1, runs);
+        break;
+    case IDM_LEAST:
+        chain_runs(IDM_LEAST, idm_sign_of(reduction), runs);
+        break;
+    }
+}
+
+static idm_real tree_of(idm_step step, idm_real *sums, int64_t count) {
+    for (int64_t gap = 1; gap < count; gap *= 2)
+        for (int64_t i = 0; i + gap < count; i += 2 * gap)
+            sums[i] = idm_vec_join(step, idm_vec_splat(sums[i]), idm_vec_splat(sums[i + gap]))[0];
+    return sums[0];
+}
+
+IDM_INLINE int64_t runs_in(int32_t entries) {
+    return idm_max(((uint32_t)entries + IDM_RUN - 1) / IDM_RUN, 1);
+}
+
+static void fold_long_bags(idm_reduction reduction, const idm_column_bags *bags) {
+    int32_t starts[MOST_RUNS];
+    idm_real sums[MOST_RUNS];
+    const int32_t *offsets = bags->offsets;
+    idm_column_bags runs = {0, starts, bags->values, bags->weights, sums};
+    for (int64_t bag = 0; bag < bags->count; bag++) {
+        int32_t at = offsets[bag];
+        do starts[runs.count++] = at;
+        while ((at += IDM_RUN) < offsets[bag + 1]);
+    }
+    starts[runs.count] = offsets[bags->count];
+    chain(reduction, &runs);
+    const idm_step step = idm_step_of(reduction, false);
+    for (int64_t bag = 0, run = 0; bag < bags->count; bag++) {
+        const int64_t count = runs_in(offsets[bag + 1] - offsets[bag]);
+        bags->results[bag] = tree_of(step, sums + run, count);
+        run += count;
+    }
+}
+
+void IDM_ISA(idm_fold_column)(idm_reduction reduction, const idm_column_bags *bags) {
+    int32_t longest = 0;
+    for (int64_t bag = 0; bag < bags->count; bag++) {
+        const int32_t length = bags->offsets[bag + 1] - bags->offsets[bag];
+        longest = length > longest ? length : longest;
+    }
+    if (longest <= IDM_RUN)
+        chain(reduction, bags);
+    else
+        fold_long_bags(reduction, bags);
+}

@@ -1,0 +1,163 @@
+/* The high digit comes first, so that the second pass works on buckets that fit the cache. A pass
+ * over the whole input, or over a large bucket, is shared by the threads; small buckets go to one
+ * thread each. */
+#include "kernels/cpu/forward/sort_ids.h"
+
+#include <stdatomic.h>
+
+enum { DIGIT_BITS = 12, LEAST_HIGH_BITS = 8, GRAIN = 16384 };
+
+typedef struct record {
+    uint32_t id, item;
+} record;
+
+/* Deals the positions from `begin` to `end` into buckets, which start at `begin` too. */
+typedef struct pass {
+    const idm_segments *segments; /* the input of the first pass; NULL for the second */
+    const char *values;
+    record *records; /* between the passes; NULL if there is only one */
+    uint32_t *items;
+    int64_t begin, end, first_id, buckets;
+    int shift;
+    int64_t tasks, counter_stride;
+    uint32_t *counters;
+    atomic_bool *failed;
+} pass;
+
+IDM_INLINE void deal_ids(const pass *shared, idm_index_type type, int64_t from, int64_t to,
+                         uint32_t *restrict next, bool place) {
+    const pass p = *shared;
+    const idm_integers ids = {p.segments->given.data, type};
+    const uint64_t count = (uint64_t)p.segments->count;
+    for (int64_t i = from; i < to; i++) {
+        const int64_t id = idm_integer_at(ids, i);
+        if (__builtin_expect((uint64_t)id >= count, 0)) {
+            if (id >= 0) atomic_store(p.failed, true);
+            continue;
+        }
+        const uint32_t at = next[id >> p.shift]++;
+        if (!place) continue;
+        uint32_t item = (uint32_t)i;
+        if (p.values) memcpy(&item, p.values + i * IDM_SIZE_OF(item), sizeof item);
+        if (p.records) {
+            p.records[at] = (record){(uint32_t)id, item};
+            __builtin_prefetch((char *)(p.records + at) + IDM_LINE, 1);
+        } else {
+            p.items[at] = item;
+            __builtin_prefetch((char *)(p.items + at) + IDM_LINE, 1);
+        }
+    }
+}
+
+IDM_INLINE void deal(const pass *p, int64_t task, bool place) {
+    uint32_t *restrict next = p->counters + task * p->counter_stride;
+    const int64_t from = p->begin + idm_part_start(p->end - p->begin, p->tasks, task);
+    const int64_t to = p->begin + idm_part_start(p->end - p->begin, p->tasks, task + 1);
+    if (!place) memset(next, 0, (size_t)p->buckets * sizeof *next);
+    if (p->segments && p->segments->given.type == IDM_INT32) {
+        deal_ids(p, IDM_INT32, from, to, next, place);
+    } else if (p->segments) {
+        deal_ids(p, IDM_INT64, from, to, next, place);
+    } else {
+        const record *records = p->records;
+        uint32_t *restrict items = p->items;
+        for (int64_t i = from, first_id = p->first_id; i < to; i++) {
+            const uint32_t at = next[records[i].id - first_id]++;
+            if (place) items[at] = records[i].item;
+        }
+    }
+}
+
+static void count_part(void *context, int64_t task, int worker) {
+    (void)worker;
+    deal(context, task, false);
+}
+
+static void place_part(void *context, int64_t task, int worker) {
+    (void)worker;
+    deal(context, task, true);
+}
+
+/* Writes where each bucket starts, and returns where the last one ends. */
+static int64_t run_pass(idm_threads *threads, pass *p, int64_t *starts) {
+    idm_threads_run(threads, p->tasks, count_part, p);
+    int64_t at = p->begin;
+    for (int64_t bucket = 0; bucket < p->buckets; bucket++) {
+        starts[bucket] = at;
+        for (int64_t task = 0; task < p->tasks; task++) {
+            uint32_t *counter = &p->counters[task * p->counter_stride + bucket];
+            const uint32_t count = *counter;
+            *counter = (uint32_t)at;
+            at += count;
+        }
+    }
+    idm_threads_run(threads, p->tasks, place_part, p);
+    return at;
+}
+
+typedef struct sort_job {
+    const idm_cpu *cpu;
+    pass high;
+    int64_t *bucket_starts, *offsets;
+} sort_job;
+
+IDM_INLINE int64_t tasks_for(const idm_cpu *cpu, int64_t entries) {
+    return idm_max(idm_min(entries / GRAIN, cpu->workers), 1);
+}
+
+static bool is_large(const sort_job *job, int64_t bucket) {
+    const int64_t size = job->bucket_starts[bucket + 1] - job->bucket_starts[bucket];
+    return size > job->high.end / job->cpu->workers / 4 && tasks_for(job->cpu, size) > 1;
+}
+
+static void sort_bucket(const sort_job *job, int64_t bucket, bool is_shared, int worker) {
+    pass low = job->high;
+    low.segments = NULL;
+    low.begin = job->bucket_starts[bucket];
+    low.end = job->bucket_starts[bucket + 1];
+    low.first_id = bucket << low.shift;
+    low.buckets = idm_min((int64_t)1 << low.shift, job->high.segments->count - low.first_id);
+    low.tasks = is_shared ? tasks_for(job->cpu, low.end - low.begin) : 1;
+    low.counters += worker * low.counter_stride;
+    run_pass(job->cpu->threads, &low, job->offsets + low.first_id);
+}
+
+static void sort_small_bucket(void *context, int64_t bucket, int worker) {
+    if (!is_large(context, bucket)) sort_bucket(context, bucket, false, worker);
+}
+
+bool idm_sort_ids(const idm_cpu *cpu, const idm_segments *segments, const void *values,
+                  idm_carver *carver, idm_sorted_ids *sorted) {
+    const int64_t entries = segments->entries, count = segments->count;
+    const int bits = idm_bits_for(count);
+    const int shift = bits <= DIGIT_BITS
+                          ? 0
+                          : (int)idm_max(idm_min(bits - LEAST_HIGH_BITS, DIGIT_BITS), bits / 2);
+    atomic_bool failed = false;
+    sort_job job = {cpu, .high = {.segments = segments,
+                                  .values = values,
+                                  .end = entries,
+                                  .buckets = idm_ceil_div(count, (int64_t)1 << shift),
+                                  .shift = shift,
+                                  .tasks = tasks_for(cpu, entries),
+                                  .failed = &failed}};
+    pass *high = &job.high;
+    high->counter_stride = idm_round_up(idm_max(high->buckets, (int64_t)1 << shift), IDM_LINE);
+    high->counters = idm_carve(carver, cpu->workers * high->counter_stride, sizeof(uint32_t));
+    high->items = sorted->items = idm_carve(carver, entries, sizeof *sorted->items);
+    job.bucket_starts = job.offsets = sorted->offsets =
+        idm_carve(carver, count + 1, sizeof(int64_t));
+    if (shift > 0) {
+        high->records = idm_carve(carver, entries, sizeof(record));
+        job.bucket_starts = idm_carve(carver, high->buckets + 1, sizeof(int64_t));
+    }
+    if (!carver->memory) return true;
+
+    job.offsets[count] = job.bucket_starts[high->buckets] =
+        run_pass(cpu->threads, high, job.bucket_starts);
+    if (failed || shift == 0) return !failed;
+    for (int64_t bucket = 0; bucket < high->buckets; bucket++)
+        if (is_large(&job, bucket)) sort_bucket(&job, bucket, true, 0);
+    idm_threads_run(cpu->threads, high->buckets, sort_small_bucket, &job);
+    return true;
+}

@@ -6,6 +6,7 @@
 #include <iterator>
 
 #include "kernels/cuda/ops.cuh"
+#include "kernels/cuda/short_sort.cuh"
 
 namespace idm {
 namespace {
@@ -55,11 +56,20 @@ int64_t scan(Gpu &gpu, const idm_offsets_args &args, Scratch scratch) {
 template <class Key, class Value>
 int64_t sort_pairs(Gpu &gpu, const Key *keys, const Value *values, int64_t count, int key_bits,
                    Key *sorted_keys, Value *sorted_values, Scratch scratch) {
-    return run(gpu, "sorting ids", scratch, [&](void *memory, size_t &bytes) {
+    key_bits = key_bits > 0 ? key_bits : 1;
+    /* A size has to cover all smaller counts, so it allows for both sorts. */
+    Scratch own = scratch;
+    const short_sort::Buffers<Key, Value> spare(own, idm_min(count, short_sort::max_count));
+    const bool is_short = count >= short_sort::min_count && count <= short_sort::max_count;
+    if (is_short && spare.counts)
+        short_sort::sort(gpu, keys, values, count, key_bits, sorted_keys, sorted_values, spare);
+    const auto by_cub = [&](void *memory, size_t &bytes) {
+        if (memory && is_short) return cudaSuccess;
         return cub::DeviceRadixSort::SortPairs(memory, bytes, keys, sorted_keys, values,
                                                sorted_values, static_cast<uint32_t>(count), 0,
-                                               key_bits > 0 ? key_bits : 1, gpu.queue());
-    });
+                                               key_bits, gpu.queue());
+    };
+    return idm_max(own.used(), run(gpu, "sorting ids", scratch, by_cub));
 }
 
 template int64_t sort_pairs(Gpu &, const uint32_t *, const uint32_t *, int64_t, int, uint32_t *,

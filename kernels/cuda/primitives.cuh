@@ -1,5 +1,5 @@
-/* CUB's sort and scan, on integers only: its float sums do not repeat. They
- * sit in one file because CUB is slow to compile. */
+/* The sort and the scan. CUB serves on integers only: its float sums do not repeat. They sit in one
+ * file because it is slow to compile. */
 #ifndef IDM_KERNELS_CUDA_PRIMITIVES_CUH
 #define IDM_KERNELS_CUDA_PRIMITIVES_CUH
 

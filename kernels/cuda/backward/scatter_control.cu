@@ -14,10 +14,12 @@ IDM_DEVICE void add_atomically(Real *to, Real factor, const Vector<Real, Width> 
 }
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900 && CUDART_VERSION >= 12010
+/* One instruction, which waits for no answer. */
 IDM_DEVICE void add_atomically(float *to, float factor, const Floats<4> &values) {
     const float *v = values.at;
-    atomicAdd(reinterpret_cast<float4 *>(to),
-              make_float4(factor * v[0], factor * v[1], factor * v[2], factor * v[3]));
+    asm volatile(
+        "red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(__cvta_generic_to_global(to)),
+        "f"(factor * v[0]), "f"(factor * v[1]), "f"(factor * v[2]), "f"(factor * v[3]));
 }
 #endif
 

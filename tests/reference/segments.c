@@ -82,12 +82,13 @@ static double fold(idm_dtype t, const double *factors, const double *values, int
 
 static double product(idm_dtype t, const double *values, int64_t count) {
     double runs[count / RUN + 1];
-    for (int64_t run = 0; run <= count / RUN; run++) runs[run] = 1;
-    for (int64_t i = 0; i < count; i++) runs[i / RUN] = rounded(t, runs[i / RUN] * values[i]);
+    memset(runs, 0, sizeof runs);
+    for (int64_t i = 0; i < count; i++)
+        runs[i / RUN] = rounded(t, (i % RUN ? runs[i / RUN] : 1) * values[i]);
     for (int64_t left = (count + RUN - 1) / RUN; left > 1; left = (left + 1) / 2)
         for (int64_t i = 0; i < left; i += 2)
             runs[i / 2] = rounded(t, runs[i] * (i + 1 < left ? runs[i + 1] : 1));
-    return runs[0];
+    return count ? runs[0] : 1;
 }
 
 static double dot(idm_dtype t, const void *a, const void *b, int64_t dim) {
@@ -303,24 +304,25 @@ static double reduced_column(const bag *b) {
                     : empty_extreme(b->spec);
 }
 
-void ref_segment_reduce(const idm_segment_spec *given, const idm_lookup_options *lookup,
-                        void *out) {
-    idm_segment_spec spec = *given;
+void ref_segment_reduce(const idm_segment_spec *spec, const idm_lookup_options *lookup, void *out) {
+    idm_segment_spec unfused = *spec;
     void *activations = NULL;
-    if (spec.activation != IDM_IDENTITY) {
-        spec.data = activations = zeroed(spec.rows * spec.dim, ref_dtype_bytes(spec.dtype));
-        ref_activate(spec.activation, spec.dtype, given->data, spec.rows * spec.dim, activations);
+    if (unfused.activation != IDM_IDENTITY) {
+        unfused.data = activations =
+            zeroed(unfused.rows * unfused.dim, ref_dtype_bytes(unfused.dtype));
+        ref_activate(unfused.activation, unfused.dtype, spec->data, unfused.rows * unfused.dim,
+                     activations);
     }
-    bag b = open_bag(&spec, lookup);
-    for (int64_t s = 0, at = 0; s < spec.segment_count; s++) {
+    bag b = open_bag(&unfused, lookup);
+    for (int64_t s = 0, at = 0; s < unfused.segment_count; s++) {
         choose_segment(&b, s);
-        for (int64_t c = 0; c < spec.dim; c++, at++) {
+        for (int64_t c = 0; c < unfused.dim; c++, at++) {
             choose_column(&b, c);
-            if (spec.reduction == IDM_ARGMAX || spec.reduction == IDM_ARGMIN)
+            if (unfused.reduction == IDM_ARGMAX || unfused.reduction == IDM_ARGMIN)
                 ((int64_t *)out)[at] =
-                    b.count ? b.entries[extreme_at(spec.reduction, b.values, b.count)] : -1;
+                    b.count ? b.entries[extreme_at(unfused.reduction, b.values, b.count)] : -1;
             else
-                ref_set_element(out, spec.dtype, at, reduced_column(&b));
+                ref_set_element(out, unfused.dtype, at, reduced_column(&b));
         }
     }
     close_bag(&b);

@@ -16,12 +16,12 @@ typedef enum segment_op {
 
 typedef struct problem {
     int64_t seed;
-    segment_op op;
     idm_segment_spec spec;
     idm_lookup_options lookup;
     const void *gradient;
     uint64_t misaligned; /* bit i: the engine's i-th array is aligned to its type only */
-    bool deferred;       /* with a verdict */
+    segment_op op;
+    bool deferred; /* with a verdict */
     bool nondeterministic;
     bool in_place;
     struct allocation *allocations;

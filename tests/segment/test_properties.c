@@ -64,10 +64,37 @@ static void every_engine_writes_the_bytes_of_the_reference(void **state) {
         if (!rig_thins_out(turn_of(c, seed, 3))) check_seed(c, seed, false);
 }
 
+static void multiply(void *integers, idm_index_type type, int64_t count, int64_t factor) {
+    for (int64_t i = 0; i < count; i++)
+        ref_set_integer(integers, type, i, ref_integer(integers, type, i) * factor);
+}
+
+/* It reads no table, so its rows can outnumber any memory. Spreading them keeps their order. */
+static void a_compact_gradient_takes_rows_that_need_all_bits_of_an_index(void **state) {
+    (void)state;
+    for (int64_t seed = 0; seed < 24; seed++) {
+        problem p = random_problem(COMPACT_GRADIENTS, seed < 22 ? SMALL : SCALARS, seed);
+        idm_segment_spec *s = &p.spec;
+        if (s->indices) {
+            answer want = reference_answer(&p);
+            const int64_t rows = s->index_type == IDM_INT32 ? INT32_MAX : (int64_t)1 << 44;
+            multiply((void *)s->indices, s->index_type, s->entries, rows / s->rows);
+            multiply(want.unique, s->index_type, want.count, rows / s->rows);
+            s->rows = rows;
+            for (const engine *on = rig_engines(); on->handle; on++)
+                if (rig_has_turn(on, seed) && (!on->standin || seed < 22))
+                    expect_answer(on, &p, &want);
+            answer_release(&want);
+        }
+        problem_release(&p);
+    }
+}
+
 int main(int argc, char **argv) {
     enum { CELLS = FAMILY_COUNT * SCALE_COUNT };
     static cell cells[CELLS];
-    static struct CMUnitTest tests[CELLS];
+    static struct CMUnitTest tests[CELLS + 1] = {
+        [CELLS] = cmocka_unit_test(a_compact_gradient_takes_rows_that_need_all_bits_of_an_index)};
     for (int i = 0; i < CELLS; i++) {
         cell *c = &cells[i];
         *c = (cell){.kind = i % FAMILY_COUNT, .size = i / FAMILY_COUNT};

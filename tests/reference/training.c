@@ -9,10 +9,8 @@ static idm_matrix zeros(int64_t rows, int64_t cols) {
     return (idm_matrix){calloc(rows * cols + 1, sizeof(float)), rows, cols, cols};
 }
 
-static ref_tensor drawn(const idm_config *config, const char *name, int64_t rows, int64_t cols,
-                        double squared_bound) {
+static ref_tensor drawn(uint64_t key, int64_t rows, int64_t cols, double squared_bound) {
     const ref_tensor tensor = {zeros(rows, cols), {zeros(rows, cols).data, zeros(rows, cols).data}};
-    const uint64_t key = idm_stream_key(config->init_seed, IDM_PURPOSE_INIT, name);
     for (int64_t i = 0; i < rows * cols && squared_bound > 0; i++) {
         const int64_t top = (int64_t)(idm_draw(idm_draw(key, i / cols), i % cols) >> 40);
         tensor.weights.data[i] =
@@ -23,26 +21,35 @@ static ref_tensor drawn(const idm_config *config, const char *name, int64_t rows
 
 static void add_mlp(ref_model *model, const char *mlp, const idm_widths *widths, int64_t inputs) {
     const bool xavier = model->config->model.init == IDM_INIT_XAVIER;
+    const uint64_t seed = model->config->init_seed;
     char name[64];
     for (int64_t i = 0; i < widths->count; inputs = widths->items[i++], model->layers++) {
         const int64_t outputs = widths->items[i];
         snprintf(name, sizeof name, "%s.%d.weight", mlp, (int)i);
         model->weights[model->layers] =
-            drawn(model->config, name, outputs, inputs,
+            drawn(idm_stream_key(seed, IDM_PURPOSE_INIT, name), outputs, inputs,
                   xavier ? 6.0 / (double)(inputs + outputs) : 1.0 / (double)inputs);
         snprintf(name, sizeof name, "%s.%d.bias", mlp, (int)i);
-        model->biases[model->layers] =
-            drawn(model->config, name, 1, outputs, xavier ? 0.0 : 1.0 / (double)inputs);
+        model->biases[model->layers] = drawn(idm_stream_key(seed, IDM_PURPOSE_INIT, name), 1,
+                                             outputs, xavier ? 0.0 : 1.0 / (double)inputs);
     }
+}
+
+static uint64_t table_stream(const idm_table_config *table, uint64_t seed, idm_purpose purpose) {
+    char name[300];
+    snprintf(name, sizeof name, "tables.%s.weight", table->name);
+    return idm_stream_key(seed, purpose, name);
 }
 
 ref_model ref_model_create(const idm_config *config) {
     ref_model model = {.config = config};
     for (int64_t t = 0; t < config->table_count; t++) {
         const idm_table_config *table = &config->tables[t];
-        char name[300];
-        snprintf(name, sizeof name, "tables.%s.weight", table->name);
-        model.tables[t] = drawn(config, name, table->rows, table->dim, 1.0 / (double)table->rows);
+        model.tables[t] = drawn(table_stream(table, config->init_seed, IDM_PURPOSE_INIT),
+                                table->rows, table->dim, 1.0 / (double)table->rows);
+        float *weights = model.tables[t].weights.data;
+        for (int64_t i = 0; i < table->rows * table->dim && table->dtype != IDM_FP32; i++)
+            weights[i] = ref_widen(table->dtype, ref_round_to_nearest(table->dtype, weights[i]));
     }
     const int64_t bottom = config->model.bottom.count > 0, vectors = config->feature_count + bottom;
     add_mlp(&model, "bottom", &config->model.bottom, config->data.numeric_count);
@@ -64,10 +71,19 @@ void ref_model_release(ref_model *model) {
     release_tensors(model->biases, REF_MAX_LAYERS);
 }
 
-static const float *bag_weights(const ref_model *model, const idm_batch *batch, int64_t bag) {
-    return model->config->features[bag % model->config->feature_count].weights
-               ? batch->weights + batch->offsets[bag]
-               : NULL;
+static ref_bag bag_of(const ref_model *model, const idm_batch *batch, int64_t bag) {
+    const idm_feature_config *feature =
+        &model->config->features[bag % model->config->feature_count];
+    const idm_matrix *table = &model->tables[feature->table].weights;
+    const int64_t first = batch->offsets[bag];
+    return (ref_bag){table->data,
+                     table->cols,
+                     table->cols,
+                     batch->ids + first,
+                     feature->weights ? batch->weights + first : NULL,
+                     batch->offsets[bag + 1] - first,
+                     feature->pooling,
+                     (float)model->config->tables[feature->table].max_norm};
 }
 
 /* A sample's features are the last columns of `vectors`. */
@@ -78,50 +94,74 @@ static float *bag_vector(const idm_config *config, const idm_matrix *vectors, in
 }
 
 static void pool(const ref_model *model, const idm_batch *batch, const idm_matrix *vectors) {
-    const idm_config *config = model->config;
-    for (int64_t bag = 0; bag < batch->samples * config->feature_count; bag++) {
-        const idm_feature_config *feature = &config->features[bag % config->feature_count];
-        const idm_matrix *table = &model->tables[feature->table].weights;
-        ref_pool_bag(&(ref_bag){table->data, table->cols, table->cols,
-                                batch->ids + batch->offsets[bag], bag_weights(model, batch, bag),
-                                batch->offsets[bag + 1] - batch->offsets[bag], feature->pooling,
-                                0.0f},
-                     bag_vector(config, vectors, bag));
+    for (int64_t b = 0; b < batch->samples * model->config->feature_count; b++) {
+        const ref_bag bag = bag_of(model, batch, b);
+        ref_pool_bag(&bag, bag_vector(model->config, vectors, b));
     }
 }
 
-static void update_row(ref_model *model, const idm_batch *batch, const idm_matrix *gradients,
-                       int64_t table, int64_t row) {
-    const idm_config *config = model->config;
-    const int64_t bags = batch->samples * config->feature_count, dim = config->tables[table].dim;
-    ref_term *terms = calloc(batch->offsets[bags] + 1, sizeof *terms);
-    int64_t *sources = calloc(batch->offsets[bags] + 1, sizeof *sources), count = 0;
-    for (int64_t bag = 0; bag < bags; bag++) {
-        const idm_feature_config *feature = &config->features[bag % config->feature_count];
-        const int64_t first = batch->offsets[bag], size = batch->offsets[bag + 1] - first;
-        const float *weights = bag_weights(model, batch, bag);
-        for (int64_t i = 0; i < size && feature->table == table; i++) {
-            if (batch->ids[first + i] != row) continue;
-            const float factor = ref_divide(weights ? weights[i] : 1.0f,
-                                            ref_divisor(feature->pooling, weights, size));
-            terms[count] = (ref_term){bag / config->feature_count / 64, factor, 0.0f};
-            sources[count++] = bag;
+/* What each id's factor multiplies: its bag's gradient or, for max, its share of that. */
+static idm_matrix gradients_by_id(const ref_model *model, const idm_batch *batch,
+                                  const idm_matrix *gradients) {
+    const int64_t bags = batch->samples * model->config->feature_count;
+    const idm_matrix by_id = zeros(batch->offsets[bags], model->config->tables[0].dim);
+    for (int64_t b = 0; b < bags; b++) {
+        const ref_bag bag = bag_of(model, batch, b);
+        const float *gradient = bag_vector(model->config, gradients, b);
+        float *out = by_id.data + batch->offsets[b] * by_id.stride;
+        if (bag.pooling == IDM_MAX) ref_share_gradient(&bag, gradient, out, by_id.stride);
+        for (int64_t i = 0; i < bag.count && bag.pooling != IDM_MAX; i++)
+            memcpy(out + i * by_id.stride, gradient, bag.dim * sizeof *out);
+    }
+    return by_id;
+}
+
+/* Returns whether the batch names the row. */
+static bool sum_row(const ref_model *model, const idm_batch *batch, const idm_matrix *by_id,
+                    int64_t table, int64_t row, float *gradient) {
+    const int64_t features = model->config->feature_count;
+    ref_term *terms = calloc(by_id->rows + 1, sizeof *terms);
+    int64_t *ids = calloc(by_id->rows + 1, sizeof *ids), count = 0;
+    for (int64_t b = 0; b < batch->samples * features; b++) {
+        if (model->config->features[b % features].table != table) continue;
+        const ref_bag bag = bag_of(model, batch, b);
+        for (int64_t i = 0; i < bag.count; i++) {
+            if (bag.ids[i] != row) continue;
+            const float factor = ref_divide(bag.weights ? bag.weights[i] : 1.0f,
+                                            ref_divisor(bag.pooling, bag.weights, bag.count));
+            terms[count] = (ref_term){b / features / 64, factor, 0.0f};
+            ids[count++] = batch->offsets[b] + i;
         }
     }
-    float gradient[IDM_MAX_DIM];
-    for (int64_t c = 0; c < dim; c++) {
+    for (int64_t c = 0; c < by_id->cols; c++) {
         for (int64_t i = 0; i < count; i++)
-            terms[i].value = bag_vector(config, gradients, sources[i])[c];
+            terms[i].value = by_id->data[ids[i] * by_id->stride + c];
         gradient[c] = ref_sum_over_samples(terms, count);
     }
-    const idm_optimizer_config *optimizer = &config->table_optimizer;
+    free(ids);
+    free(terms);
+    return count > 0;
+}
+
+static void update_table(ref_model *model, const idm_batch *batch, const idm_matrix *by_id,
+                         int64_t t) {
+    const idm_table_config *table = &model->config->tables[t];
+    const idm_optimizer_config *optimizer = &model->config->table_optimizer;
     const idm_update update =
         ref_update_at(optimizer->type, optimizer->lr, optimizer->eps, model->steps);
-    if (count > 0)
-        ref_update_row(&update, gradient, row, dim, model->tables[table].weights.data,
-                       model->tables[table].state);
-    free(sources);
-    free(terms);
+    const uint64_t key = table_stream(table, model->config->rounding_seed, IDM_PURPOSE_ROUNDING);
+    ref_tensor *tensor = &model->tables[t];
+    for (int64_t row = 0; row < table->rows; row++) {
+        float gradient[IDM_MAX_DIM], *weights = tensor->weights.data + row * table->dim;
+        if (!sum_row(model, batch, by_id, t, row, gradient)) continue;
+        ref_max_norm_gradient(weights, table->dim, (float)table->max_norm, gradient);
+        ref_update_row(&update, gradient, row, table->dim, tensor->weights.data, tensor->state);
+        for (int64_t c = 0; c < table->dim && table->dtype != IDM_FP32; c++) {
+            const uint32_t noise = ref_rounding_noise(key, model->steps, row, c);
+            weights[c] =
+                ref_widen(table->dtype, ref_round_stochastically(table->dtype, weights[c], noise));
+        }
+    }
 }
 
 static void update_dense(const ref_model *model, ref_tensor *tensor, idm_matrix gradient) {
@@ -196,15 +236,14 @@ float ref_model_step(ref_model *model, const idm_batch *batch) {
                               block_losses.data});
     interaction.output = backward(model, bottom, model->layers, of_logits, inputs);
     ref_interact_backward(&interaction);
-    for (int64_t t = 0; t < config->table_count; t++)
-        for (int64_t row = 0; row < config->tables[t].rows; row++)
-            update_row(model, batch, &interaction.gradient, t, row);
+    const idm_matrix by_id = gradients_by_id(model, batch, &interaction.gradient);
+    for (int64_t t = 0; t < config->table_count; t++) update_table(model, batch, &by_id, t);
     copy_columns(of_v0, interaction.gradient, passed);
     const idm_matrix unused = backward(model, 0, bottom, of_v0, inputs);
 
     const float loss = ref_tree(block_losses.data, block_losses.rows) / (float)n;
     const idm_matrix spent[] = {
-        v0, vectors, logits, block_losses, interaction.output, interaction.gradient, unused};
+        v0, vectors, logits, block_losses, interaction.output, interaction.gradient, by_id, unused};
     for (int64_t i = 0; i < IDM_COUNT_OF(spent); i++) free(spent[i].data);
     return loss;
 }

@@ -14,6 +14,7 @@ typedef struct ref_tensor {
 
 typedef struct ref_model {
     const idm_config *config;
+    /* fp16 and bf16 tables are held widened. */
     ref_tensor tables[REF_MAX_TABLES], weights[REF_MAX_LAYERS], biases[REF_MAX_LAYERS];
     int64_t layers, steps;
 } ref_model;

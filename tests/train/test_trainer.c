@@ -61,6 +61,14 @@ static void expect_tensor(const ref_tensor *want, idm_optimizer optimizer, const
     }
 }
 
+static void expect_table(const ref_tensor *want, idm_optimizer optimizer, const idm_shard *shard) {
+    float *weights = calloc(shard->rows * shard->dim, sizeof *weights);
+    for (int64_t i = 0; i < shard->rows * shard->dim; i++)
+        weights[i] = idm_widen(shard->weights, shard->dtype, i);
+    expect_tensor(want, optimizer, weights, shard->state, 0, shard->dim);
+    free(weights);
+}
+
 static void expect_reference_bits(const char *const *overrides) {
     idm_error error;
     session s = open_session(overrides);
@@ -79,8 +87,8 @@ static void expect_reference_bits(const char *const *overrides) {
     }
     for (int64_t t = 0; t < config->table_count; t++) {
         const idm_shard *shard = idm_embedding_shard(s.trainer->embedding, t);
-        expect_tensor(&reference.tables[t], config->table_optimizer.type, shard->weights,
-                      shard->state, 0, shard->dim);
+        assert_int_equal(shard->dtype, config->tables[t].dtype);
+        expect_table(&reference.tables[t], config->table_optimizer.type, shard);
     }
     const idm_replicated *dense = &s.trainer->model->parameters;
     for (int64_t i = 0; i < reference.layers; i++) {
@@ -112,6 +120,21 @@ static void so_has_every_optimizer_and_shape_of_model(void **state) {
     expect_reference_bits((const char *[]){short_bags, "optimizer.tables.type=sgd",
                                            "model={bottom: [20], top: [1]}", "train.batch=100000",
                                            NULL});
+}
+
+/* Rows start at a norm of about sqrt(dim / 3 / rows), so these limits catch some and not others.
+ * Bags into the three-row table are full of ties. */
+static void so_have_short_tables_max_norm_and_max_pooling(void **state) {
+    (void)state;
+    expect_reference_bits((const char *[]){"features.2.bag=[0, 5]", "tables.item.dtype=bf16",
+                                           "tables.tag.dtype=fp16", "seeds.rounding=99", NULL});
+    expect_reference_bits((const char *[]){"features.2.bag=[0, 5]", "tables.item.max_norm=0.08",
+                                           "tables.flag.max_norm=1.5", "features.1.pooling=max",
+                                           "optimizer.tables.type=adam", NULL});
+    expect_reference_bits((const char *[]){"features.2.bag=[0, 70]", "features.2.pooling=max",
+                                           "tables.item.dtype=fp16", "tables.item.max_norm=0.1",
+                                           "tables.flag.dtype=bf16", "tables.tag.max_norm=0.36",
+                                           "optimizer.tables.type=rowwise_adagrad", NULL});
 }
 
 static void the_callers_floating_point_mode_is_ignored_and_restored(void **state) {
@@ -226,6 +249,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_pinned_workload_has_the_bits_of_the_reference),
         cmocka_unit_test(so_has_every_optimizer_and_shape_of_model),
+        cmocka_unit_test(so_have_short_tables_max_norm_and_max_pooling),
         cmocka_unit_test(the_callers_floating_point_mode_is_ignored_and_restored),
         cmocka_unit_test(evaluating_and_a_failed_save_change_nothing),
         cmocka_unit_test(a_trainer_that_diverged_refuses_further_work),

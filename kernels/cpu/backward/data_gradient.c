@@ -1,10 +1,10 @@
 /* The gradient of a segment sum's data, by the trainer's sort and fold. */
-#include "kernels/cpu/backward/clear.h"
+#include "kernels/cpu/backward/bulk.h"
 #include "kernels/cpu/backward/entries.h"
 #include "kernels/cpu/backward/fold.h"
 #include "kernels/cpu/backward/gradients.h"
 #include "kernels/cpu/backward/group.h"
-#include "kernels/cpu/backward/scalar_gradient.h"
+#include "kernels/cpu/backward/linked.h"
 
 /* Short rows are cleared a stretch at a time, since a gap's length is too hard to predict. */
 enum { SHORT_ROW_BYTES = 128, STRETCH_BYTES = 8192 };
@@ -170,11 +170,11 @@ int64_t IDM_ISA(idm_data_gradient)(idm_backend *backend, const idm_segment_gradi
         .row_bytes = args->rows.dim * idm_dtype_bytes(args->rows.dtype)};
     idm_carver carver = {scratch, 0};
     IDM_ISA(idm_carve_entries)(&job.entries, args, &carver);
-    idm_carver for_scalars = carver; /* only one of the two ways is taken */
-    idm_scalar_job scalars;
-    const bool are_scalars = IDM_ISA(idm_carve_scalars)(&scalars, cpu, &job.entries, &for_scalars);
+    idm_carver for_links = carver; /* only one of the two ways is taken */
+    idm_linked_job linked;
+    const bool may_link = IDM_ISA(idm_carve_linked)(&linked, cpu, &job.entries, &for_links);
     if (sparse) carve_sort(&job, cpu, &carver);
-    const int64_t bytes = idm_max(carver.used, for_scalars.used);
+    const int64_t bytes = idm_max(carver.used, for_links.used);
     if (scratch && args->unique_count) *args->unique_count = 0;
     if (idm_must_not_run(args, scratch)) return bytes;
 
@@ -182,7 +182,7 @@ int64_t IDM_ISA(idm_data_gradient)(idm_backend *backend, const idm_segment_gradi
     int64_t named = args->segments.entries;
     if (!sparse)
         idm_threads_run(cpu->threads, job.tasks, copy_part, &job);
-    else if (!are_scalars || !IDM_ISA(idm_sum_scalars)(&scalars, cpu))
+    else if (!may_link || !IDM_ISA(idm_sum_linked)(&linked, cpu))
         named = sort_and_sum(&job, cpu);
     if (args->unique_count) *args->unique_count = named;
     return bytes;

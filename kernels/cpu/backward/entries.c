@@ -18,6 +18,10 @@ void IDM_ISA(idm_total_weights)(const idm_cpu *cpu, const idm_entries *entries) 
     (cpu, entries, weights, args->reduction == IDM_SQRTN ? weights : NULL, entries->totals);
 }
 
+IDM_INLINE void mark(uint32_t *segments, int64_t segment) {
+    for (int i = 0; i < IDM_WINDOW_SLACK; i++) segments[i] = (uint32_t)segment;
+}
+
 bool IDM_ISA(idm_next_window)(idm_entry_window *window, const idm_entries *entries) {
     const int64_t first = window->first += window->count;
     const int64_t count = window->count = idm_min(window->end - first, IDM_WINDOW_ENTRIES);
@@ -27,10 +31,10 @@ bool IDM_ISA(idm_next_window)(idm_entry_window *window, const idm_entries *entri
     /* Most segments take one stroke, and the next overwrites what was too much. */
     for (int64_t at = 0; at < count; segment++) {
         const int64_t stop = offsets[segment + 1] - first;
-        do {
-            for (int i = 0; i < IDM_WINDOW_SLACK; i++) window->segments[at + i] = (uint32_t)segment;
-            at += IDM_WINDOW_SLACK;
-        } while (at < idm_min(stop, count));
+        mark(window->segments + at, segment);
+        if (__builtin_expect(stop - at > IDM_WINDOW_SLACK, 0))
+            while ((at += IDM_WINDOW_SLACK) < idm_min(stop, count))
+                mark(window->segments + at, segment);
         at = stop;
     }
     window->segment = segment - 1;

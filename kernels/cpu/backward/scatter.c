@@ -3,7 +3,7 @@
  * added there by atomics. Then each place updates its row. */
 #include "kernels/cpu/backward/atomic_add.h"
 #include "kernels/cpu/backward/backward.h"
-#include "kernels/cpu/backward/clear.h"
+#include "kernels/cpu/backward/bulk.h"
 #include "kernels/cpu/backward/fold.h"
 #include "kernels/cpu/backward/row_update.h"
 
@@ -68,7 +68,8 @@ IDM_INLINE int64_t find_place(const scatter_job *job, const pending_term *term, 
         uint64_t cell = __atomic_load_n(&job->cells[at], __ATOMIC_ACQUIRE);
         if (cell == 0) {
             job->keys[vacant] = term->key;
-            idm_write_lone_term(IDM_FP32, term->factor, term->vector, term->dim, job->sums + vacant * job->sum_stride);
+            idm_write_lone_term(IDM_FP32, term->factor, term->vector, term->dim,
+                                job->sums + vacant * job->sum_stride);
             if (__atomic_compare_exchange_n(&job->cells[at], &cell, (uint64_t)vacant + 1, false,
                                             __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE))
                 return -1;
@@ -120,9 +121,9 @@ static void add_chunk(void *context, int64_t chunk, int worker) {
         for (int64_t entry = first; entry < first + count; entry++) {
             const int64_t id = bags->ids[entry];
             const int64_t at =
-                bags->any_max
-                    ? idm_spread_source(bags, slot.pooling == IDM_MAX, bag, entry) * args.sources.unit
-                    : sample * args.sources.per_sample * args.sources.unit + slot.column;
+                bags->any_max ? idm_spread_source(bags, slot.pooling == IDM_MAX, bag, entry) *
+                                    args.sources.unit
+                              : sample * args.sources.per_sample * args.sources.unit + slot.column;
             term.vector = args.sources.data + at;
             term.key = args.out ? (uint64_t)id : idm_key_of(&args.layout, slot.shard, id, sample);
             if (weights) term.factor = idm_bag_divide(weights[entry - first], divisor);

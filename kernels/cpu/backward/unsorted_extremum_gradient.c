@@ -1,6 +1,6 @@
 /* The gradient of max and min over unsorted ids. It needs no sort: one pass counts the ties with
  * integer atomics, whose order cannot matter, and another writes the shares. */
-#include "kernels/cpu/backward/clear.h"
+#include "kernels/cpu/backward/bulk.h"
 #include "kernels/cpu/backward/gradients.h"
 #include "kernels/cpu/backward/prefetch.h"
 #include "kernels/cpu/backward/ties.h"

@@ -32,6 +32,7 @@ static void add_instruction_set(const char *isa) {
         add_if_wanted(name, (idm_engine_options){.isa = isa, .threads = thread_counts[t]});
     }
     for (int i = first; i < engine_count; i++) {
+        engines[i].standin = strstr(isa, "standin") != NULL;
         engines[i].variants = engine_count - first;
         /* Shifted, so that one turn has different thread counts. */
         engines[i].variant = (i + first / engines[i].variants) % engines[i].variants;

@@ -25,7 +25,8 @@
 typedef struct engine {
     idm_engine *handle;
     char name[32];
-    bool cuda, standin;
+    bool cuda;
+    bool standin;          /* for CUDA or AVX-512: too slow for many large problems */
     int variant, variants; /* among the thread counts of its instruction set */
 } engine;
 

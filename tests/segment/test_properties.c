@@ -5,24 +5,27 @@
 #include "tests/segment/generate.h"
 #include "tests/segment/trial.h"
 
-static const char *const family_names[FAMILY_COUNT] = {"sums",
-                                                       "extremes",
-                                                       "unsorted",
-                                                       "activated",
-                                                       "lookups",
-                                                       "dense_gradients",
-                                                       "compact_gradients",
-                                                       "weight_gradients",
-                                                       "extreme_gradients",
-                                                       "activations"};
+static const struct {
+    const char *name;
+    int64_t million_seeds;
+} families[FAMILY_COUNT] = {[SUMS] = {"sums", 3},
+                            [EXTREMES] = {"extremes", 5},
+                            [UNSORTED] = {"unsorted", 2},
+                            [ACTIVATED] = {"activated", 1},
+                            [LOOKUPS] = {"lookups", 2},
+                            [DENSE_GRADIENTS] = {"dense_gradients", 2},
+                            [COMPACT_GRADIENTS] = {"compact_gradients", 1},
+                            [WEIGHT_GRADIENTS] = {"weight_gradients", 1},
+                            [EXTREME_GRADIENTS] = {"extreme_gradients", 2},
+                            [ACTIVATIONS] = {"activations", 1}};
 
-/* The CUDA stand-in is slow, so it takes one seed in `standin_step`. */
+/* The stand-ins take one seed in `standin_step`. */
 static const struct {
     const char *name;
     int64_t seeds, standin_step;
 } scales[SCALE_COUNT] = {
-    [NOTHING] = {"nothing", 24, 1}, [SMALL] = {"small", 160, 3}, [BROAD] = {"broad", 6, 7},
-    [SCALARS] = {"scalars", 10, 7}, [LARGE] = {"large", 6, 7},   [MILLION] = {"million", 2, 7}};
+    [NOTHING] = {"nothing", 24, 1}, [SMALL] = {"small", 160, 3}, [BROAD] = {"broad", 6, 6},
+    [SCALARS] = {"scalars", 8, 8},  [LARGE] = {"large", 8, 8},   [MILLION] = {"million", 0, 0}};
 
 typedef struct cell {
     family kind;
@@ -35,9 +38,14 @@ static int64_t turn_of(const cell *c, int64_t seed, int purpose) {
     return (int64_t)(idm_draw(idm_draw(c->kind, purpose), seed) >> 1);
 }
 
+static bool standin_takes(const cell *c, int64_t seed) {
+    if (c->size == MILLION) return seed == 0 && (c->kind == SUMS || c->kind == DENSE_GRADIENTS);
+    const int64_t step = scales[c->size].standin_step;
+    return seed % step == turn_of(c, seed / step, c->size) % step;
+}
+
 static bool takes(const engine *on, const cell *c, int64_t seed) {
-    if (on->standin) return turn_of(c, seed, 1) % scales[c->size].standin_step == 0;
-    return rig_has_turn(on, turn_of(c, seed, 2));
+    return rig_has_turn(on, turn_of(c, seed, -1)) && (!on->standin || standin_takes(c, seed));
 }
 
 static void check_seed(const cell *c, int64_t seed, bool everywhere) {
@@ -59,9 +67,10 @@ static void every_engine_writes_the_bytes_of_the_reference(void **state) {
         check_seed(c, only, true);
         return;
     }
-    const int64_t seeds = scales[c->size].seeds * rig_setting("IDM_SEEDS", 1);
-    for (int64_t seed = 0; seed < seeds; seed++)
-        if (!rig_thins_out(turn_of(c, seed, 3))) check_seed(c, seed, false);
+    const int64_t seeds =
+        c->size == MILLION ? families[c->kind].million_seeds : scales[c->size].seeds;
+    for (int64_t seed = 0; seed < seeds * rig_setting("IDM_SEEDS", 1); seed++)
+        if (!rig_thins_out(turn_of(c, seed, -2))) check_seed(c, seed, false);
 }
 
 static void multiply(void *integers, idm_index_type type, int64_t count, int64_t factor) {
@@ -98,7 +107,7 @@ int main(int argc, char **argv) {
     for (int i = 0; i < CELLS; i++) {
         cell *c = &cells[i];
         *c = (cell){.kind = i % FAMILY_COUNT, .size = i / FAMILY_COUNT};
-        snprintf(c->name, sizeof c->name, "%s/%s", family_names[c->kind], scales[c->size].name);
+        snprintf(c->name, sizeof c->name, "%s/%s", families[c->kind].name, scales[c->size].name);
         tests[i] = (struct CMUnitTest){.name = c->name,
                                        .test_func = every_engine_writes_the_bytes_of_the_reference,
                                        .initial_state = c};

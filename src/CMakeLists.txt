@@ -13,6 +13,8 @@ idm_module(idm_embedding SOURCES embedding/control_mode.c embedding/embedding.c
 idm_module(idm_model SOURCES model/dlrm.c model/replicated.c USES PkgConfig::JANSSON)
 idm_module(idm_checkpoint SOURCES checkpoint/checkpoint.c checkpoint/header.c checkpoint/mover.c
   checkpoint/tensors.c USES PkgConfig::JANSSON)
+idm_module(idm_tables SOURCES tables/agreement.c tables/description.c tables/file.c tables/input.c
+  tables/rows.c tables/step.c tables/sum.c tables/tables.c USES PkgConfig::JANSSON)
 idm_module(idm_train SOURCES train/auc.c train/evaluate.c train/metrics.c train/run.c train/state.c
   train/step.c train/summary.c train/trainer.c USES PkgConfig::JANSSON)
 idm_module(idm_cli SOURCES cli/main.c cli/progress.c cli/train.c)

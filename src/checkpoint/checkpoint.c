@@ -138,12 +138,11 @@ static idm_status read_file(visit *v, const idm_tensor *tensors, idm_resumption 
         status = idm_header_locate(job->fd, job->path, tensors, job->count, v->found, step, error);
     IDM_TRY(idm_agree(comm, status, error));
     IDM_TRY(comm->ops->broadcast(comm, v->found, job->count * IDM_SIZE_OF(idm_stored), 0, error));
-    if (resumption) {
-        IDM_TRY(comm->ops->broadcast(comm, step, sizeof *step, 0, error));
-        resumption->touched = true;
-    }
+    if (step) IDM_TRY(comm->ops->broadcast(comm, step, sizeof *step, 0, error));
     order_by_width(v, tensors);
-    IDM_TRY(idm_move_tensors(job, error));
+    status = idm_move_tensors(job, error);
+    if (resumption) resumption->touched = status != IDM_ERR_NOMEM;
+    IDM_TRY(status);
     return idm_agree(comm, comm->rank == 0 ? verify(job, error) : IDM_OK, error);
 }
 

@@ -5,13 +5,14 @@
 
 #include <jansson.h>
 
+#include "base/control.h"
 #include "checkpoint/tensors.h"
 #include "device/device.h"
 
 #define IDM_CHECKPOINT_VERSION "1"
 
-/* The metadata that every checkpoint has; NULL without memory. */
-json_t *idm_checkpoint_metadata(int64_t step);
+/* The metadata that every checkpoint has, and the control mode if it is on; NULL without memory. */
+json_t *idm_checkpoint_metadata(int64_t step, idm_control control);
 
 /* Collective, with one status on all ranks: replaces `path` atomically, or leaves it alone.
  * `metadata` is an object of strings, read on rank 0 only. */

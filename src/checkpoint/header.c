@@ -22,10 +22,15 @@ const char *idm_stored_type_name(idm_dtype dtype) {
     return names[dtype];
 }
 
-json_t *idm_checkpoint_metadata(int64_t step) {
-    return json_pack("{ss so so}", "idembed_checkpoint", IDM_CHECKPOINT_VERSION, "numerics_version",
-                     json_sprintf("%d", IDM_NUMERICS_VERSION), "step",
-                     json_sprintf("%" PRId64, step));
+static const char *control_word(idm_control control) {
+    if (control.atomics) return control.allreduce ? "all" : "atomics";
+    return control.allreduce ? "allreduce" : NULL;
+}
+
+json_t *idm_checkpoint_metadata(int64_t step, idm_control control) {
+    return json_pack("{ss so so ss*}", "idembed_checkpoint", IDM_CHECKPOINT_VERSION,
+                     "numerics_version", json_sprintf("%d", IDM_NUMERICS_VERSION), "step",
+                     json_sprintf("%" PRId64, step), "nondeterministic", control_word(control));
 }
 
 static json_t *shape_of(const idm_tensor *tensor) {

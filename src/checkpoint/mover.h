@@ -18,7 +18,8 @@ typedef struct idm_move_job {
     uint64_t *checksums; /* by tensor; right on rank 0 */
 } idm_move_job;
 
-/* Collective, with one status on all ranks. Weights that are not finite are a failure. */
+/* Collective, with one status on all ranks. Weights that are not finite are a failure. It finds a
+ * lack of memory before it moves anything. */
 IDM_NODISCARD idm_status idm_move_tensors(const idm_move_job *job, idm_error *error);
 
 #endif

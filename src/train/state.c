@@ -122,18 +122,12 @@ static char *deciding_config(const idm_config *config) {
     return text;
 }
 
-/* Only a run in the control mode says so, because only its bytes are not the config's. */
-static const char *control_word(idm_control control) {
-    if (control.atomics) return control.allreduce ? "all" : "atomics";
-    return control.allreduce ? "allreduce" : NULL;
-}
-
 static json_t *describe(const idm_trainer *trainer) {
     char *config = deciding_config(trainer->config);
-    json_t *metadata = json_pack(
-        "{so ss ss*}", "data_digest", json_sprintf("%016" PRIx64, idm_data_digest(trainer->data)),
-        "config", config, "nondeterministic", control_word(trainer->control));
-    if (json_object_update_new(metadata, idm_checkpoint_metadata(trainer->steps_done)) != 0) {
+    json_t *metadata = idm_checkpoint_metadata(trainer->steps_done, trainer->control);
+    json_t *digest = json_sprintf("%016" PRIx64, idm_data_digest(trainer->data));
+    if (json_object_set_new(metadata, "data_digest", digest) != 0 ||
+        json_object_set_new(metadata, "config", json_string(config)) != 0) {
         json_decref(metadata);
         metadata = NULL;
     }

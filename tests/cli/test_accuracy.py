@@ -41,6 +41,17 @@ def test_movielens_reaches_its_auc_on_three_ranks_and_over_five_seeds(tmp_path):
 
 
 @needs_shared
+def test_short_tables_reach_the_auc_of_fp32_on_movielens(tmp_path):
+    train(EXAMPLES / "movielens.yaml", tmp_path / "fp32")
+    want = metrics(tmp_path / "fp32")[-1]["test_auc"]
+    tables = json.loads((tmp_path / "fp32" / "run.json").read_text())["config"]["tables"]
+    for dtype in ("fp16", "bf16"):
+        short = [f"--set=tables.{name}.dtype={dtype}" for name in tables]
+        train(EXAMPLES / "movielens.yaml", tmp_path / dtype, *short)
+        assert 0 < abs(metrics(tmp_path / dtype)[-1]["test_auc"] - want) <= 0.003, dtype
+
+
+@needs_shared
 def test_criteo_trains_alike_on_three_ranks_and_from_its_csv_form(tmp_path):
     train(EXAMPLES / "criteo.yaml", tmp_path / "tsv", ranks=3)
     lines = metrics(tmp_path / "tsv")

@@ -150,6 +150,10 @@ static void faults_in_an_override_name_it(void **state) {
         {"optimizer.dense.lr=nan", "expected a number"},
         {"optimizer.dense.lr=0,1", "expected a number"},
         {"optimizer.dense.eps=1e-39", "fp32's normal range"},
+        {"tables.tag.dtype=fp64", "tables.tag.dtype: "},
+        {"tables.tag.max_norm=0", "tables.tag.max_norm: is 0, must be positive"},
+        {"tables.tag.max_norm=1e39", "fp32's normal range"},
+        {"features.0.pooling=min", "features.0.pooling: "},
         {"data.shuffle=maybe", "true or false"},
         {"data.test_fraction=1", "below 1"},
         {"data.train={path: a, rows: [5, 5]}", "data.train.rows.1: expected a whole number from 6"},
@@ -178,7 +182,6 @@ static void what_this_version_lacks_is_refused_as_such(void **state) {
                                        "train.target_auc=0.8"};
     for (int64_t i = 0; i < IDM_COUNT_OF(sets); i++)
         assert_refused(example, SETS(sets[i]), "this version does not support");
-    idm_config_destroy(accepted(example, SETS("tables.tag.dtype=fp32", "seeds.rounding=3")));
 }
 
 static char *dumped(const idm_config *config, bool paths) {
@@ -211,6 +214,20 @@ static void json_loads_as_the_same_config(void **state) {
     assert_json_round_trips(SETS("data={format: synthetic, train: 9, distribution: zipf}",
                                  "features.0.bag=[0, 300]", "features.1.column=null"),
                             "\"bag\": [0, 300]");
+    assert_json_round_trips(
+        SETS("tables.tag.dtype=bf16", "tables.tag.max_norm=0.5", "features.2.pooling=max"),
+        "\"dim\": 8, \"dtype\": \"bf16\", \"max_norm\": 0.5}");
+    assert_json_round_trips(SETS("tables.user.dtype=fp16"), "\"rounding\": 7");
+}
+
+/* A checkpoint's header has this JSON, and must keep its bytes. */
+static void table_keys_that_do_nothing_stay_out_of_the_json(void **state) {
+    (void)state;
+    idm_config *config = accepted(example, SETS("tables.tag.dtype=fp32", "seeds.rounding=3"));
+    char *text = dumped(config, false);
+    assert_true(!strstr(text, "dtype") && !strstr(text, "max_norm") && !strstr(text, "rounding"));
+    free(text);
+    idm_config_destroy(config);
 }
 
 static char *repeated(const char *head, const char *item, int count) {
@@ -266,6 +283,7 @@ int main(void) {
         cmocka_unit_test(faults_in_an_override_name_it),
         cmocka_unit_test(what_this_version_lacks_is_refused_as_such),
         cmocka_unit_test(json_loads_as_the_same_config),
+        cmocka_unit_test(table_keys_that_do_nothing_stay_out_of_the_json),
         cmocka_unit_test(limits_refuse),
         cmocka_unit_test(ten_thousand_tables_resolve),
         cmocka_unit_test(a_missing_file_is_named)};

@@ -12,7 +12,7 @@
 #include "kernels/cuda/cuda_backend.h"
 #include "tests/support/ranks.h"
 
-enum { MAX_OVERRIDES = 8, MAX_ENGINES = 8, MAX_THREADS = 3, PATH_SIZE = 96 };
+enum { MAX_OVERRIDES = 12, MAX_ENGINES = 8, MAX_THREADS = 3, PATH_SIZE = 96 };
 
 typedef struct variant {
     const char *overrides[MAX_OVERRIDES];
@@ -139,6 +139,20 @@ static void so_has_adam_with_many_blocks(void **state) {
     expect_one_result(&v, &(cut){{1, 3, 4}, {"table", "row"}, false, 0, engine_count});
 }
 
+/* Max pooling shares one table with a mean, and has ties in another. Some rows pass max_norm. */
+static void so_have_short_tables_max_norm_and_max_pooling(void **state) {
+    (void)state;
+    const variant v = {
+        {"tables.item={rows: 1003, dim: 20, dtype: bf16, max_norm: 0.1}", "tables.flag.dtype=fp16",
+         "tables.tag.max_norm=0.4",
+         "features.0={column: item, table: item, bag: [0, 70], pooling: max, weights: w}",
+         "features.1.pooling=max", "features.2.bag=[0, 9]", "data.test=70",
+         "train={batch: 350, steps: 3}", "seeds.rounding=3", "model={bottom: [20], top: [7, 1]}"},
+        0x518c12bbca1b1893,
+        0x528aa2bbfc879289};
+    expect_one_result(&v, &(cut){{1, 3, 7}, {"table", "row"}, false, 0, engine_count});
+}
+
 /* The large table goes by rows and the others whole, in the same exchanges. */
 static void so_has_a_plan_with_both_shardings(void **state) {
     (void)state;
@@ -177,6 +191,7 @@ int main(void) {
         cmocka_unit_test(the_workload_has_one_result),
         cmocka_unit_test(so_has_rowwise_adagrad_with_an_odd_dim_and_no_bottom),
         cmocka_unit_test(so_has_adam_with_many_blocks),
+        cmocka_unit_test(so_have_short_tables_max_norm_and_max_pooling),
         cmocka_unit_test(so_has_a_plan_with_both_shardings)};
     const int failed = cmocka_run_group_tests(tests, NULL, NULL);
     char path[PATH_SIZE];

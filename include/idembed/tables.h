@@ -1,0 +1,178 @@
+/* Embedding tables sharded over a group of ranks, under a model of the caller's own.
+ *
+ * The config and the arguments decide every bit of the results; the ranks and the options decide
+ * only the speed. A collective function is called by every rank of the group, in the same order,
+ * and gives all the same status and message, whichever rank had the bad argument. Only a NULL
+ * handle is an error for its rank alone. One thread at a time may use a set of tables.
+ *
+ * A call that returns IDM_ERR_INVALID or IDM_ERR_NOMEM has changed no row; after the latter,
+ * further steps may fail too, but the tables can still be saved. After IDM_ERR_DEVICE or
+ * IDM_ERR_COMM they refuse all work, and can only be destroyed.
+ *
+ * A struct that begins with `size` may grow: zero it, and set `size` to its sizeof. In an array,
+ * do so for every element. */
+#ifndef IDEMBED_TABLES_H
+#define IDEMBED_TABLES_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "idembed/comm.h"
+#include "idembed/types.h"
+
+IDM_BEGIN_C
+
+typedef struct idm_tables idm_tables;
+
+/* Block b holds the samples of the global batch from b * IDM_BLOCK_SAMPLES on. */
+enum { IDM_BLOCK_SAMPLES = 64 };
+
+typedef struct idm_table {
+    size_t size;
+    const char *name; /* up to 255 bytes of UTF-8; it keys the starting weights */
+    int64_t rows;     /* up to 2^40 */
+    int64_t dim;      /* up to 4096 */
+    idm_dtype dtype;  /* fp32, fp16 or bf16 */
+    double max_norm;  /* pooling scales a longer row down to this; 0 for none */
+} idm_table;
+
+/* One bag of ids in every sample. Features may share a table, and every table needs one. */
+typedef struct idm_feature {
+    size_t size;
+    int64_t table;         /* an index into the tables */
+    idm_reduction pooling; /* sum, mean, sqrtn or max */
+    bool weighted;
+} idm_feature;
+
+/* The same on all ranks. */
+typedef struct idm_tables_config {
+    size_t size;
+    const idm_table *tables;
+    int64_t table_count;
+    const idm_feature *features;
+    int64_t feature_count;
+    idm_optimizer optimizer;
+    double eps;        /* 0 for 1e-8 */
+    uint64_t seed;     /* of the starting weights, and of the rounding of fp16 and bf16 rows */
+    int64_t max_batch; /* the most samples in a global batch, up to 2^24; it changes no bit */
+} idm_tables_config;
+
+/* NULL, 0 and "auto" let the library choose. The last three are the same on all ranks. */
+typedef struct idm_tables_options {
+    size_t size;
+    const char *device;   /* "cpu" or "cuda" */
+    const char *isa;      /* "portable", "avx2" or "avx512"; implies the CPU */
+    int64_t threads;      /* of this rank */
+    const char *comm;     /* "mpi" or "nccl" */
+    const char *sharding; /* "table" or "row" */
+    /* The control mode, and the one option that changes bits: "atomics" for the rows' gradients,
+     * "allreduce" for the sums over samples, or "all". NULL for neither. */
+    const char *nondeterministic;
+} idm_tables_options;
+
+/* This rank's bags of one global batch, in host memory. Bag b is feature b % feature_count of this
+ * rank's sample b / feature_count, and has the entries from offsets[b] to offsets[b + 1]. */
+typedef struct idm_tables_input {
+    size_t size;
+    int64_t batch;          /* samples over all ranks, from 1 to max_batch */
+    const int64_t *offsets; /* from 0 to id_count; not read on a rank with no samples */
+    int64_t id_count;
+    const int64_t *ids;   /* row numbers */
+    const float *weights; /* one per id, read for weighted features only, and finite there */
+} idm_tables_input;
+
+/* Where an array is. On the CPU the two are the same. */
+typedef enum idm_place { IDM_ON_HOST, IDM_ON_DEVICE } idm_place;
+
+/* Collective: shards the tables, and draws their starting weights from ±1/sqrt(rows).
+ *
+ * `comm` must outlive the tables. Nothing else is kept, and `options` may be NULL. */
+IDM_API IDM_NODISCARD idm_status idm_tables_create(const idm_tables_config *config, idm_comm *comm,
+                                                   const idm_tables_options *options,
+                                                   idm_tables **out, idm_error *error);
+
+/* Collective. Accepts NULL. */
+IDM_API void idm_tables_destroy(idm_tables *tables);
+
+/* What the user should hear about the options, the same on all ranks; usually empty. */
+IDM_API const char *idm_tables_warning(const idm_tables *tables);
+
+/* The floats in one sample's pooled vectors, which lie side by side in feature order. */
+IDM_API int64_t idm_tables_width(const idm_tables *tables);
+
+/* The updates so far, those before a loaded file was saved included. */
+IDM_API int64_t idm_tables_steps_done(const idm_tables *tables);
+
+/* This rank's CUDA device and the cudaStream_t that its work is queued on; on the CPU, -1 and NULL.
+ */
+IDM_API int idm_tables_gpu(const idm_tables *tables);
+IDM_API void *idm_tables_stream(const idm_tables *tables);
+
+/* Local: this rank has the `count` samples from `first` on of a global batch of `batch`.
+ *
+ * They are whole blocks, but for the batch's last. A rank may have none; it still joins every
+ * collective call, and may pass NULL for its arrays of samples. */
+IDM_API IDM_NODISCARD idm_status idm_tables_share(const idm_tables *tables, int64_t batch,
+                                                  int64_t *first, int64_t *count, idm_error *error);
+
+/* Collective: pools this rank's bags into `pooled`, [its samples][idm_tables_width].
+ *
+ * All of the input is checked, and is free again on return. Output on the host is complete then;
+ * on a GPU it is queued on the stream. No backward call need follow. */
+IDM_API IDM_NODISCARD idm_status idm_tables_forward(idm_tables *tables,
+                                                    const idm_tables_input *input, float *pooled,
+                                                    idm_place place, idm_error *error);
+
+/* Collective: takes one step of the optimizer, at the learning rate `lr`, on the rows that the last
+ * forward call named. `gradient` is that of the loss, laid out like that call's output.
+ *
+ * A gradient on the host is free on return; one on a GPU is read in the stream's order. A failure
+ * of the GPU may be reported by a later call. Returns IDM_ERR_INVALID unless the last forward call
+ * succeeded, and has had neither its backward call nor a load after it. */
+IDM_API IDM_NODISCARD idm_status idm_tables_backward(idm_tables *tables, const float *gradient,
+                                                     idm_place place, double lr, idm_error *error);
+
+/* Collective: sums a vector of `width` floats over the samples of a global batch, in host memory.
+ *
+ * `values` is [this rank's samples][width]. Every rank receives the same `sum`, whose bits no rank
+ * count changes: use it for the loss, and for the gradients of dense parameters. */
+IDM_API IDM_NODISCARD idm_status idm_tables_sum_samples(idm_tables *tables, int64_t batch,
+                                                        const float *values, int64_t width,
+                                                        float *sum, idm_error *error);
+
+/* The same, from one vector for each of this rank's blocks, which the caller has summed in any way
+ * that depends on that block alone. Adding its samples in order gives the bits of the call above.
+ */
+IDM_API IDM_NODISCARD idm_status idm_tables_sum_blocks(idm_tables *tables, int64_t batch,
+                                                       const float *values, int64_t width,
+                                                       float *sum, idm_error *error);
+
+/* Collective: copies `count` rows of a table to `out`, [count][dim] in host memory.
+ *
+ * All ranks name one table, and each any rows, or none. They come as stored, widened to fp32 and
+ * not scaled by max_norm. */
+IDM_API IDM_NODISCARD idm_status idm_tables_read_rows(idm_tables *tables, int64_t table,
+                                                      const int64_t *rows, int64_t count,
+                                                      float *out, idm_error *error);
+
+/* Collective: writes the rows, the optimizer's state and the step to the safetensors file `path`,
+ * replacing any file there atomically.
+ *
+ * Every rank passes the same path, on a file system they share. Returns IDM_ERR_IO if the file
+ * cannot be written, IDM_ERR_NUMERIC if a weight is not finite; the tables are then still usable.
+ */
+IDM_API IDM_NODISCARD idm_status idm_tables_save(idm_tables *tables, const char *path,
+                                                 idm_error *error);
+
+/* Collective: continues from a file that any number of ranks saved, or from a trainer's checkpoint,
+ * if it has these tables and their optimizer's state.
+ *
+ * Returns IDM_ERR_DATA if not, and nothing has changed. So it does for damage that shows only once
+ * the rows are read; the tables then refuse all work until a load succeeds. */
+IDM_API IDM_NODISCARD idm_status idm_tables_load(idm_tables *tables, const char *path,
+                                                 idm_error *error);
+
+IDM_END_C
+
+#endif

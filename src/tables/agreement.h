@@ -1,0 +1,47 @@
+/* The first step of every collective call: ranks that went on with different arguments would wait
+ * for each other forever. */
+#ifndef IDM_TABLES_AGREEMENT_H
+#define IDM_TABLES_AGREEMENT_H
+
+#include "comm/comm.h"
+
+typedef enum idm_tables_call {
+    IDM_CALL_CREATE,
+    IDM_CALL_FORWARD,
+    IDM_CALL_BACKWARD,
+    IDM_CALL_SUM,
+    IDM_CALL_READ_ROWS,
+    IDM_CALL_SAVE,
+    IDM_CALL_LOAD
+} idm_tables_call;
+
+/* An argument that is the same on all ranks: its value, or a digest of it. */
+typedef struct idm_common {
+    const char *name;
+    int64_t value;
+    bool is_digest;
+} idm_common;
+
+enum { IDM_MAX_COMMON = 8 };
+
+/* Collective: agrees on `status`, whose message then names its rank; on the call; and on up to
+ * IDM_MAX_COMMON arguments, which are ignored if a rank has failed. */
+IDM_NODISCARD idm_status idm_agree_on_arguments(idm_comm *comm, idm_tables_call call,
+                                                idm_status status, const idm_common *arguments,
+                                                int count, idm_error *error);
+
+/* The same, in a form that shows analysers that a local failure stays a failure. */
+static inline IDM_NODISCARD idm_status idm_agree_on_call(idm_comm *comm, idm_tables_call call,
+                                                         idm_status status,
+                                                         const idm_common *arguments, int count,
+                                                         idm_error *error) {
+    const idm_status agreed = idm_agree_on_arguments(comm, call, status, arguments, count, error);
+    return agreed != IDM_OK ? agreed : status;
+}
+
+/* Each continues `digest`, which starts at 0. */
+int64_t idm_digest_integer(int64_t digest, int64_t value);
+int64_t idm_digest_real(int64_t digest, double value);
+int64_t idm_digest_text(int64_t digest, const char *text);
+
+#endif

@@ -1,0 +1,175 @@
+#include "tables/description.h"
+
+#include <float.h>
+#include <inttypes.h>
+#include <jansson.h>
+#include <stdio.h>
+
+#include "base/alloc.h"
+#include "base/sized.h"
+#include "config/config.h"
+#include "tables/agreement.h"
+
+enum { MAX_ITEMS = 65536 };
+
+typedef struct idm_table_text {
+    char name[IDM_MAX_TABLE_NAME + 1];
+    char place[32];
+} idm_table_text;
+
+static idm_status check_count(const char *name, int64_t value, int64_t most, idm_error *error) {
+    if (value >= 1 && value <= most) return IDM_OK;
+    return idm_fail(error, IDM_ERR_INVALID, "%s is %" PRId64 ", must be from 1 to %" PRId64, name,
+                    value, most);
+}
+
+static idm_status check_zero_or_normal(const char *name, double value, idm_error *error) {
+    if (value == 0.0 || ((float)value >= FLT_MIN && (float)value <= FLT_MAX)) return IDM_OK;
+    return idm_fail(error, IDM_ERR_INVALID,
+                    "%s is %g, must be 0, or positive and within fp32's normal range", name, value);
+}
+
+/* Puts the element's place before the message of a failure. */
+static idm_status in_element(const char *array, int64_t index, idm_status status,
+                             idm_error *error) {
+    if (status != IDM_OK && error)
+        idm_describe(error, "%s[%" PRId64 "]: %s", array, index, error->message);
+    return status;
+}
+
+/* The caller's elements may be larger or smaller than ours, so the first one gives the stride.
+ * Read them in order. */
+static idm_status read_element(const char *type, const void *array, int64_t index, void *ours,
+                               size_t our_size, idm_error *error) {
+    const size_t stride = *(const size_t *)array;
+    const char *theirs = (const char *)array + (size_t)index * stride;
+    size_t size = 0;
+    memcpy(&size, theirs, sizeof size);
+    if (size != stride || size % _Alignof(size_t) != 0)
+        return idm_fail(error, IDM_ERR_INVALID, "size is %zu, must be sizeof(%s)", size, type);
+    return idm_read_sized(type, theirs, ours, our_size, error);
+}
+
+/* `seen` holds the names so far. */
+static idm_status check_name(const char *name, json_t *seen, idm_error *error) {
+    const size_t length = name ? strnlen(name, IDM_MAX_TABLE_NAME + 1) : 0;
+    if (length == 0 || length > IDM_MAX_TABLE_NAME)
+        return idm_fail(error, IDM_ERR_INVALID, "name must have 1 to %d bytes", IDM_MAX_TABLE_NAME);
+    if (json_object_get(seen, name))
+        return idm_fail(error, IDM_ERR_INVALID, "an earlier table has the name '%s' too", name);
+    bool plain = true;
+    for (const char *c = name; *c; c++) plain &= (unsigned char)*c >= ' ' && *c != 0x7f;
+    /* Jansson, which will write the name to a file, refuses a key that is not UTF-8. */
+    if (plain && json_object_set_new(seen, name, json_null()) == 0) return IDM_OK;
+    return idm_fail(error, IDM_ERR_INVALID, "name must be UTF-8 with no control character");
+}
+
+static idm_status read_table(const idm_table *array, int64_t t, json_t *names, idm_description *d,
+                             idm_error *error) {
+    idm_table table;
+    IDM_TRY(read_element("idm_table", array, t, &table, sizeof table, error));
+    IDM_TRY(check_name(table.name, names, error));
+    IDM_TRY(check_count("rows", table.rows, IDM_MAX_ROWS, error));
+    IDM_TRY(check_count("dim", table.dim, IDM_MAX_DIM, error));
+    IDM_TRY(check_zero_or_normal("max_norm", table.max_norm, error));
+    if (table.dtype != IDM_FP32 && table.dtype != IDM_FP16 && table.dtype != IDM_BF16)
+        return idm_fail(error, IDM_ERR_INVALID,
+                        "dtype is %d, must be IDM_FP32, IDM_FP16 or IDM_BF16", (int)table.dtype);
+
+    idm_table_text *text = &d->texts[t];
+    snprintf(text->name, sizeof text->name, "%s", table.name);
+    snprintf(text->place, sizeof text->place, "tables[%" PRId64 "]", t);
+    const float max_norm = table.max_norm > 0.0 ? (float)table.max_norm : 0.0f;
+    d->tables[t] =
+        (idm_table_spec){text->name, text->place, table.rows, table.dim, table.dtype, max_norm};
+    const int64_t numbers[] = {table.rows, table.dim, table.dtype, idm_float_bits(max_norm)};
+    d->tables_digest = idm_digest_text(d->tables_digest, text->name);
+    for (int64_t i = 0; i < IDM_COUNT_OF(numbers); i++)
+        d->tables_digest = idm_digest_integer(d->tables_digest, numbers[i]);
+    return IDM_OK;
+}
+
+static idm_status read_feature(const idm_feature *array, int64_t f, idm_description *d,
+                               idm_error *error) {
+    idm_feature feature;
+    IDM_TRY(read_element("idm_feature", array, f, &feature, sizeof feature, error));
+    if (feature.table < 0 || feature.table >= d->spec.table_count)
+        return idm_fail(error, IDM_ERR_INVALID, "table is %" PRId64 ", must be from 0 to %" PRId64,
+                        feature.table, d->spec.table_count - 1);
+    if ((unsigned)feature.pooling > IDM_MAX)
+        return idm_fail(error, IDM_ERR_INVALID,
+                        "pooling is %d, must be IDM_SUM, IDM_MEAN, IDM_SQRTN or IDM_MAX",
+                        (int)feature.pooling);
+
+    d->features[f] = (idm_feature_spec){feature.table, feature.pooling, feature.weighted};
+    d->width += d->tables[feature.table].dim;
+    d->weighted |= feature.weighted;
+    const int64_t numbers[] = {feature.table, feature.pooling, feature.weighted};
+    for (int64_t i = 0; i < IDM_COUNT_OF(numbers); i++)
+        d->features_digest = idm_digest_integer(d->features_digest, numbers[i]);
+    return IDM_OK;
+}
+
+static idm_status read_arrays(const idm_tables_config *config, json_t *names, bool *used,
+                              idm_description *d, idm_error *error) {
+    for (int64_t t = 0; t < config->table_count; t++)
+        IDM_TRY(in_element("tables", t, read_table(config->tables, t, names, d, error), error));
+    for (int64_t f = 0; f < config->feature_count; f++) {
+        IDM_TRY(in_element("features", f, read_feature(config->features, f, d, error), error));
+        used[d->features[f].table] = true;
+    }
+    for (int64_t t = 0; t < config->table_count; t++)
+        if (!used[t])
+            return idm_fail(error, IDM_ERR_INVALID, "%s: no feature uses table '%s'",
+                            d->tables[t].place, d->tables[t].name);
+    return IDM_OK;
+}
+
+static idm_status check_config(const idm_tables_config *config, idm_error *error) {
+    IDM_TRY(check_count("table_count", config->table_count, MAX_ITEMS, error));
+    IDM_TRY(check_count("feature_count", config->feature_count, MAX_ITEMS, error));
+    IDM_TRY(check_count("max_batch", config->max_batch, IDM_MAX_BATCH, error));
+    IDM_TRY(check_zero_or_normal("eps", config->eps, error));
+    if (!config->tables || !config->features)
+        return idm_fail(error, IDM_ERR_INVALID, "%s is NULL",
+                        config->tables ? "features" : "tables");
+    if ((unsigned)config->optimizer <= IDM_ADAM) return IDM_OK;
+    return idm_fail(error, IDM_ERR_INVALID, "optimizer is %d, which is no idm_optimizer",
+                    (int)config->optimizer);
+}
+
+idm_status idm_description_read(const idm_tables_config *config, idm_description *description,
+                                idm_error *error) {
+    idm_tables_config known;
+    if (!config) return idm_fail(error, IDM_ERR_INVALID, "the config is NULL");
+    IDM_TRY(idm_read_sized("idm_tables_config", config, &known, sizeof known, error));
+    IDM_TRY(check_config(&known, error));
+
+    idm_description *d = description;
+    d->tables = idm_calloc(known.table_count, sizeof *d->tables);
+    d->texts = idm_calloc(known.table_count, sizeof *d->texts);
+    d->features = idm_calloc(known.feature_count, sizeof *d->features);
+    d->spec = (idm_embedding_spec){.tables = d->tables,
+                                   .features = d->features,
+                                   .table_count = known.table_count,
+                                   .feature_count = known.feature_count,
+                                   .optimizer = known.optimizer,
+                                   .rounding_seed = known.seed};
+    d->eps = known.eps > 0.0 ? known.eps : 1e-8;
+    d->seed = known.seed;
+    d->max_batch = known.max_batch;
+    json_t *names = json_object();
+    bool *used = idm_calloc(known.table_count, sizeof *used);
+    const idm_status status = d->tables && d->texts && d->features && names && used
+                                  ? read_arrays(&known, names, used, d, error)
+                                  : idm_out_of_memory(error, "the tables");
+    free(used);
+    json_decref(names);
+    return status;
+}
+
+void idm_description_release(idm_description *description) {
+    free(description->tables);
+    free(description->texts);
+    free(description->features);
+}

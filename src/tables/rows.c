@@ -1,0 +1,156 @@
+/* Reading rows on any rank. Requests go in rounds, so that an owner needs little memory even when
+ * every rank asks it for all it has. */
+#include <inttypes.h>
+
+#include "base/error.h"
+#include "tables/tables.h"
+
+#define ROUND_BYTES ((int64_t)32 << 20)
+
+typedef struct reader {
+    const idm_tables *tables;
+    const idm_placement *placement;
+    const idm_shard *shard;
+    int64_t row_bytes;
+    int64_t per_round; /* the most rows that one rank asks for */
+    idm_memory memory;
+
+    /* As the rank that asks. */
+    uint64_t *keys; /* owner after owner */
+    int64_t *slot_of_row;
+    float *answers;
+
+    /* As an owner. */
+    idm_gather_args gather;
+    idm_buffer served_keys, served;
+    idm_extent *one_each, *told;
+} reader;
+
+static idm_status check_request(const idm_embedding_spec *spec, int64_t table, const int64_t *rows,
+                                int64_t count, const float *out, idm_error *error) {
+    if (table < 0 || table >= spec->table_count)
+        return idm_fail(error, IDM_ERR_INVALID, "table is %" PRId64 ", must be from 0 to %" PRId64,
+                        table, spec->table_count - 1);
+    const idm_table_spec *source = &spec->tables[table];
+    if (count < 0 || idm_size_mul(count, source->dim * IDM_SIZE_OF(int64_t)) == INT64_MAX)
+        return idm_fail(error, IDM_ERR_INVALID, "count is %" PRId64 ", which no array can hold",
+                        count);
+    if (count > 0 && (!rows || !out))
+        return idm_fail(error, IDM_ERR_INVALID, "%s is NULL", rows ? "out" : "rows");
+    for (int64_t i = 0; i < count; i++)
+        if (rows[i] < 0 || rows[i] >= source->rows)
+            return idm_fail(error, IDM_ERR_INVALID,
+                            "rows[%" PRId64 "] is %" PRId64 ", but table '%s' has %" PRId64 " rows",
+                            i, rows[i], source->name, source->rows);
+    return IDM_OK;
+}
+
+static idm_status allocate(reader *r, idm_error *error) {
+    const int ranks = r->tables->partition.ranks;
+    const idm_shard *shard = r->shard;
+    const int64_t most_served = shard->rows > 0 ? r->per_round * ranks : 0;
+    r->keys = idm_allocate_host(&r->memory, r->per_round, sizeof *r->keys);
+    r->slot_of_row = idm_allocate_host(&r->memory, r->per_round, sizeof *r->slot_of_row);
+    r->answers = idm_allocate_host(&r->memory, r->per_round, r->row_bytes);
+    r->one_each = idm_allocate_host(&r->memory, ranks, sizeof(idm_extent));
+    r->told = idm_allocate_host(&r->memory, ranks, sizeof(idm_extent));
+    idm_reserve_mirrored(&r->memory, &r->served_keys, most_served, sizeof(uint64_t));
+    idm_reserve_mirrored(&r->memory, &r->served, most_served, r->row_bytes);
+    const idm_shards shards = {.items = idm_allocate_copy(&r->memory, shard, 1, sizeof *shard),
+                               .count = 1,
+                               .max_dim = shard->dim,
+                               .unit = shard->dim,
+                               .any_fp16 = shard->dtype == IDM_FP16,
+                               .any_bf16 = shard->dtype == IDM_BF16,
+                               .any_max_norm = shard->max_norm > 0.0f};
+    IDM_TRY(idm_memory_status(&r->memory, "the rows to read", error));
+    for (int rank = 0; rank < ranks; rank++) r->one_each[rank] = (idm_extent){rank, 1};
+    r->gather = (idm_gather_args){.keys = r->served_keys.data,
+                                  .layout = {.owners = 1, .row_bits = idm_bits_for(shard->rows)},
+                                  .shards = shards,
+                                  .out = r->served.data};
+    return IDM_OK;
+}
+
+static idm_extent *owner_of(const reader *r, int64_t row) {
+    const int64_t step = r->placement->by_rows ? row : 0;
+    return &r->tables->sends[(r->placement->owner + step) % r->tables->partition.ranks];
+}
+
+static void sort_by_owner(const reader *r, const int64_t *rows, int64_t count) {
+    const int ranks = r->tables->partition.ranks;
+    idm_extent *sends = r->tables->sends;
+    for (int rank = 0; rank < ranks; rank++) sends[rank].count = 0;
+    for (int64_t i = 0; i < count; i++) owner_of(r, rows[i])->count++;
+    idm_lay_end_to_end(sends, ranks);
+    for (int rank = 0; rank < ranks; rank++) sends[rank].count = 0;
+    for (int64_t i = 0; i < count; i++) {
+        idm_extent *owner = owner_of(r, rows[i]);
+        r->slot_of_row[i] = owner->first + owner->count++;
+        r->keys[r->slot_of_row[i]] = (uint64_t)(rows[i] / r->shard->row_step);
+    }
+}
+
+/* Collective: brings the rows that `keys` names to `answers`. */
+static idm_status fetch(reader *r, idm_error *error) {
+    const idm_device *device = &r->tables->device;
+    idm_comm *comm = device->comm;
+    const idm_extent *sends = r->tables->sends;
+    const idm_transfer counts = {sends, r->one_each, r->told, r->one_each, sizeof(idm_extent)};
+    IDM_TRY(comm->ops->exchange(comm, &counts, 1, error));
+    const int64_t asked = r->gather.count = idm_lay_end_to_end(r->told, comm->size);
+    const idm_transfer keys = {r->keys, sends, r->served_keys.host, r->told, sizeof(uint64_t)};
+    IDM_TRY(comm->ops->exchange(comm, &keys, 1, error));
+
+    idm_mirror_upload(device->backend, &r->served_keys, asked * IDM_SIZE_OF(uint64_t));
+    device->backend->ops->gather(device->backend, &r->gather);
+    idm_mirror_download(device->backend, &r->served, asked * r->row_bytes);
+    IDM_TRY(idm_device_settle(device, IDM_OK, error));
+    const idm_transfer answers = {r->served.host, r->told, r->answers, sends, r->row_bytes};
+    return comm->ops->exchange(comm, &answers, 1, error);
+}
+
+static idm_status read_in_rounds(reader *r, const int64_t *rows, int64_t count, float *out,
+                                 idm_error *error) {
+    idm_comm *comm = r->tables->device.comm;
+    const int64_t dim = r->shard->dim;
+    int64_t most = -count;
+    IDM_TRY(comm->ops->minimum(comm, &most, 1, error));
+    most = -most;
+    r->row_bytes = dim * IDM_SIZE_OF(float);
+    r->per_round = idm_min(
+        most, idm_ceil_div(ROUND_BYTES, comm->size * (r->row_bytes + IDM_SIZE_OF(uint64_t))));
+    IDM_TRY(idm_agree(comm, allocate(r, error), error));
+    for (int64_t done = 0; done < most; done += r->per_round) {
+        const int64_t now = idm_min(r->per_round, count - done);
+        sort_by_owner(r, now > 0 ? rows + done : NULL, now);
+        IDM_TRY(fetch(r, error));
+        for (int64_t i = 0; i < now; i++)
+            memcpy(out + (done + i) * dim, r->answers + r->slot_of_row[i] * dim,
+                   (size_t)r->row_bytes);
+    }
+    return IDM_OK;
+}
+
+static idm_status read_rows(idm_tables *tables, int64_t table, const int64_t *rows, int64_t count,
+                            float *out, idm_error *error) {
+    const idm_common which = {"table", table, false};
+    IDM_TRY(
+        idm_agree_on_call(tables->device.comm, IDM_CALL_READ_ROWS,
+                          check_request(&tables->description.spec, table, rows, count, out, error),
+                          &which, 1, error));
+    reader r = {.tables = tables,
+                .placement = &tables->plan[table],
+                .shard = idm_embedding_shard(tables->embedding, table),
+                .memory.backend = tables->device.backend};
+    const idm_status status = read_in_rounds(&r, rows, count, out, error);
+    idm_memory_release(&r.memory);
+    return status;
+}
+
+idm_status idm_tables_read_rows(idm_tables *tables, int64_t table, const int64_t *rows,
+                                int64_t count, float *out, idm_error *error) {
+    idm_float_mode mode;
+    IDM_TRY(idm_tables_enter(tables, IDM_CALL_READ_ROWS, &mode, error));
+    return idm_tables_leave(tables, &mode, read_rows(tables, table, rows, count, out, error));
+}

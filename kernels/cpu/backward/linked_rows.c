@@ -107,7 +107,7 @@ IDM_INLINE void write_rows(idm_dtype dtype, bool has_factors, const idm_bucket *
 void IDM_ISA(idm_sum_linked_rows)(const idm_bucket *b) {
     const idm_dtype dtype = b->args->rows.dtype;
     link_terms(b);
-    if (IDM_REAL == IDM_FP32 && dtype != IDM_FP32)
+    if (IDM_REAL != IDM_FP64 && dtype != IDM_FP32)
         write_rows(dtype == IDM_FP16 ? IDM_FP16 : IDM_BF16, b->factors != NULL, b);
     else if (b->factors)
         write_rows(IDM_REAL, true, b);

@@ -151,6 +151,8 @@ static void update_chunk(void *context, int64_t chunk, int worker) {
             idm_prefetch_for_update(args.update.optimizer,
                                     &args.shards.items[idm_key_shard(layout, later)],
                                     idm_key_row(layout, later));
+            idm_prefetch_floats(job->sums + (place + ROWS_AHEAD) * job->sum_stride,
+                                job->sum_stride);
         }
         if (place < first) continue;
         const uint64_t key = job->keys[place];

@@ -15,17 +15,12 @@ include(cmake/Dependencies.cmake)
 include(cmake/Cuda.cmake)
 
 add_subdirectory(src)
-add_subdirectory(src/segment)
-target_sources(idm_cli PRIVATE src/cli/bench.c src/cli/op_timer.c src/cli/options.c)
 add_subdirectory(comm)
 add_subdirectory(kernels/cpu)
 add_subdirectory(kernels/cuda)
 
 set(IDM_MODULES idm_base idm_comm idm_config idm_data idm_device idm_embedding idm_model
-  idm_checkpoint idm_segment idm_train ${IDM_CPU_MODULES})
-if(TARGET idm_tables)
-  list(APPEND IDM_MODULES idm_tables)
-endif()
+  idm_checkpoint idm_segment idm_tables idm_train ${IDM_CPU_MODULES})
 add_library(idembed STATIC)
 add_library(idembed_shared SHARED)
 foreach(library idembed idembed_shared)

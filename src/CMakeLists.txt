@@ -5,6 +5,7 @@ idm_module(idm_base
 
 add_subdirectory(config)
 add_subdirectory(data)
+add_subdirectory(segment)
 
 idm_module(idm_device SOURCES device/device.c device/memory.c)
 idm_module(idm_embedding SOURCES embedding/control_mode.c embedding/embedding.c
@@ -17,4 +18,5 @@ idm_module(idm_tables SOURCES tables/agreement.c tables/description.c tables/fil
   tables/rows.c tables/step.c tables/sum.c tables/tables.c USES PkgConfig::JANSSON)
 idm_module(idm_train SOURCES train/auc.c train/evaluate.c train/metrics.c train/run.c train/state.c
   train/step.c train/summary.c train/trainer.c USES PkgConfig::JANSSON)
-idm_module(idm_cli SOURCES cli/main.c cli/progress.c cli/train.c)
+idm_module(idm_cli SOURCES cli/bench.c cli/main.c cli/op_timer.c cli/options.c cli/progress.c
+  cli/train.c)

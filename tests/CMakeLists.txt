@@ -1,4 +1,7 @@
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+# Its .pc file names /usr/include wherever it is.
+find_path(CMOCKA_HEADER_DIR cmocka.h HINTS ${CMOCKA_INCLUDE_DIRS} REQUIRED)
+target_include_directories(PkgConfig::CMOCKA INTERFACE ${CMOCKA_HEADER_DIR})
 
 # Lets any user start any number of ranks, whose threads may then use every core.
 set(IDM_MPI_TEST_ENVIRONMENT
@@ -60,11 +63,8 @@ add_subdirectory(common)
 add_subdirectory(comm)
 add_subdirectory(train)
 add_subdirectory(invariance)
-foreach(folder segment tables)
-  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-    add_subdirectory(${folder})
-  endif()
-endforeach()
+add_subdirectory(segment)
+add_subdirectory(tables)
 
 # For the tests in cli/, which pytest runs.
 add_executable(train_loop ${PROJECT_SOURCE_DIR}/examples/train_loop.c)

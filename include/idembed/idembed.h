@@ -8,6 +8,7 @@
 #include "idembed/run.h"
 #include "idembed/segment.h"
 #include "idembed/status.h"
+#include "idembed/tables.h"
 #include "idembed/trainer.h"
 #include "idembed/version.h"
 

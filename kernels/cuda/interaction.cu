@@ -35,16 +35,15 @@ struct PairGradients {
     Pairs pairs;
     int64_t first_row;
 
-    template <int Width>
-    IDM_DEVICE Floats<Width> load(int row, int col) const {
-        Floats<Width> values = {};
+    IDM_DEVICE void fetch(float &to, int row, int col) const {
+        Floats<4> values = {};
         IDM_UNROLL
-        for (int k = 0; k < Width; k++) {
+        for (int k = 0; k < 4; k++) {
             const int64_t low = idm_min(first_row + row, col + k);
             const int64_t high = idm_max(first_row + row, col + k);
             if (low != high && high < pairs.vectors) values.at[k] = read(pairs.at(low, high));
         }
-        return values;
+        shared_vector<4>(to) = values;
     }
 };
 

@@ -26,14 +26,6 @@ int64_t offsets_scratch(Gpu &gpu, int64_t count);
 int64_t weight_gradient_scratch(idm_backend *backend, int64_t rows, int64_t inputs,
                                 int64_t outputs);
 
-/* CUB's run-length encoding counts in int. So many terms need over 100 GB anyway. */
-constexpr int64_t max_terms = INT32_MAX;
-
-inline bool accepts_terms(Gpu &gpu, int64_t terms) {
-    if (terms > max_terms) gpu.check(cudaErrorInvalidValue, "taking 2^31 or more ids at once");
-    return !gpu.failed();
-}
-
 } // namespace idm
 
 #endif

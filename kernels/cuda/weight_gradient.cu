@@ -47,7 +47,8 @@ __global__ void __launch_bounds__(T::threads, T::resident)
         sums, [&](const typename T::Stage &stage, int done) {
             if (has_bias) {
                 IDM_UNROLL
-                for (int i = 0; i < T::depth; i++) bias.at[0] += stage.left[i][threadIdx.x];
+                for (int i = 0; i < T::depth; i++)
+                    bias.at[0] += stage.left[i * T::rows + static_cast<int>(threadIdx.x)];
             }
             if (done % IDM_BLOCK != 0 || done >= rows) return;
             const int level = idm_lowest_bit(static_cast<uint64_t>(done) / IDM_BLOCK);

@@ -158,18 +158,26 @@ void idm_threads_destroy(idm_threads *threads) {
 
 int idm_threads_count(const idm_threads *threads) { return threads->helper_count + 1; }
 
-void idm_threads_run(idm_threads *threads, int64_t count, idm_task_fn *task, void *context) {
+bool idm_threads_start(idm_threads *threads, int64_t count, idm_task_fn *task, void *context) {
     if (count <= 1 || threads->helper_count == 0 || atomic_exchange(&threads->busy, true)) {
         for (int64_t i = 0; i < count; i++) task(context, i, 0);
-        return;
+        return false;
     }
     threads->task = task;
     threads->context = context;
     threads->task_count = count;
     atomic_store(&threads->next_task, 0);
     gate_raise(&threads->started);
+    return true;
+}
+
+void idm_threads_finish(idm_threads *threads) {
     take_tasks(threads, 0);
     const int64_t jobs = atomic_load(&threads->started.value);
     gate_wait(&threads->finished, jobs * threads->helper_count, threads->spin);
     atomic_store(&threads->busy, false);
+}
+
+void idm_threads_run(idm_threads *threads, int64_t count, idm_task_fn *task, void *context) {
+    if (idm_threads_start(threads, count, task, context)) idm_threads_finish(threads);
 }

@@ -1,11 +1,11 @@
 /* idembed train */
-#include <getopt.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "base/alloc.h"
 #include "base/error.h"
 #include "cli/commands.h"
+#include "cli/options.h"
 #include "cli/progress.h"
 
 static const char usage[] =
@@ -36,7 +36,7 @@ static const char usage[] =
     "\n"
     "Exit status: 0 done, 2 bad usage, config or data, 3 a failure while running.\n";
 
-enum { OPERAND = 1, OUT = 256, OVERWRITE, SET, DEVICE, THREADS, ISA, COMM, SHARDING, CONTROL };
+enum { OUT = IDM_FIRST_OPTION, OVERWRITE, SET, DEVICE, THREADS, ISA, COMM, SHARDING, CONTROL };
 
 static const struct option known_options[] = {
     {"out", required_argument, NULL, OUT},
@@ -48,7 +48,7 @@ static const struct option known_options[] = {
     {"comm", required_argument, NULL, COMM},
     {"sharding", required_argument, NULL, SHARDING},
     {"nondeterministic", optional_argument, NULL, CONTROL},
-    {"help", no_argument, NULL, 'h'},
+    {"help", no_argument, NULL, IDM_HELP},
     {NULL, 0, NULL, 0}};
 
 typedef struct arguments {
@@ -60,14 +60,6 @@ typedef struct arguments {
     bool help;
 } arguments;
 
-static idm_status read_threads(const char *text, int64_t *threads, idm_error *error) {
-    char *end = NULL;
-    *threads = strtoll(text, &end, 10);
-    if (*threads >= 1 && !*end) return IDM_OK;
-    return idm_fail(error, IDM_ERR_INVALID, "--threads is '%s', must be a whole number from 1",
-                    text);
-}
-
 static idm_status take_operand(arguments *a, const char *text, idm_error *error) {
     if (a->config_path)
         return idm_fail(error, IDM_ERR_INVALID, "train takes one CONFIG, but got '%s' and '%s'",
@@ -76,61 +68,46 @@ static idm_status take_operand(arguments *a, const char *text, idm_error *error)
     return IDM_OK;
 }
 
-/* `word` is the argument that the option began with. */
-static idm_status take_option(arguments *a, int option, const char *word, idm_error *error) {
+static idm_status take_option(void *context, int option, const char *value, idm_error *error) {
+    arguments *a = context;
     switch (option) {
-    case OPERAND:
-        return take_operand(a, optarg, error);
+    case IDM_OPERAND:
+        return take_operand(a, value, error);
     case THREADS:
-        return read_threads(optarg, &a->trainer.threads, error);
+        return idm_read_positive("--threads", value, &a->trainer.threads, error);
     case OUT:
-        a->run.directory = optarg;
+        a->run.directory = value;
         break;
     case OVERWRITE:
         a->run.overwrite = 1;
         break;
     case SET:
-        a->overrides[a->override_count++] = optarg;
+        a->overrides[a->override_count++] = value;
         break;
     case DEVICE:
-        a->trainer.device = optarg;
+        a->trainer.device = value;
         break;
     case ISA:
-        a->trainer.isa = optarg;
+        a->trainer.isa = value;
         break;
     case COMM:
-        a->trainer.comm = optarg;
+        a->trainer.comm = value;
         break;
     case SHARDING:
-        a->trainer.sharding = optarg;
+        a->trainer.sharding = value;
         break;
     case CONTROL:
-        a->trainer.nondeterministic = optarg ? optarg : "all";
+        a->trainer.nondeterministic = value ? value : "all";
         break;
-    case 'h':
-        a->help = true;
-        break;
-    case ':':
-        return idm_fail(error, IDM_ERR_INVALID, "%s needs a value", word);
     default:
-        return idm_fail(error, IDM_ERR_INVALID, "unknown option '%s'; try 'idembed train --help'",
-                        word);
+        a->help = true;
     }
     return IDM_OK;
 }
 
 static idm_status read_arguments(int argc, char **argv, arguments *a, idm_error *error) {
     if (!a->overrides) return idm_out_of_memory(error, "the arguments");
-    while (optind < argc) {
-        const char *word = argv[optind];
-        int index = -1;
-        int option = getopt_long(argc, argv, "-:h", known_options, &index);
-        if (option == -1) break;
-        /* No abbreviations: a later option could make them ambiguous. */
-        if (index >= 0 && strcspn(word + 2, "=") != strlen(known_options[index].name)) option = '?';
-        IDM_TRY(take_option(a, option, word, error));
-    }
-    for (; optind < argc; optind++) IDM_TRY(take_operand(a, argv[optind], error));
+    IDM_TRY(idm_read_options(argc, argv, known_options, take_option, a, error));
     if (a->help || (a->config_path && a->run.directory)) return IDM_OK;
     return idm_fail(error, IDM_ERR_INVALID, "train needs %s; try 'idembed train --help'",
                     a->config_path ? "--out DIR" : "a CONFIG");

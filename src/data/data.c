@@ -6,7 +6,14 @@
 #include "data/shuffle.h"
 #include "data/transform.h"
 
-enum { SAMPLES_PER_TASK = 64 };
+typedef struct gather {
+    const idm_data *data;
+    idm_split split;
+    const idm_shuffle *shuffle; /* or NULL */
+    int64_t first, count;
+    const idm_batch *batch;
+    int64_t *task_ids; /* how many ids each task has, and then where they start */
+} gather;
 
 struct idm_data {
     const idm_config *config;
@@ -14,6 +21,9 @@ struct idm_data {
     idm_source *source;
     idm_statistics statistics;
     bool weighted;
+    gather job; /* of the read under way */
+    idm_shuffle shuffle;
+    bool in_background;
 };
 
 static idm_status share_statistics(idm_data *data, idm_comm *comm, idm_error *error) {
@@ -74,59 +84,11 @@ const double *idm_data_means(const idm_data *data) { return data->statistics.mea
 
 const double *idm_data_deviations(const idm_data *data) { return data->statistics.deviations; }
 
-void idm_batch_release(idm_batch *batch) {
-    free(batch->labels);
-    free(batch->numeric);
-    free(batch->offsets);
-    free(batch->ids);
-    free(batch->weights);
-    free(batch->scratch);
-    memset(batch, 0, sizeof *batch);
-}
-
-static idm_status no_room(idm_batch *batch, idm_error *error) {
-    idm_batch_release(batch);
-    return idm_out_of_memory(error, "a batch of samples; try a smaller train.batch");
-}
-
-static idm_status reserve_samples(const idm_config *config, int64_t samples, idm_batch *batch,
-                                  idm_error *error) {
-    if (batch->offsets && samples <= batch->sample_capacity) return IDM_OK;
-    idm_batch_release(batch);
-    const int64_t capacity = batch->sample_capacity = idm_round_up(samples + 1, SAMPLES_PER_TASK);
-    batch->labels = idm_calloc(capacity, sizeof(float));
-    batch->numeric = idm_calloc(idm_size_mul(capacity, config->data.numeric_count), sizeof(float));
-    batch->offsets =
-        idm_calloc(idm_size_add(idm_size_mul(capacity, config->feature_count), 1), sizeof(int64_t));
-    batch->scratch = idm_calloc(capacity + capacity / SAMPLES_PER_TASK, sizeof(int64_t));
-    if (batch->labels && batch->numeric && batch->offsets && batch->scratch) return IDM_OK;
-    return no_room(batch, error);
-}
-
-static idm_status reserve_ids(bool weighted, int64_t ids, idm_batch *batch, idm_error *error) {
-    if (batch->ids && ids <= batch->id_capacity) return IDM_OK;
-    free(batch->ids);
-    free(batch->weights);
-    batch->id_capacity = idm_with_headroom(ids);
-    batch->ids = idm_calloc(batch->id_capacity, sizeof(int64_t));
-    batch->weights = weighted ? idm_calloc(batch->id_capacity, sizeof(float)) : NULL;
-    return batch->ids && (batch->weights || !weighted) ? IDM_OK : no_room(batch, error);
-}
-
-typedef struct gather {
-    const idm_data *data;
-    idm_split split;
-    const idm_shuffle *shuffle; /* or NULL */
-    int64_t first, count;
-    const idm_batch *batch;
-    int64_t *task_ids; /* how many ids each task has, and then where they start */
-} gather;
-
 static idm_selection selection_of(const gather *job, int64_t task) {
-    const int64_t row = task * SAMPLES_PER_TASK;
+    const int64_t row = task * IDM_TASK_SAMPLES;
     return (idm_selection){.split = job->split,
                            .samples = job->batch->scratch + row,
-                           .count = idm_min(SAMPLES_PER_TASK, job->count - row)};
+                           .count = idm_min(IDM_TASK_SAMPLES, job->count - row)};
 }
 
 static void select_task(void *context, int64_t task, int worker) {
@@ -134,7 +96,7 @@ static void select_task(void *context, int64_t task, int worker) {
     const gather *job = context;
     const idm_selection selection = selection_of(job, task);
     for (int64_t i = 0; i < selection.count; i++) {
-        const int64_t position = job->first + task * SAMPLES_PER_TASK + i;
+        const int64_t position = job->first + task * IDM_TASK_SAMPLES + i;
         selection.samples[i] = job->shuffle ? idm_shuffled(job->shuffle, position) : position;
     }
     job->task_ids[task] = job->data->source->ops->count_ids(job->data->source, &selection);
@@ -145,41 +107,53 @@ static void fill_task(void *context, int64_t task, int worker) {
     const gather *job = context;
     const idm_data *data = job->data;
     const idm_selection selection = selection_of(job, task);
-    const int64_t row = task * SAMPLES_PER_TASK;
+    const int64_t row = task * IDM_TASK_SAMPLES;
     data->source->ops->fill(data->source, &selection, row, job->task_ids[task], job->batch);
     idm_transform_numbers(&data->config->data, &data->statistics,
                           job->batch->numeric + row * data->config->data.numeric_count,
                           selection.count);
 }
 
-idm_status idm_data_read(idm_data *data, idm_split split, int64_t epoch, int64_t first,
-                         int64_t count, idm_batch *batch, idm_error *error) {
+idm_status idm_data_begin_read(idm_data *data, idm_split split, int64_t epoch, int64_t first,
+                               int64_t count, idm_batch *batch, idm_error *error) {
     const int64_t samples = data->source->samples[split];
     if (epoch < 0 || first < 0 || count < 0 || (count > 0 && first > samples - count))
         return idm_fail(error, IDM_ERR_INVALID,
                         "cannot read %lld samples at %lld of epoch %lld: the %s split has %lld",
                         (long long)count, (long long)first, (long long)epoch, idm_split_name(split),
                         (long long)samples);
-    IDM_TRY(reserve_samples(data->config, count, batch, error));
-    gather job = {.data = data, .split = split, .first = first, .count = count, .batch = batch};
-    job.task_ids = batch->scratch + batch->sample_capacity;
-    idm_shuffle shuffle;
+    IDM_TRY(idm_batch_reserve_samples(batch, data->config, count, error));
+    gather *job = &data->job;
+    *job = (gather){.data = data, .split = split, .first = first, .count = count, .batch = batch};
+    job->task_ids = batch->scratch + batch->sample_capacity;
     if (split == IDM_TRAIN && data->config->data.shuffle) {
-        shuffle = idm_shuffle_of(data->config->shuffle_seed, epoch, samples);
-        job.shuffle = &shuffle;
+        data->shuffle = idm_shuffle_of(data->config->shuffle_seed, epoch, samples);
+        job->shuffle = &data->shuffle;
     }
 
-    const int64_t tasks = idm_ceil_div(count, SAMPLES_PER_TASK);
-    idm_threads_run(data->threads, tasks, select_task, &job);
+    const int64_t tasks = idm_ceil_div(count, IDM_TASK_SAMPLES);
+    idm_threads_run(data->threads, tasks, select_task, job);
     int64_t ids = 0;
     for (int64_t task = 0; task < tasks; task++) {
-        const int64_t own = job.task_ids[task];
-        job.task_ids[task] = ids;
+        const int64_t own = job->task_ids[task];
+        job->task_ids[task] = ids;
         ids = idm_size_add(ids, own);
     }
-    IDM_TRY(reserve_ids(data->weighted, ids, batch, error));
+    IDM_TRY(idm_batch_reserve_ids(batch, ids, data->weighted, error));
     batch->samples = count;
     batch->offsets[0] = 0;
-    idm_threads_run(data->threads, tasks, fill_task, &job);
+    data->in_background = idm_threads_start(data->threads, tasks, fill_task, job);
+    return IDM_OK;
+}
+
+void idm_data_end_read(idm_data *data) {
+    if (data->in_background) idm_threads_finish(data->threads);
+    data->in_background = false;
+}
+
+idm_status idm_data_read(idm_data *data, idm_split split, int64_t epoch, int64_t first,
+                         int64_t count, idm_batch *batch, idm_error *error) {
+    IDM_TRY(idm_data_begin_read(data, split, epoch, first, count, batch, error));
+    idm_data_end_read(data);
     return IDM_OK;
 }

@@ -4,24 +4,9 @@
 
 #include "base/threads.h"
 #include "comm/comm.h"
-#include "config/config.h"
+#include "data/batch.h"
 
 typedef struct idm_data idm_data;
-
-/* Samples in host memory. Start it zeroed; reads reuse its arrays and grow them when they must.
- * Release it before it serves another config. */
-typedef struct idm_batch {
-    int64_t samples;
-    float *labels;    /* 0 or 1 */
-    float *numeric;   /* [sample][numeric column], transformed and finite */
-    int64_t *offsets; /* [sample][feature] and one more, from 0; there even with no samples */
-    int64_t *ids;     /* rows of each feature's table, in range */
-    float *weights;   /* beside the ids, 1 for a feature with none; NULL if no feature has any */
-    int64_t sample_capacity, id_capacity;
-    int64_t *scratch; /* the reader's own */
-} idm_batch;
-
-void idm_batch_release(idm_batch *batch);
 
 typedef struct idm_data_options {
     const char *spill_directory; /* for text too large to keep in memory; NULL: $TMPDIR or /tmp */
@@ -51,5 +36,12 @@ const double *idm_data_deviations(const idm_data *data);
 IDM_NODISCARD idm_status idm_data_read(idm_data *data, idm_split split, int64_t epoch,
                                        int64_t first, int64_t count, idm_batch *batch,
                                        idm_error *error);
+
+/* The same in two halves. In between, the other threads fill the batch, and nothing else may be
+ * read. Ending a read that failed, or ending it twice, does nothing. */
+IDM_NODISCARD idm_status idm_data_begin_read(idm_data *data, idm_split split, int64_t epoch,
+                                             int64_t first, int64_t count, idm_batch *batch,
+                                             idm_error *error);
+void idm_data_end_read(idm_data *data);
 
 #endif

@@ -63,8 +63,10 @@ static idm_status create_backend(idm_device *device, const char *isa, int kind, 
                         isa);
     idm_error why_not = {""};
     const int gpus = kind == DEVICE_CPU || isa ? 0 : idm_cuda_device_count(&why_not);
-    if (gpus > 0)
-        return idm_cuda_backend_create(device->comm->local_rank % gpus, &device->backend, error);
+    if (gpus > 0) {
+        device->gpu = device->comm->local_rank % gpus;
+        return idm_cuda_backend_create(device->gpu, &device->backend, error);
+    }
     if (kind == DEVICE_CUDA)
         return idm_fail(error, IDM_ERR_INVALID, "CUDA is asked for, but rank %d has no GPU: %s",
                         device->comm->rank, why_not.message);

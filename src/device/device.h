@@ -24,6 +24,7 @@ typedef struct idm_device {
     idm_comm *comm; /* borrowed */
     idm_threads *threads;
     idm_backend *backend;
+    int gpu; /* the number of the backend's, if it has one */
     idm_channel *channel;
     idm_peer *peers; /* by rank */
     bool alone; /* one rank, and no transport was asked for by name that it should go through */

@@ -25,10 +25,10 @@ idm_status idm_choose_control(idm_device *device, const char *word, const char *
     if (status == IDM_OK) status = idm_control_permit(*control, op, &warning, error);
     IDM_TRY(idm_agree(comm, status, error));
     IDM_TRY(check_same(comm, *control, error));
-    idm_control_warn_if_steady(*control, is_concurrent(device), comm->size, &warning);
     /* A warning travels the way an error does. */
     status = idm_comm_agree(comm, *warning.message ? IDM_ERR_INVALID : IDM_OK, &warning);
     if (status == IDM_ERR_COMM) return idm_fail(error, status, "%s", warning.message);
+    idm_control_warn_if_steady(*control, is_concurrent(device), comm->size, &warning);
     if (*warning.message) idm_add_warning(&device->warning, warning.message);
     return IDM_OK;
 }

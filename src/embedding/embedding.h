@@ -14,6 +14,7 @@ typedef struct idm_lookup {
     int64_t global_samples;
     const int64_t *offsets, *ids;
     const float *weights;
+    bool pinned; /* the arrays are, and they stay as they are until the next wait */
 } idm_lookup;
 
 /* Local: allocates this rank's rows, zeroed. The arguments must outlive the result. */
@@ -34,7 +35,7 @@ void idm_embedding_list_tensors(const idm_embedding *embedding, int state, idm_t
 
 /* Collective, with one status on all ranks: queues the pooling of this rank's samples. A sample's
  * vectors go side by side, in feature order, to out + sample * stride. On the host backend the
- * lookup's arrays are read again by backward; on others they are free on return. */
+ * lookup's arrays are read again by backward; on others they are free on return, unless pinned. */
 IDM_NODISCARD idm_status idm_embedding_forward(idm_embedding *embedding, const idm_lookup *lookup,
                                                float *out, int64_t stride, idm_error *error);
 

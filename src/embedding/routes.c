@@ -65,6 +65,21 @@ idm_selection idm_select(idm_route_context *context, bool by_rows, bool packed) 
     return selection;
 }
 
+/* To the buffers' host side. Returns the count of ids. */
+static int64_t copy_bags(const idm_route_context *context, const idm_selection *selection,
+                         const idm_bag_buffers *buffers) {
+    const int64_t features = context->spec->feature_count;
+    int64_t *offsets = buffers->bounds.host, used = 0;
+    for (int64_t sample = 0; sample < context->samples.count; sample++) {
+        for (int64_t i = 0; i < selection->feature_count; i++) {
+            *offsets++ = used;
+            used += idm_copy_bag(&context->lookup, sample * features + selection->features[i],
+                                 selection->weighted, buffers, used);
+        }
+    }
+    return *offsets = used;
+}
+
 idm_bags idm_stage_bags(idm_route_context *context, const idm_selection *selection,
                         idm_bag_buffers *buffers) {
     const idm_lookup *lookup = &context->lookup;
@@ -86,19 +101,21 @@ idm_bags idm_stage_bags(idm_route_context *context, const idm_selection *selecti
     idm_reserve_mirrored(&context->memory, &buffers->weights, selection->weighted ? all_ids : 0,
                          sizeof(float));
     if (context->memory.refused_bytes) return bags;
-    int64_t *offsets = buffers->bounds.host, used = 0;
-    for (int64_t sample = 0; sample < samples; sample++) {
-        for (int64_t i = 0; i < selection->feature_count; i++) {
-            *offsets++ = used;
-            used += idm_copy_bag(lookup, sample * features + selection->features[i],
-                                 selection->weighted, buffers, used);
-        }
+    if (!lookup->pinned || selection->feature_count < features) {
+        bags.id_count = copy_bags(context, selection, buffers);
+        bags.offsets = buffers->bounds.host;
+        bags.ids = buffers->ids.host;
+        bags.weights = selection->weighted ? buffers->weights.host : NULL;
     }
-    *offsets = bags.id_count = used;
-    idm_mirror_upload(context->backend, &buffers->bounds, bounds * IDM_SIZE_OF(int64_t));
-    idm_mirror_upload(context->backend, &buffers->ids, used * IDM_SIZE_OF(int64_t));
+    idm_backend *backend = context->backend;
+    if (backend->is_host) return bags;
+    backend->ops->upload(backend, buffers->bounds.data, bags.offsets,
+                         bounds * IDM_SIZE_OF(int64_t));
+    backend->ops->upload(backend, buffers->ids.data, bags.ids,
+                         bags.id_count * IDM_SIZE_OF(int64_t));
     if (selection->weighted)
-        idm_mirror_upload(context->backend, &buffers->weights, used * IDM_SIZE_OF(float));
+        backend->ops->upload(backend, buffers->weights.data, bags.weights,
+                             bags.id_count * IDM_SIZE_OF(float));
     bags.offsets = buffers->bounds.data;
     bags.ids = buffers->ids.data;
     bags.weights = selection->weighted ? buffers->weights.data : NULL;

@@ -82,8 +82,8 @@ static void build(idm_dlrm *model, const idm_config *config) {
     interaction->output = new_activations(memory, rows, interactions);
     model->interaction_gradient = new_activations(memory, rows, interactions);
     const idm_matrix logit_gradients = new_activations(memory, rows, 1);
-    idm_reserve_mirrored(memory, &model->numeric, rows * numeric, sizeof(float));
-    idm_reserve_mirrored(memory, &model->labels, rows, sizeof(float));
+    model->numeric = idm_allocate(memory, rows * numeric, sizeof(float));
+    model->labels = idm_allocate(memory, rows, sizeof(float));
     idm_reserve_mirrored(memory, &model->logits, rows, sizeof(float));
     idm_reserve_mirrored(memory, &model->block_losses, idm_blocks_in(rows), sizeof(float));
     model->bottom_count = config->model.bottom.count;
@@ -93,7 +93,7 @@ static void build(idm_dlrm *model, const idm_config *config) {
 
     int64_t weights = 0;
     build_mlp(model, "bottom", &config->model.bottom,
-              (idm_matrix){model->numeric.data, rows, numeric, numeric},
+              (idm_matrix){model->numeric, rows, numeric, numeric},
               first_columns(interaction->vectors, dim), first_columns(interaction->gradient, dim),
               &weights);
     build_mlp(model, "top", &config->model.top, interaction->output,
@@ -184,22 +184,16 @@ static void forward_layers(idm_dlrm *model, int64_t first, int64_t end) {
     }
 }
 
-static void take_input(idm_backend *backend, const idm_buffer *buffer, const float *values,
-                       int64_t count) {
-    if (count == 0) return;
-    memcpy(buffer->host, values, (size_t)count * sizeof *values);
-    idm_mirror_upload(backend, buffer, count * IDM_SIZE_OF(float));
-}
-
 void idm_dlrm_forward_bottom(idm_dlrm *model, int64_t global_samples, const float *numeric,
                              const float *labels) {
     model->global_samples = global_samples;
     model->samples = idm_samples_of(model->partition, model->device->comm->rank, global_samples);
     const int64_t rows = model->samples.count;
     if (rows == 0) return;
-    take_input(model->device->backend, &model->labels, labels, rows);
-    take_input(model->device->backend, &model->numeric, numeric,
-               model->bottom_count ? rows * model->layers[0].input.cols : 0);
+    idm_backend *backend = model->device->backend;
+    const int64_t numbers = model->bottom_count ? rows * model->layers[0].input.cols : 0;
+    backend->ops->upload(backend, model->labels, labels, rows * IDM_SIZE_OF(float));
+    backend->ops->upload(backend, model->numeric, numeric, numbers * IDM_SIZE_OF(float));
     forward_layers(model, 0, model->bottom_count);
 }
 
@@ -262,7 +256,7 @@ void idm_dlrm_backward_top(idm_dlrm *model) {
     const int64_t rows = model->samples.count;
     if (rows == 0) return;
     const idm_loss_args loss = {model->logits.data,
-                                model->labels.data,
+                                model->labels,
                                 rows,
                                 (float)model->global_samples,
                                 model->layers[model->layer_count - 1].output_gradient.data,

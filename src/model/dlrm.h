@@ -23,7 +23,8 @@ typedef struct idm_dlrm {
     idm_interaction_args interaction; /* `output` is the top's input */
     idm_matrix interaction_gradient;  /* of that output */
     void *scratch;
-    idm_buffer numeric, labels, logits, block_losses; /* mirrored */
+    float *numeric, *labels;
+    idm_buffer logits, block_losses; /* mirrored */
 
     /* Where the pooled features go, and where their gradients appear; both `stride` apart. */
     float *pooled, *pooled_gradient;
@@ -43,7 +44,8 @@ void idm_dlrm_destroy(idm_dlrm *model);
 
 void idm_dlrm_initialise(idm_dlrm *model, idm_init init, uint64_t seed);
 
-/* Takes this rank's share of a global batch from host memory, and runs the bottom MLP. */
+/* Takes this rank's share of a global batch from host memory, which must stay as it is until the
+ * next wait, and runs the bottom MLP. */
 void idm_dlrm_forward_bottom(idm_dlrm *model, int64_t global_samples, const float *numeric,
                              const float *labels);
 

@@ -92,8 +92,8 @@ idm_status idm_read_input(idm_tables *tables, const idm_tables_input *input, idm
     IDM_TRY(idm_tables_samples(tables, known.batch, &mine, error));
     IDM_TRY(check_bags(&tables->description, &known, mine, error));
     *samples = mine.count;
-    *lookup =
-        (idm_lookup){known.batch, mine.count ? known.offsets : no_bags, known.ids, known.weights};
+    *lookup = (idm_lookup){known.batch, mine.count ? known.offsets : no_bags, known.ids,
+                           known.weights, false};
     if (!tables->device.backend->is_host) return IDM_OK;
     return keep_lookup(tables, mine.count * tables->description.spec.feature_count, lookup, error);
 }

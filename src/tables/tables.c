@@ -6,7 +6,6 @@
 #include "base/alloc.h"
 #include "base/sized.h"
 #include "embedding/control_mode.h"
-#include "kernels/cuda/cuda_backend.h"
 
 _Static_assert((int)IDM_BLOCK_SAMPLES == (int)IDM_BLOCK, "the public block is the contract's");
 
@@ -119,8 +118,7 @@ int64_t idm_tables_width(const idm_tables *tables) {
 int64_t idm_tables_steps_done(const idm_tables *tables) { return tables ? tables->steps_done : 0; }
 
 int idm_tables_gpu(const idm_tables *tables) {
-    if (!tables || tables->device.backend->is_host) return -1;
-    return tables->device.comm->local_rank % (int)idm_max(idm_cuda_device_count(NULL), 1);
+    return tables && !tables->device.backend->is_host ? tables->device.gpu : -1;
 }
 
 void *idm_tables_stream(const idm_tables *tables) {

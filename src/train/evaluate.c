@@ -72,6 +72,7 @@ static idm_status evaluate(evaluator *e, idm_evaluation *result, idm_error *erro
     const int64_t total = idm_data_samples(e->trainer->data, e->split),
                   batch = e->trainer->partition.batch;
     const bool leads = comm->rank == 0;
+    e->batch = idm_trainer_new_batch(e->trainer);
     e->mine = idm_allocate_host(&e->memory, batch, sizeof(prediction));
     e->all = idm_allocate_host(&e->memory, leads ? batch : 0, sizeof(prediction));
     e->keys = idm_allocate_host(&e->memory, leads ? total : 0, 2 * IDM_SIZE_OF(uint32_t));

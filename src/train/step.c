@@ -4,7 +4,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/float_mode.h"
-#include "kernels/common/elementary.h"
+#include "embedding/update.h"
 #include "train/trainer.h"
 
 static void end_phase(idm_trainer *trainer, idm_phase phase) {
@@ -20,18 +20,28 @@ static idm_extent batch_after(const idm_trainer *trainer, int64_t steps_done) {
     return (idm_extent){first, idm_min(batch, idm_data_samples(trainer->data, IDM_TRAIN) - first)};
 }
 
-idm_status idm_trainer_read_batch(idm_trainer *trainer, int64_t steps_done, idm_error *error) {
+idm_batch idm_trainer_new_batch(const idm_trainer *trainer) {
+    return (idm_batch){.gpu = trainer->device.backend->is_host ? NULL : trainer->device.backend};
+}
+
+static idm_batch *memory_after(idm_trainer *trainer, int64_t steps_done) {
+    return &trainer->batches[trainer->device.backend->is_host ? 0 : steps_done % 2];
+}
+
+idm_status idm_trainer_begin_read(idm_trainer *trainer, int64_t steps_done, idm_error *error) {
     const idm_extent batch = batch_after(trainer, steps_done);
     const idm_extent mine =
         idm_samples_of(&trainer->partition, trainer->device.comm->rank, batch.count);
-    return idm_data_read(trainer->data, IDM_TRAIN, steps_done / trainer->steps_per_epoch,
-                         batch.first + mine.first, mine.count, &trainer->next, error);
+    return idm_data_begin_read(trainer->data, IDM_TRAIN, steps_done / trainer->steps_per_epoch,
+                               batch.first + mine.first, mine.count,
+                               memory_after(trainer, steps_done), error);
 }
 
 idm_status idm_trainer_forward(idm_trainer *trainer, const idm_batch *batch, int64_t samples,
                                idm_error *error) {
     idm_dlrm *model = trainer->model;
-    const idm_lookup lookup = {samples, batch->offsets, batch->ids, batch->weights};
+    const idm_lookup lookup = {samples, batch->offsets, batch->ids, batch->weights,
+                               batch->gpu != NULL};
     trainer->timings.mark = idm_now();
     /* First, so that a GPU has work while the host routes the ids. */
     idm_dlrm_forward_bottom(model, samples, batch->numeric, batch->labels);
@@ -45,12 +55,7 @@ idm_status idm_trainer_forward(idm_trainer *trainer, const idm_batch *batch, int
 }
 
 static idm_update update_at(const idm_optimizer_config *optimizer, int64_t step) {
-    idm_update update = {optimizer->type, (float)optimizer->lr, (float)optimizer->eps, 1.0f, step};
-    if (optimizer->type == IDM_ADAM) {
-        update.rate = (float)(optimizer->lr / (1.0 - idm_power64(IDM_ADAM_BETA1, step)));
-        update.root_correction = (float)(1.0 / sqrt(1.0 - idm_power64(IDM_ADAM_BETA2, step)));
-    }
-    return update;
+    return idm_update_at(optimizer->type, optimizer->lr, optimizer->eps, step);
 }
 
 static idm_status backward(idm_trainer *trainer, int64_t samples, idm_error *error) {
@@ -96,10 +101,19 @@ static idm_status mean_loss(idm_trainer *trainer, int64_t samples, float *loss, 
 
 static idm_status step(idm_trainer *trainer, float *loss, idm_error *error) {
     const int64_t samples = batch_after(trainer, trainer->steps_done).count;
-    IDM_TRY(idm_trainer_forward(trainer, &trainer->next, samples, error));
-    IDM_TRY(backward(trainer, samples, error));
-    /* A GPU is still at work on this batch while the host reads the next. */
-    const idm_status read = idm_trainer_read_batch(trainer, trainer->steps_done + 1, error);
+    /* A GPU leaves the host's other threads free to read the next batch during this one. */
+    const bool overlaps = !trainer->device.backend->is_host;
+    trainer->timings.mark = idm_now();
+    idm_status read =
+        overlaps ? idm_trainer_begin_read(trainer, trainer->steps_done + 1, error) : IDM_OK;
+    end_phase(trainer, IDM_PHASE_DATA);
+    idm_status status =
+        idm_trainer_forward(trainer, memory_after(trainer, trainer->steps_done), samples, error);
+    if (status == IDM_OK) status = backward(trainer, samples, error);
+    if (status == IDM_OK && !overlaps)
+        read = idm_trainer_begin_read(trainer, trainer->steps_done + 1, error);
+    idm_data_end_read(trainer->data);
+    IDM_TRY(status);
     end_phase(trainer, IDM_PHASE_DATA);
     IDM_TRY(idm_device_settle(&trainer->device, read, error));
     IDM_TRY(mean_loss(trainer, samples, loss, error));

@@ -65,7 +65,10 @@ static idm_status allocate_parts(idm_trainer *trainer, idm_error *error) {
     trainer->model->parameters.allreduce = trainer->control.allreduce;
     IDM_TRY(idm_embedding_create(&trainer->spec, trainer->plan, &trainer->device, partition,
                                  &trainer->embedding, error));
-    return idm_trainer_read_batch(trainer, 0, error);
+    trainer->batches[0] = trainer->batches[1] = idm_trainer_new_batch(trainer);
+    IDM_TRY(idm_trainer_begin_read(trainer, 0, error));
+    idm_data_end_read(trainer->data);
+    return IDM_OK;
 }
 
 static idm_status build(idm_trainer *trainer, idm_comm *comm, const idm_trainer_options *options,
@@ -119,7 +122,8 @@ idm_status idm_trainer_create(const idm_config *config, idm_comm *comm,
 
 void idm_trainer_destroy(idm_trainer *trainer) {
     if (!trainer) return;
-    idm_batch_release(&trainer->next);
+    idm_batch_release(&trainer->batches[0]);
+    idm_batch_release(&trainer->batches[1]);
     idm_dlrm_destroy(trainer->model);
     idm_embedding_destroy(trainer->embedding);
     idm_data_close(trainer->data);

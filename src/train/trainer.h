@@ -39,7 +39,7 @@ struct idm_trainer {
     idm_dlrm *model;
 
     int64_t steps_done, steps_planned, steps_per_epoch;
-    idm_batch next; /* this rank's share of the coming step's batch */
+    idm_batch batches[2]; /* this rank's shares; a GPU's steps take turns with them */
     float *block_losses;
     idm_extent *sends, *receives; /* by rank, for whoever needs them */
     bool failed;
@@ -50,9 +50,12 @@ struct idm_trainer {
 
 IDM_NODISCARD idm_status idm_trainer_check_usable(const idm_trainer *trainer, idm_error *error);
 
-/* Local: reads this rank's share of the batch of the step after `steps_done`. */
-IDM_NODISCARD idm_status idm_trainer_read_batch(idm_trainer *trainer, int64_t steps_done,
+/* Local: begins to read this rank's share of the batch of the step after `steps_done`. */
+IDM_NODISCARD idm_status idm_trainer_begin_read(idm_trainer *trainer, int64_t steps_done,
                                                 idm_error *error);
+
+/* An empty batch that suits the trainer's device. */
+idm_batch idm_trainer_new_batch(const idm_trainer *trainer);
 
 /* Collective: queues the logits of this rank's share of a batch of `samples`. */
 IDM_NODISCARD idm_status idm_trainer_forward(idm_trainer *trainer, const idm_batch *batch,

@@ -112,7 +112,7 @@ def test_one_rank_that_requires_determinism_stops_all(tmp_path):
 
 def test_one_rank_that_asks_for_a_warning_gets_it(tmp_path):
     before = f"{ON_LAST_OF_TWO}{REQUIRE}=warn"
-    options = ("--set=train.steps=1", "--threads=2", "--nondeterministic")
+    options = ("--set=train.steps=1", "--threads=1", "--nondeterministic")
     result = train(WORKLOAD, tmp_path, *options, ranks=2, before=before)
     (warning,) = warnings(result, REQUIRE)
     assert "train" in warning

@@ -1,4 +1,5 @@
 set(cpu ${IDM_CPU_MODULES} idm_cpu_sets idm_comm idm_base)
+set(path_tests test_embedding_paths test_gradient_paths test_dense_paths)
 
 idm_test(test_standin SOURCES test_standin.cpp USES idm_cuda_standin idm_comm idm_base)
 target_include_directories(test_standin PRIVATE ../standin/include)
@@ -8,7 +9,7 @@ idm_test(test_nccl_channel SOURCES test_nccl_channel.c USES idm_cuda_standin idm
   RANKS 5)
 target_compile_definitions(test_nccl_channel PRIVATE IDM_STANDIN)
 
-foreach(name test_embedding_paths test_dense_paths)
+foreach(name ${path_tests})
   idm_test(${name} SOURCES ${name}.c trial.c USES idm_cuda_standin ${cpu})
   target_compile_definitions(${name} PRIVATE IDM_STANDIN)
 endforeach()
@@ -17,12 +18,12 @@ if(NOT IDM_HAVE_CUDA)
   return()
 endif()
 
-foreach(name test_embedding_paths test_dense_paths)
+foreach(name ${path_tests})
   idm_test(${name}_gpu SOURCES ${name}.c trial.c USES idm_cuda ${cpu})
+  set_tests_properties(${name}_gpu PROPERTIES LABELS gpu SKIP_RETURN_CODE 77)
 endforeach()
 idm_test(test_nccl_channel_gpu SOURCES test_nccl_channel.c USES idm_cuda idm_comm idm_base RANKS 1)
-set_tests_properties(test_embedding_paths_gpu test_dense_paths_gpu test_nccl_channel_gpu PROPERTIES
-  LABELS gpu SKIP_RETURN_CODE 77)
+set_tests_properties(test_nccl_channel_gpu PROPERTIES LABELS gpu SKIP_RETURN_CODE 77)
 
 if(IDM_NCCL_LIBRARY AND IDM_NCCL_INCLUDE_DIR)
   idm_test(test_real_libraries SOURCES test_real_libraries.cpp
@@ -32,9 +33,9 @@ if(IDM_NCCL_LIBRARY AND IDM_NCCL_INCLUDE_DIR)
 endif()
 
 set(audit ${PROJECT_SOURCE_DIR}/scripts/ptx-audit)
-# Only the control mode, in files named for it, may use float atomics.
+# Only the control mode, in files named for it, may use float atomics. Two files hold no kernel.
 set(audited ${IDM_CUDA_KERNELS})
-list(FILTER audited EXCLUDE REGEX "_control\\.cu$")
+list(FILTER audited EXCLUDE REGEX "(_control|/forward|/backward)\\.cu$")
 add_test(NAME ptx_audit COMMAND ${audit} ${IDM_PTX_DIR} ${audited} --vectors ${IDM_CUDA_ROW_MOVERS})
 
 add_custom_command(OUTPUT forbidden.ptx DEPENDS forbidden.cu COMMAND

@@ -1,0 +1,32 @@
+/* The memory of a batch of samples. */
+#ifndef IDM_DATA_BATCH_H
+#define IDM_DATA_BATCH_H
+
+#include "config/config.h"
+#include "kernels/backend.h"
+
+enum { IDM_TASK_SAMPLES = 64 }; /* that one thread reads at a time */
+
+/* Samples in host memory. Start it zeroed; reads reuse its arrays and grow them when they must.
+ * Release it before it serves another config. */
+typedef struct idm_batch {
+    int64_t samples;
+    float *labels;    /* 0 or 1 */
+    float *numeric;   /* [sample][numeric column], transformed and finite */
+    int64_t *offsets; /* [sample][feature] and one more, from 0; there even with no samples */
+    int64_t *ids;     /* rows of each feature's table, in range */
+    float *weights;   /* beside the ids, 1 for a feature with none; NULL if no feature has any */
+    int64_t sample_capacity, id_capacity;
+    int64_t *scratch; /* the reader's own: a number for each sample, then one for each task */
+    idm_backend *gpu; /* if set, the arrays are pinned for it */
+} idm_batch;
+
+void idm_batch_release(idm_batch *batch);
+
+/* The arrays lose their contents when they grow. A failure releases the batch. */
+IDM_NODISCARD idm_status idm_batch_reserve_samples(idm_batch *batch, const idm_config *config,
+                                                   int64_t samples, idm_error *error);
+IDM_NODISCARD idm_status idm_batch_reserve_ids(idm_batch *batch, int64_t ids, bool weighted,
+                                               idm_error *error);
+
+#endif

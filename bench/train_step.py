@@ -85,7 +85,7 @@ def main() -> int:
     parser.add_argument(
         "--workloads", nargs="+", choices=["kaggle", "multihot"], default=["kaggle", "multihot"]
     )
-    parser.add_argument("--threads", nargs="+", type=int, help="default: 1 and 2; on a GPU, 4")
+    parser.add_argument("--threads", nargs="+", type=int, help="default: 1 and 2; on a GPU, all")
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument(
         "--steps", type=int, default=25, help=f"per run, with {WARMUP_STEPS} of warm-up"
@@ -102,8 +102,9 @@ def main() -> int:
     )
     print("|---|---|---|---|---|", flush=True)
     ratios = []
+    on_cpu = arguments.device == "cpu"
     for workload in arguments.workloads:
-        for threads in arguments.threads or ([1, 2] if arguments.device == "cpu" else [4]):
+        for threads in arguments.threads or ([1, 2] if on_cpu else [len(os.sched_getaffinity(0))]):
             cell = Cell(workload, threads, arguments.device, arguments.steps)
             ours, theirs = [], []
             for _ in range(arguments.runs):

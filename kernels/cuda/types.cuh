@@ -75,6 +75,22 @@ IDM_DEVICE int64_t read_integer(const idm_integers &array, int64_t i) {
                                    : read(static_cast<const int64_t *>(array.data) + i);
 }
 
+/* Several at once, `step` apart. Those at `end` or after it are 0. */
+template <int Count>
+IDM_DEVICE void read_integers(const idm_integers &array, int64_t first, int64_t step, int64_t end,
+                              int64_t (&values)[Count]) {
+    const auto read_as = [&](auto integer) {
+        IDM_UNROLL
+        for (int i = 0; i < Count; i++)
+            values[i] = read_if(first + i * step < end,
+                                element_at<decltype(integer)>(array.data, first + i * step));
+    };
+    if (array.type == IDM_INT32)
+        read_as(int32_t{});
+    else
+        read_as(int64_t{});
+}
+
 /* The operations of scalar.h and pooling.h, in either precision. */
 IDM_DEVICE float fused(float a, float b, float c) { return idm_fma(a, b, c); }
 IDM_DEVICE double fused(double a, double b, double c) { return fma(a, b, c); }

@@ -12,9 +12,11 @@
 
 #ifdef __CUDACC__
 #define IDM_UNROLL _Pragma("unroll")
+#define IDM_UNROLL_BY_4 _Pragma("unroll 4")
 #define IDM_KEEP_LOOP _Pragma("unroll 1")
 #else
 #define IDM_UNROLL
+#define IDM_UNROLL_BY_4
 #define IDM_KEEP_LOOP
 #endif
 
@@ -104,6 +106,13 @@ IDM_DEVICE T read_if(bool wanted, const T *from) {
     if (wanted) value = read(from);
 #endif
     return value;
+}
+
+/* An address for read_if, which may lie outside the array. */
+template <class T>
+IDM_DEVICE const T *element_at(const void *array, int64_t index) {
+    return reinterpret_cast<const T *>(reinterpret_cast<uintptr_t>(array) +
+                                       static_cast<uintptr_t>(index) * sizeof(T));
 }
 
 template <class T>

@@ -1,4 +1,5 @@
-/* The search for a call's first fault, which also turns sorted ids into offsets. */
+/* The search for a call's first fault. The kernels that reduce stay within their arrays whatever
+ * the ids are, so it may run beside them or as a part of them. */
 #ifndef IDM_KERNELS_CUDA_FORWARD_CHECK_CUH
 #define IDM_KERNELS_CUDA_FORWARD_CHECK_CUH
 
@@ -7,40 +8,107 @@
 
 namespace idm {
 
-/* In scratch, and zeroed before the search. Places count the ids or offsets, then the indices. */
-struct FaultSearch {
+/* In scratch, and zeroed before the search. */
+struct SearchState {
     unsigned long long first; /* the complement of the first bad place, or 0 */
-    unsigned long long blocks_done;
+    uint32_t blocks_done;
+};
 
-    IDM_DEVICE void note(int64_t place) {
-        const unsigned long long mark = ~static_cast<unsigned long long>(place);
-        if (mark > load(&first)) atomicMax(&first, mark);
+/* Places count the ids or offsets, and then the indices. */
+struct FaultSearch {
+    static constexpr int batch = 8;
+
+    idm_segments segments;
+    idm_fault *fault;
+    SearchState *state;
+
+    FaultSearch(Scratch &scratch, const idm_segments &searched, idm_fault *result)
+        : segments(searched), fault(result), state(scratch.take<SearchState>(1)) {}
+
+    /* Also zeroes the first `bytes` of `next`, the array that was taken from the scratch after it.
+     */
+    void reset(Gpu &gpu, const void *next = nullptr, size_t bytes = 0) const {
+        const uintptr_t distance =
+            reinterpret_cast<uintptr_t>(next) - reinterpret_cast<uintptr_t>(state);
+        clear(gpu, state, bytes > 0 ? distance + bytes : sizeof *state);
     }
 
-    IDM_DEVICE bool found() const { return load(&first) != 0; }
+    IDM_DEVICE void note(int64_t place) const {
+        const unsigned long long mark = ~static_cast<unsigned long long>(place);
+        if (mark > load(&state->first)) atomicMax(&state->first, mark);
+    }
 
-    /* By one thread, when the search is over. */
-    IDM_DEVICE void report(const idm_segments &segments, idm_fault *fault) const {
-        const auto place = static_cast<int64_t>(~load(&first));
+    IDM_DEVICE void note_index(int64_t entry) const { note(idm_given_count(&segments) + entry); }
+
+    IDM_DEVICE bool found() const { return load(&state->first) != 0; }
+
+    /* These two are shared by the first `threads` of the grid. */
+    IDM_DEVICE void search_offsets(int64_t threads) const {
+        IDM_KEEP_LOOP
+        for (int64_t i = thread_index(); i <= segments.count; i += threads)
+            if (idm_fault_in_given(&segments, i).kind != IDM_NO_FAULT) note(i);
+    }
+
+    IDM_DEVICE void search_indices(int64_t threads) const {
+        if (!segments.indices.data) return;
+        IDM_KEEP_LOOP
+        for (int64_t first = thread_index(); first < segments.entries; first += batch * threads) {
+            int64_t index[batch];
+            read_integers(segments.indices, first, threads, segments.entries, index);
+            int bad = -1;
+            IDM_UNROLL
+            for (int i = batch - 1; i >= 0; i--)
+                if (index[i] >= segments.rows || (index[i] < 0 && !segments.safe)) bad = i;
+            if (bad >= 0 && first + bad * threads < segments.entries)
+                note_index(first + bad * threads);
+        }
+    }
+
+    /* By one thread in each of `blocks`, after a barrier that follows the block's notes. The one
+     * that comes last writes the fault. */
+    IDM_DEVICE void leave(int64_t blocks) const {
+        if (arrive(&state->blocks_done) + 1 < blocks) return;
+        const auto place = static_cast<int64_t>(~load(&state->first));
         const int64_t given = idm_given_count(&segments);
         store(fault, place < 0       ? idm_fault{}
                      : place < given ? idm_fault_in_given(&segments, place)
                                      : idm_fault_in_indices(&segments, place - given));
     }
 
-    /* By every thread of the grid, at its end: the block that comes last reports. */
-    IDM_DEVICE void finish(const idm_segments &segments, idm_fault *fault) {
+    /* The same by all threads, with the barrier. */
+    IDM_DEVICE void finish(int64_t blocks) const {
         __syncthreads();
-        if (threadIdx.x != 0) return;
-        __threadfence();
-        if (atomicAdd(&blocks_done, 1ull) + 1 < gridDim.x) return;
-        __threadfence();
-        report(segments, fault);
+        if (threadIdx.x == 0) leave(blocks);
+    }
+
+    /* By a whole warp: `fill(segment, value)` for each lane's segments from `begin` to `end`. The
+     * warp shares a long gap, but not after a fault: ids that keep falling could ask for
+     * entries * segments stores. */
+    template <class Fill>
+    IDM_DEVICE void fill_gap(int64_t begin, int64_t end, int64_t value, Fill fill) const {
+        const bool is_long = end - begin > 8;
+        IDM_KEEP_LOOP
+        for (int64_t segment = begin; segment < end && !is_long; segment++) fill(segment, value);
+        const Team warp(idm_bits_for(warp_lanes));
+        for (unsigned rest = __ballot_sync(~0u, is_long); rest; rest &= rest - 1) {
+            if (__any_sync(~0u, found())) return;
+            const int owner = idm_lowest_bit(rest);
+            const int64_t its_value = warp.from_lane(owner, value),
+                          stop = warp.from_lane(owner, end);
+            IDM_KEEP_LOOP
+            for (int64_t segment = warp.from_lane(owner, begin) + warp.lane; segment < stop;
+                 segment += warp_lanes)
+                fill(segment, its_value);
+        }
     }
 };
 
-/* The `check` op with a search that is already zeroed. `offsets` may be NULL. */
-void check_segments(Gpu &gpu, const idm_check_args &args, FaultSearch *search);
+/* The `check` op, with a search that has been reset. `offsets` may be NULL. */
+void check_segments(Gpu &gpu, const FaultSearch &search, int64_t *offsets);
+
+/* Writes count + 1 offsets for the sorted keys of unsorted ids, where `count` marks a dropped one.
+ */
+void offsets_of_keys(Gpu &gpu, const FaultSearch &search, const uint32_t *keys, int64_t *offsets);
 
 } // namespace idm
 

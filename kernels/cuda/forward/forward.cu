@@ -15,6 +15,8 @@ void install_forward(idm_backend_ops &ops) {
     ops.pool = pool;
     ops.gather = gather;
     ops.check = check;
+    ops.segment_reduce = segment_reduce;
+    ops.activate = activate;
 }
 
 } // namespace idm

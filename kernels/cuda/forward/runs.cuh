@@ -21,7 +21,7 @@ constexpr int run_block_threads = 128;
 
 /* Blocks on a multiprocessor, which leave room for the registers of the rows in flight. */
 template <class Fold>
-constexpr int run_blocks = sizeof(typename Fold::Real) == 4 && Fold::width <= 4 ? 6 : 5;
+constexpr int run_blocks = sizeof(typename Fold::Real) == 4 && Fold::width <= 4 ? 6 : 4;
 
 /* The tree over a segment's runs. Each node is computed by the thread whose child is ready last, so
  * no thread waits. Timing decides which thread that is, but not what it computes. */
@@ -137,7 +137,8 @@ struct EntryRows {
             const auto last = static_cast<Index>(last_row);
             Index index[Batch];
             IDM_UNROLL
-            for (int i = 0; i < Batch; i++) index[i] = read_if(i < count, names + first + i);
+            for (int i = 0; i < Batch; i++)
+                index[i] = read_if(i < count, element_at<Index>(names, first + i));
             IDM_UNROLL
             for (int i = 0; i < Batch; i++)
                 read_row(i, origin + (index[i] < last ? index[i] : last) * stride);
@@ -160,7 +161,7 @@ struct EntryRows {
         if (!factors) return;
         IDM_UNROLL
         for (int i = 0; i < Batch; i++)
-            values[i] = read_if(i < count, static_cast<const Real *>(factors) + first + i);
+            values[i] = read_if(i < count, element_at<Real>(factors, first + i));
     }
 
     template <class Fold>

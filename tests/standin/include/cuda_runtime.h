@@ -209,6 +209,7 @@ T atomicMax(T *place, T value) {
 inline void __threadfence() {}
 inline void __syncwarp(unsigned mask = ~0u) { __ballot_sync(mask, 0); }
 inline int __any_sync(unsigned mask, int predicate) { return __ballot_sync(mask, predicate) != 0; }
+inline int __ffs(int bits) { return __builtin_ffs(bits); }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 
 template <class T>

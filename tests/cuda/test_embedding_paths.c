@@ -205,6 +205,84 @@ static void offsets_pass_32_bits(void **state) {
     expect_same_as_cpu(sum_long_lengths, NULL);
 }
 
+typedef struct reduction {
+    int64_t lengths[4]; /* of the segments that have entries */
+    int64_t gap;        /* empty segments before each of them, and after the last */
+    int64_t dim;
+    idm_reduction reduction;
+    idm_segmentation kind;
+    bool sparse, atomics;
+} reduction;
+
+static void reduce_segments(trial *t, const void *spec) {
+    const reduction *r = spec;
+    int64_t entries = 0;
+    for (int s = 0; s < IDM_COUNT_OF(r->lengths); s++) entries += r->lengths[s];
+    int32_t *ids = test_calloc((size_t)entries, sizeof *ids);
+    int32_t *indices = test_calloc((size_t)entries, sizeof *indices);
+    for (int64_t s = 0, e = 0; s < IDM_COUNT_OF(r->lengths); s++)
+        for (int64_t i = 0; i < r->lengths[s]; i++, e++) {
+            /* Unsorted ids are shuffled as they come. */
+            const int64_t place = r->kind == IDM_UNSORTED_IDS ? trial_below(t, e + 1) : e;
+            ids[e] = ids[place];
+            ids[place] = (int32_t)(s * (r->gap + 1) + r->gap);
+            indices[e] = (int32_t)trial_below(t, entries);
+        }
+    const int64_t bytes = entries * IDM_SIZE_OF(*ids);
+    const float *data = trial_floats(t, entries * r->dim, false);
+    idm_segment_reduce_args args = {
+        .segments = {.kind = r->kind,
+                     .given = {trial_copy(t, ids, bytes), IDM_INT32},
+                     .indices = {r->sparse ? trial_copy(t, indices, bytes) : NULL, IDM_INT32},
+                     .entries = entries,
+                     .count = IDM_COUNT_OF(r->lengths) * (r->gap + 1) + r->gap,
+                     .rows = entries},
+        .rows = {.data = data, .dim = r->dim, .address_bits = (uintptr_t)data},
+        .reduction = r->reduction,
+        .default_row = -1,
+        .atomics = r->atomics,
+        .fault = trial_scratch(t, sizeof(idm_fault))};
+    args.out = trial_floats(t, args.segments.count * r->dim, false);
+    const idm_backend_ops *ops = t->backend->ops;
+    ops->segment_reduce(t->backend, &args,
+                        trial_scratch(t, ops->segment_reduce(t->backend, &args, NULL)));
+    test_free(ids);
+    test_free(indices);
+}
+
+static void single_floats_match_around_the_edges_of_tiles(void **state) {
+    (void)state;
+    /* A tile has 1984 entries in a window of 2048, and probes reach 1, 32 and 1024 beyond that. */
+    const int64_t firsts[] = {1, 959, 960, 961, 1951, 1952, 1983, 1984, 1985, 2047, 2048};
+    const int64_t ends[] = {2048, 2049, 2079, 2080, 3071, 3072, 3968, 9001};
+    for (int i = 0; i < IDM_COUNT_OF(firsts); i++)
+        for (int j = 0; j < IDM_COUNT_OF(ends); j++)
+            expect_same_as_cpu(
+                reduce_segments,
+                &(reduction){.lengths = {firsts[i], ends[j] - firsts[i], i % 2 * 65, j % 2},
+                             .gap = (i + j) % 3 * (i % 2 ? 4 : 35),
+                             .dim = 1,
+                             .reduction = (i + j) % 4 ? IDM_MEAN : IDM_MIN,
+                             .sparse = j % 3 == 1});
+}
+
+static void frequent_ids_match_on_every_team_size(void **state) {
+    (void)state;
+    const int64_t dims[] = {1, 2, 5, 16, 33};
+    for (int i = 0; i < IDM_COUNT_OF(dims); i++) {
+        reduction r = {.lengths = {130, 2100, 3, 700}, .gap = 9, .dim = dims[i]};
+        /* A maximum by atomics has the same bits in any order. */
+        r.reduction = IDM_MAX;
+        r.atomics = true;
+        expect_same_as_cpu(reduce_segments, &r);
+        r.atomics = false;
+        r.kind = IDM_UNSORTED_IDS;
+        expect_same_as_cpu(reduce_segments, &r);
+        r.reduction = IDM_SUM;
+        expect_same_as_cpu(reduce_segments, &r);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(bags_and_groups_match_around_each_split),
@@ -215,6 +293,8 @@ int main(void) {
         cmocka_unit_test(unaligned_buffers_fall_back_to_scalars),
         cmocka_unit_test(keys_match_on_both_sides_of_32_bits),
         cmocka_unit_test(threads_stride_over_more_work_than_the_grid_holds),
+        cmocka_unit_test(single_floats_match_around_the_edges_of_tiles),
+        cmocka_unit_test(frequent_ids_match_on_every_team_size),
         cmocka_unit_test(offsets_pass_32_bits)};
     return has_cuda_device() ? cmocka_run_group_tests(tests, NULL, NULL) : EXIT_SKIPPED;
 }

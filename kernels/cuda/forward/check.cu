@@ -6,7 +6,7 @@
 namespace idm {
 namespace {
 
-constexpr int ids_in_flight = 4, check_blocks = 5;
+constexpr int ids_in_flight = 4, check_blocks = 4;
 
 /* Calls `use(entry, id, id before)` in whole warps. Past the end both ids are 0, and the first id
  * is its own predecessor. */

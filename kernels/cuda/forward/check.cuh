@@ -83,7 +83,7 @@ struct FaultSearch {
 
     /* By a whole warp: `fill(segment, value)` for each lane's segments from `begin` to `end`. The
      * warp shares a long gap, but not after a fault: ids that keep falling could ask for
-     * entries * segments stores. */
+     * entries * segments stores. The sorted keys of unsorted ids never fall. */
     template <class Fill>
     IDM_DEVICE void fill_gap(int64_t begin, int64_t end, int64_t value, Fill fill) const {
         const bool is_long = end - begin > 8;
@@ -91,7 +91,7 @@ struct FaultSearch {
         for (int64_t segment = begin; segment < end && !is_long; segment++) fill(segment, value);
         const Team warp(idm_bits_for(warp_lanes));
         for (unsigned rest = __ballot_sync(~0u, is_long); rest; rest &= rest - 1) {
-            if (__any_sync(~0u, found())) return;
+            if (segments.kind == IDM_SORTED_IDS && __any_sync(~0u, found())) return;
             const int owner = idm_lowest_bit(rest);
             const int64_t its_value = warp.from_lane(owner, value),
                           stop = warp.from_lane(owner, end);

@@ -5,6 +5,7 @@
 #ifndef IDM_STANDIN_CUDA_RUNTIME_H
 #define IDM_STANDIN_CUDA_RUNTIME_H
 
+#include <fenv.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
@@ -127,6 +128,20 @@ T &in_global_memory(T *pointer) {
     return *pointer;
 }
 
+/* A GPU ignores the host's rounding and flushing, so a launch's first thread sets the default mode,
+ * and its last one restores the host's. */
+inline Work in_default_float_mode(uint64_t threads, Work thread) {
+    return [threads, thread = std::move(thread), started = uint64_t{0}, ended = uint64_t{0},
+            hosts = fenv_t{}]() mutable {
+        if (started++ == 0) {
+            fegetenv(&hosts);
+            fesetenv(FE_DFL_ENV);
+        }
+        thread();
+        if (++ended == threads) fesetenv(&hosts);
+    };
+}
+
 bool is_shared_memory(const void *pointer);
 
 template <class T>
@@ -146,7 +161,9 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t *config, void (*kernel)(
                                const Arguments &...arguments) {
     static_assert((sizeof(Parameters) + ... + 0) <= 4096, "a kernel takes at most 4 KiB");
     const std::tuple<Parameters...> copies(arguments...);
-    return standin::launch(*config, [kernel, copies] { std::apply(kernel, copies); });
+    const auto thread = [kernel, copies] { std::apply(kernel, copies); };
+    const uint64_t threads = uint64_t{config->gridDim.x} * config->blockDim.x;
+    return standin::launch(*config, standin::in_default_float_mode(threads, thread));
 }
 
 #define __builtin_assume(condition) standin::assume(condition, #condition)

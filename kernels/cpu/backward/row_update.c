@@ -10,8 +10,9 @@ static void through_max_norm(const float *row, float max_norm, int64_t dim, floa
     if (!(norm > max_norm)) return;
     const float along = IDM_ISA(idm_row_dot)(IDM_FP32, row, IDM_FP32, gradient, dim) / squares;
     for (int64_t col = 0; col < dim; col += IDM_LANES) {
-        const idm_vec across = idm_vec_fma(idm_vec_splat(-along), idm_vec_load_first(row + col, dim - col),
-                                           idm_vec_load_first(gradient + col, dim - col));
+        const idm_vec across =
+            idm_vec_fma(idm_vec_splat(-along), idm_vec_load_first(row + col, dim - col),
+                        idm_vec_load_first(gradient + col, dim - col));
         idm_vec_store_first(gradient + col, idm_vec_splat(max_norm / norm) * across, dim - col);
     }
 }
@@ -36,7 +37,7 @@ IDM_INLINE idm_uvec to_fp16_with(idm_vec v, idm_uvec noise) {
     const idm_ivec is_small = size < (int32_t)IDM_FP16_NORMAL;
     const idm_vec scaled = (idm_vec)(is_small & size) * idm_vec_splat(0x1p40f);
     const idm_ivec small = (__builtin_convertvector(scaled, idm_ivec) + (idm_ivec)noise) >> 16;
-    const idm_ivec large = (size - (int32_t)IDM_FP16_REBIAS + (idm_ivec)(noise >> 3)) >> 13;
+    const idm_ivec large = (idm_ivec)(((idm_uvec)size - IDM_FP16_REBIAS + (noise >> 3)) >> 13);
     idm_ivec bits = choose(is_small, small, large);
     bits = choose(bits < IDM_FP16_INFINITY, bits, none + IDM_FP16_INFINITY);
     bits = choose(size == (int32_t)IDM_NAN_BITS, none + IDM_FP16_NAN, bits);

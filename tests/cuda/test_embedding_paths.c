@@ -259,8 +259,8 @@ static void single_floats_match_around_the_edges_of_tiles(void **state) {
         for (int j = 0; j < IDM_COUNT_OF(ends); j++)
             expect_same_as_cpu(
                 reduce_segments,
-                &(reduction){.lengths = {firsts[i], ends[j] - firsts[i], i % 2 * 65, j % 2},
-                             .gap = (i + j) % 3 * (i % 2 ? 4 : 35),
+                &(reduction){.lengths = {firsts[i], ends[j] - firsts[i], i % 2 ? 65 : 0, j % 2},
+                             .gap = (int64_t)(i + j) % 3 * (i % 2 ? 4 : 35),
                              .dim = 1,
                              .reduction = (i + j) % 4 ? IDM_MEAN : IDM_MIN,
                              .sparse = j % 3 == 1});

@@ -1,6 +1,7 @@
 #include "kernels/cpu/forward/bags.h"
 
 #include "kernels/cpu/forward/cuts.h"
+#include "kernels/cpu/forward/id_lists.h"
 
 static bool bags_from_offsets(const idm_segments *s, int64_t end_segment, idm_bag_range *bags) {
     const int64_t first = bags->first_segment, base = bags->first_entry;
@@ -20,16 +21,16 @@ static bool bags_from_offsets(const idm_segments *s, int64_t end_segment, idm_ba
  * which later changes overwrite, saves a branch that depends on the data. */
 IDM_INLINE void spread_changes(idm_integers ids, const idm_bag_range bags, const int32_t *changes,
                                int64_t change_count, int32_t entries) {
-    typedef int32_t eight __attribute__((vector_size(32)));
+    typedef int32_t quad __attribute__((vector_size(16)));
     int32_t *restrict offsets = bags.offsets;
     int64_t done = 0;
     for (int64_t c = -1; c < change_count; c++) {
         const int32_t at = c < 0 ? 0 : changes[c] + 1;
         const int64_t next = idm_integer_at(ids, bags.first_entry + at) - bags.first_segment + 1;
-        const eight copies = (eight){0} + at;
+        const quad copies = {at, at, at, at};
         do {
             memcpy(offsets + done, &copies, sizeof copies);
-            done += 8;
+            done += 4;
         } while (__builtin_expect(done < next, 0));
         done = next;
     }
@@ -51,7 +52,7 @@ static bool bags_from_ids(const idm_segments *s, int64_t end_segment, int64_t en
         memset(bags->offsets, 0, (size_t)(bags->count + 1) * sizeof *bags->offsets);
         return true;
     }
-    int32_t changes[IDM_WINDOW + IDM_CHANGES_SLACK];
+    int32_t changes[IDM_WINDOW + IDM_LIST_SLACK];
     const int64_t count = IDM_ISA(idm_list_changes)(s->given, first + 1, stop, changes);
     const int32_t entries = (int32_t)(stop - first);
     if (s->given.type == IDM_INT32)

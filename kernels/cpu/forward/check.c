@@ -2,6 +2,8 @@
 
 #include <stdatomic.h>
 
+#include "kernels/cpu/forward/id_lists.h"
+
 enum { PIECE = 2048, GRAIN = 16 * PIECE };
 
 /* Whether all values are from `low` to `high` and, if `rising`, none is below the one before. The
@@ -48,45 +50,6 @@ idm_fault IDM_ISA(idm_first_fault)(const idm_segments *s) {
     return fault;
 }
 
-/* The positions of the set bits of four. */
-static const int32_t set_bits[16][4] = {
-    {0}, {0},    {1},    {0, 1},    {2},    {0, 2},    {1, 2},    {0, 1, 2},
-    {3}, {0, 3}, {1, 3}, {0, 1, 3}, {2, 3}, {0, 2, 3}, {1, 2, 3}, {0, 1, 2, 3}};
-static const uint8_t set_count[16] = {0, 1, 1, 2, 1, 2, 2, 3, 1, 2, 2, 3, 2, 3, 3, 4};
-
-int64_t IDM_ISA(idm_list_changes)(idm_integers ids, int64_t from, int64_t to, int32_t *changes) {
-    typedef int32_t quad __attribute__((vector_size(16)));
-    int64_t count = 0, i = from;
-    if (ids.type == IDM_INT64) {
-        const int64_t *values = ids.data;
-        for (; i < to; i++) {
-            changes[count] = (int32_t)(i - from);
-            count += values[i] != values[i - 1];
-        }
-        return count;
-    }
-    const int32_t *values = ids.data;
-    for (quad first = {0}; i + IDM_LANES <= to; i += IDM_LANES) {
-        idm_ivec now, before;
-        memcpy(&now, values + i, sizeof now);
-        memcpy(&before, values + i - 1, sizeof before);
-        const uint64_t differ = idm_vec_nonzero_lanes((idm_vec)(now != before));
-        IDM_UNROLL
-        for (int lane = 0; lane < IDM_LANES; lane += 4, first += 4) {
-            quad positions;
-            memcpy(&positions, set_bits[differ >> lane & 15], sizeof positions);
-            positions += first;
-            memcpy(changes + count, &positions, sizeof positions);
-            count += set_count[differ >> lane & 15];
-        }
-    }
-    for (; i < to; i++) {
-        changes[count] = (int32_t)(i - from);
-        count += values[i] != values[i - 1];
-    }
-    return count;
-}
-
 typedef struct check_job {
     const idm_check_args *args;
     int64_t tasks;
@@ -102,7 +65,7 @@ static void write_offsets(const idm_segments *s, int64_t from, int64_t to, int64
     }
     int64_t opened = idm_integer_at(given, idm_max(from - 1, 0));
     if (from == 0) memset(offsets, 0, (size_t)(opened + ++from) * sizeof *offsets);
-    int32_t changes[PIECE + IDM_CHANGES_SLACK];
+    int32_t changes[PIECE + IDM_LIST_SLACK];
     const int64_t count = IDM_ISA(idm_list_changes)(given, from, to, changes);
     for (int64_t c = 0; c < count; c++) {
         const int64_t at = from + changes[c], id = idm_integer_at(given, at);

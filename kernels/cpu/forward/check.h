@@ -11,12 +11,6 @@ bool IDM_ISA_FP32(idm_indices_valid)(const idm_segments *segments, int64_t from,
 
 idm_fault IDM_ISA_FP32(idm_first_fault)(const idm_segments *segments);
 
-/* Lists the positions i - from, for i from `from` to `to`, whose id differs from the one before.
- * `from` is at least 1, and `changes` has room for IDM_CHANGES_SLACK more than all of them. */
-enum { IDM_CHANGES_SLACK = 8 };
-int64_t IDM_ISA_FP32(idm_list_changes)(idm_integers ids, int64_t from, int64_t to,
-                                       int32_t *changes);
-
 int64_t IDM_ISA_FP32(idm_check)(idm_backend *backend, const idm_check_args *args, void *scratch);
 
 #endif

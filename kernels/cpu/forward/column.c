@@ -66,11 +66,11 @@ static void chain(idm_reduction reduction, const idm_column_bags *runs) {
     }
 }
 
-static idm_real tree_of(idm_step step, idm_real *sums, int64_t count) {
+idm_real IDM_ISA(idm_join_runs)(idm_step step, idm_real *results, int64_t count) {
     for (int64_t gap = 1; gap < count; gap *= 2)
         for (int64_t i = 0; i + gap < count; i += 2 * gap)
-            sums[i] = idm_vec_join(step, idm_vec_splat(sums[i]), idm_vec_splat(sums[i + gap]))[0];
-    return sums[0];
+            results[i] = idm_real_join(step, results[i], results[i + gap]);
+    return results[0];
 }
 
 IDM_INLINE int64_t runs_in(int32_t entries) {
@@ -92,7 +92,7 @@ static void fold_long_bags(idm_reduction reduction, const idm_column_bags *bags)
     const idm_step step = idm_step_of(reduction, false);
     for (int64_t bag = 0, run = 0; bag < bags->count; bag++) {
         const int64_t count = runs_in(offsets[bag + 1] - offsets[bag]);
-        bags->results[bag] = tree_of(step, sums + run, count);
+        bags->results[bag] = IDM_ISA(idm_join_runs)(step, sums + run, count);
         run += count;
     }
 }

@@ -11,7 +11,7 @@ enum { IDM_MAX_ROWS_AHEAD = 32 };
 typedef struct idm_format {
     idm_reduction reduction;
     idm_dtype dtype;
-    idm_dtype out_dtype; /* `dtype` or IDM_REAL; positions are int64 */
+    idm_dtype out_dtype; /* for rows, `dtype` or IDM_REAL; positions are int64 */
     int64_t dim;
 } idm_format;
 
@@ -65,6 +65,14 @@ IDM_INLINE idm_real idm_start_of(idm_step step) {
 IDM_INLINE idm_vec idm_vec_join(idm_step step, idm_vec a, idm_vec b) {
     return step == IDM_LEAST ? idm_vec_min(a, b) : step == IDM_MULTIPLY ? a * b : a + b;
 }
+
+IDM_INLINE idm_real idm_real_join(idm_step step, idm_real a, idm_real b) {
+    if (step == IDM_LEAST) return idm_vec_min(idm_vec_splat(a), idm_vec_splat(b))[0];
+    return step == IDM_MULTIPLY ? a * b : a + b;
+}
+
+/* The tree over the results of one or more runs, which it overwrites. */
+idm_real IDM_ISA(idm_join_runs)(idm_step step, idm_real *results, int64_t count);
 
 /* For IDM_LEAST, the factor includes the sign. */
 IDM_INLINE idm_vec idm_vec_step(idm_step step, idm_vec so_far, idm_vec factor, idm_vec x) {

@@ -3,6 +3,7 @@
 #include "kernels/cpu/forward/forward.h"
 #include "kernels/cpu/forward/safe_entries.h"
 #include "kernels/cpu/forward/sort_ids.h"
+#include "kernels/cpu/forward/streaming.h"
 
 typedef struct reduce_job {
     idm_source source;
@@ -59,18 +60,19 @@ static void write_empty_row(const idm_segment_reduce_args *args, void *row, idm_
             idm_real_write(args->rows.dtype, row, col, (idm_real)args->empty);
 }
 
-/* Single 32-bit values are moved by the sort itself, which spares the walk a gather. */
-static bool sort_segments(const idm_cpu *cpu, idm_carver *carver, idm_segments *segments,
-                          idm_source *source) {
-    const bool moves_values = source->fold_column && source->format.dtype == IDM_FP32;
+/* Single values are moved by the sort itself, which spares the walk a gather. */
+static bool sort_segments(const idm_cpu *cpu, const idm_rows *rows, idm_carver *carver,
+                          idm_segments *segments, idm_source *source) {
+    const bool moves_values = source->fold_column && IDM_REAL == IDM_FP32;
     idm_sorted_ids sorted;
-    if (!idm_sort_ids(cpu, segments, moves_values ? source->table : NULL, carver, &sorted))
-        return false;
+    if (!idm_sort_ids(cpu, segments, moves_values ? rows : NULL, carver, &sorted)) return false;
     segments->kind = IDM_OFFSETS;
     segments->given = (idm_integers){sorted.offsets, IDM_INT64};
     if (carver->memory) segments->entries = sorted.offsets[segments->count];
     if (moves_values) {
         source->table = (const char *)sorted.items;
+        source->format.dtype = IDM_FP32;
+        source->stride = sizeof(float);
     } else {
         source->indices = (idm_integers){sorted.items, IDM_INT32};
         source->order = sorted.items;
@@ -92,6 +94,10 @@ static bool reduce(idm_backend *backend, const idm_segment_reduce_args *args, id
     const idm_cpu *cpu = idm_cpu_of(backend);
     const bool is_unsorted = args->segments.kind == IDM_UNSORTED_IDS;
     if (is_unsorted && args->atomics) return IDM_ISA(idm_scatter_atomically)(cpu, args, carver);
+    if (is_unsorted && IDM_ISA(idm_suits_private_extrema)(cpu, args))
+        return IDM_ISA(idm_private_extrema)(cpu, args, carver);
+    if (is_unsorted && IDM_ISA(idm_suits_owned_folds)(cpu, args))
+        return IDM_ISA(idm_owned_folds)(cpu, args, carver);
 
     reduce_job job = {source_of(args), args->out};
     idm_walk walk = {.segments = args->segments,
@@ -104,7 +110,8 @@ static bool reduce(idm_backend *backend, const idm_segment_reduce_args *args, id
     if (args->segments.safe && !make_safe(backend, args, carver, &walk.segments)) return false;
     job.source.indices = walk.segments.indices;
     job.source.weights = walk.segments.weights;
-    if (is_unsorted && !sort_segments(cpu, carver, &walk.segments, &job.source)) return false;
+    if (is_unsorted && !sort_segments(cpu, &args->rows, carver, &walk.segments, &job.source))
+        return false;
     IDM_ISA(idm_plan_walk)(cpu, &walk, carver);
     if (args->segments.count > 0 && !kernels_give_empty_result(args)) {
         void *row = idm_carve(carver, 1, idm_result_bytes(&job.source.format));

@@ -7,15 +7,11 @@
 
 enum { DIGIT_BITS = 12, LEAST_HIGH_BITS = 8, GRAIN = 16384 };
 
-typedef struct record {
-    uint32_t id, item;
-} record;
-
 /* Deals the positions from `begin` to `end` into buckets, which start at `begin` too. */
 typedef struct pass {
     const idm_segments *segments; /* the input of the first pass; NULL for the second */
-    const char *values;
-    record *records; /* between the passes; NULL if there is only one */
+    const idm_rows *values;
+    idm_dealt_id *records; /* between the passes; NULL if there is only one */
     uint32_t *items;
     int64_t begin, end, first_id, buckets;
     int shift;
@@ -24,11 +20,13 @@ typedef struct pass {
     atomic_bool *failed;
 } pass;
 
-IDM_INLINE void deal_ids(const pass *shared, idm_index_type type, int64_t from, int64_t to,
-                         uint32_t *restrict next, bool place) {
+/* `is_usual` promises two passes of fp32 values, which is where this loop matters most. */
+IDM_INLINE void deal_ids(const pass *shared, idm_index_type type, bool is_usual, int64_t from,
+                         int64_t to, uint32_t *restrict next, bool place) {
     const pass p = *shared;
     const idm_integers ids = {p.segments->given.data, type};
     const uint64_t count = (uint64_t)p.segments->count;
+    const idm_rows values = p.values ? *p.values : (idm_rows){0};
     for (int64_t i = from; i < to; i++) {
         const int64_t id = idm_integer_at(ids, i);
         if (__builtin_expect((uint64_t)id >= count, 0)) {
@@ -37,10 +35,12 @@ IDM_INLINE void deal_ids(const pass *shared, idm_index_type type, int64_t from, 
         }
         const uint32_t at = next[id >> p.shift]++;
         if (!place) continue;
-        uint32_t item = (uint32_t)i;
-        if (p.values) memcpy(&item, p.values + i * IDM_SIZE_OF(item), sizeof item);
-        if (p.records) {
-            p.records[at] = (record){(uint32_t)id, item};
+        const uint32_t item =
+            is_usual || p.values
+                ? idm_float_bits(idm_widen(values.data, is_usual ? IDM_FP32 : values.dtype, i))
+                : (uint32_t)i;
+        if (is_usual || p.records) {
+            p.records[at] = (idm_dealt_id){(uint32_t)id, item};
             __builtin_prefetch((char *)(p.records + at) + IDM_LINE, 1);
         } else {
             p.items[at] = item;
@@ -55,11 +55,14 @@ IDM_INLINE void deal(const pass *p, int64_t task, bool place) {
     const int64_t to = p->begin + idm_part_start(p->end - p->begin, p->tasks, task + 1);
     if (!place) memset(next, 0, (size_t)p->buckets * sizeof *next);
     if (p->segments && p->segments->given.type == IDM_INT32) {
-        deal_ids(p, IDM_INT32, from, to, next, place);
+        if (p->records && p->values && p->values->dtype == IDM_FP32)
+            deal_ids(p, IDM_INT32, true, from, to, next, place);
+        else
+            deal_ids(p, IDM_INT32, false, from, to, next, place);
     } else if (p->segments) {
-        deal_ids(p, IDM_INT64, from, to, next, place);
+        deal_ids(p, IDM_INT64, false, from, to, next, place);
     } else {
-        const record *records = p->records;
+        const idm_dealt_id *records = p->records;
         uint32_t *restrict items = p->items;
         for (int64_t i = from, first_id = p->first_id; i < to; i++) {
             const uint32_t at = next[records[i].id - first_id]++;
@@ -126,34 +129,47 @@ static void sort_small_bucket(void *context, int64_t bucket, int worker) {
     if (!is_large(context, bucket)) sort_bucket(context, bucket, false, worker);
 }
 
-bool idm_sort_ids(const idm_cpu *cpu, const idm_segments *segments, const void *values,
+static pass first_pass(const idm_cpu *cpu, const idm_segments *segments, const idm_rows *values,
+                       int shift, idm_carver *carver, atomic_bool *failed) {
+    const int64_t buckets = idm_ceil_div(segments->count, (int64_t)1 << shift);
+    const int64_t stride = idm_round_up(idm_max(buckets, (int64_t)1 << shift), IDM_LINE);
+    pass p = {.segments = segments,
+              .values = values,
+              .end = segments->entries,
+              .buckets = buckets,
+              .shift = shift,
+              .tasks = tasks_for(cpu, segments->entries),
+              .counter_stride = stride,
+              .counters = idm_carve(carver, cpu->workers * stride, sizeof(uint32_t)),
+              .failed = failed};
+    if (shift > 0) p.records = idm_carve(carver, segments->entries, sizeof *p.records);
+    return p;
+}
+
+bool idm_deal_ids(const idm_cpu *cpu, const idm_segments *segments, const idm_rows *values,
+                  int shift, idm_carver *carver, idm_dealt_ids *dealt) {
+    atomic_bool failed = false;
+    pass p = first_pass(cpu, segments, values, shift, carver, &failed);
+    *dealt = (idm_dealt_ids){idm_carve(carver, p.buckets + 1, sizeof(int64_t)), p.records};
+    if (carver->memory) dealt->starts[p.buckets] = run_pass(cpu->threads, &p, dealt->starts);
+    return !failed;
+}
+
+bool idm_sort_ids(const idm_cpu *cpu, const idm_segments *segments, const idm_rows *values,
                   idm_carver *carver, idm_sorted_ids *sorted) {
-    const int64_t entries = segments->entries, count = segments->count;
-    const int bits = idm_bits_for(count);
+    const int bits = idm_bits_for(segments->count);
     const int shift = bits <= DIGIT_BITS
                           ? 0
                           : (int)idm_max(idm_min(bits - LEAST_HIGH_BITS, DIGIT_BITS), bits / 2);
     atomic_bool failed = false;
-    sort_job job = {cpu, .high = {.segments = segments,
-                                  .values = values,
-                                  .end = entries,
-                                  .buckets = idm_ceil_div(count, (int64_t)1 << shift),
-                                  .shift = shift,
-                                  .tasks = tasks_for(cpu, entries),
-                                  .failed = &failed}};
+    sort_job job = {cpu, .high = first_pass(cpu, segments, values, shift, carver, &failed)};
     pass *high = &job.high;
-    high->counter_stride = idm_round_up(idm_max(high->buckets, (int64_t)1 << shift), IDM_LINE);
-    high->counters = idm_carve(carver, cpu->workers * high->counter_stride, sizeof(uint32_t));
-    high->items = sorted->items = idm_carve(carver, entries, sizeof *sorted->items);
-    job.bucket_starts = job.offsets = sorted->offsets =
-        idm_carve(carver, count + 1, sizeof(int64_t));
-    if (shift > 0) {
-        high->records = idm_carve(carver, entries, sizeof(record));
-        job.bucket_starts = idm_carve(carver, high->buckets + 1, sizeof(int64_t));
-    }
+    high->items = sorted->items = idm_carve(carver, segments->entries, sizeof *sorted->items);
+    job.offsets = sorted->offsets = idm_carve(carver, segments->count + 1, sizeof(int64_t));
+    job.bucket_starts = shift ? idm_carve(carver, high->buckets + 1, sizeof(int64_t)) : job.offsets;
     if (!carver->memory) return true;
 
-    job.offsets[count] = job.bucket_starts[high->buckets] =
+    job.offsets[segments->count] = job.bucket_starts[high->buckets] =
         run_pass(cpu->threads, high, job.bucket_starts);
     if (failed || shift == 0) return !failed;
     for (int64_t bucket = 0; bucket < high->buckets; bucket++)

@@ -4,15 +4,30 @@
 
 #include "kernels/cpu/cpu.h"
 
-/* Segment s has the items from offsets[s] to offsets[s + 1]. An entry's item is its number, or its
- * 32-bit value if those are given. */
+/* What is sorted is an item per entry: its number or, if the single column of `values` is given,
+ * the bits of its value in fp32. Both functions return false if an id is too large. Without memory
+ * in the carver, they only count the bytes. */
+
+/* Segment s has the items from offsets[s] to offsets[s + 1]. */
 typedef struct idm_sorted_ids {
     int64_t *offsets;
     uint32_t *items;
 } idm_sorted_ids;
 
-/* Returns false if an id is too large. Without memory in the carver, it only counts the bytes. */
-bool idm_sort_ids(const idm_cpu *cpu, const idm_segments *segments, const void *values,
+bool idm_sort_ids(const idm_cpu *cpu, const idm_segments *segments, const idm_rows *values,
                   idm_carver *carver, idm_sorted_ids *sorted);
+
+typedef struct idm_dealt_id {
+    uint32_t id, item;
+} idm_dealt_id;
+
+/* After the first pass alone. Bucket b, from starts[b] to starts[b + 1], has id >> shift == b. */
+typedef struct idm_dealt_ids {
+    int64_t *starts;
+    idm_dealt_id *ids;
+} idm_dealt_ids;
+
+bool idm_deal_ids(const idm_cpu *cpu, const idm_segments *segments, const idm_rows *values,
+                  int shift, idm_carver *carver, idm_dealt_ids *dealt);
 
 #endif

@@ -82,8 +82,12 @@ IDM_INLINE void gather_values(idm_dtype dtype, const idm_source *source, int64_t
                               int64_t count, idm_real *restrict values) {
     const idm_integers indices = source->indices;
     const char *table = source->table;
-    for (int64_t i = 0; i < count; i++)
-        values[i] = idm_real_read(dtype, table, index_at(indices, first + i));
+    for (int64_t i = -VALUES_AHEAD; i < count; i++) {
+        if (i + VALUES_AHEAD < count)
+            __builtin_prefetch(
+                table + index_at(indices, first + i + VALUES_AHEAD) * idm_dtype_bytes(dtype), 0, 1);
+        if (i >= 0) values[i] = idm_real_read(dtype, table, index_at(indices, first + i));
+    }
 }
 
 /* The values of `count` entries, where they lie if that will do. */

@@ -1,0 +1,19 @@
+/* Reductions by unsorted ids that need no full sort.
+ *
+ * Each returns false on a fault. Without memory in the carver, it only counts the bytes. */
+#ifndef IDM_KERNELS_CPU_FORWARD_STREAMING_H
+#define IDM_KERNELS_CPU_FORWARD_STREAMING_H
+
+#include "kernels/cpu/forward/fold.h"
+
+/* Min and max, which need no order. Every thread fills a copy of the output. */
+bool IDM_ISA(idm_suits_private_extrema)(const idm_cpu *cpu, const idm_segment_reduce_args *args);
+bool IDM_ISA(idm_private_extrema)(const idm_cpu *cpu, const idm_segment_reduce_args *args,
+                                  idm_carver *carver);
+
+/* Folds of one column. Every thread takes the entries of its own segments. */
+bool IDM_ISA(idm_suits_owned_folds)(const idm_cpu *cpu, const idm_segment_reduce_args *args);
+bool IDM_ISA(idm_owned_folds)(const idm_cpu *cpu, const idm_segment_reduce_args *args,
+                              idm_carver *carver);
+
+#endif

@@ -46,7 +46,8 @@ IDM_INLINE void idm_atomic_add_vec(idm_real *to, idm_atomic_vec x) {
     idm_atomic_words seen;
     idm_atomic_vec sum;
     do {
-        seen = *(volatile idm_atomic_words __attribute__((may_alias)) *)to; /* torn, the swap fails */
+        seen =
+            *(volatile idm_atomic_words __attribute__((may_alias)) *)to; /* torn, the swap fails */
         sum = (idm_atomic_vec)seen + x;
         const idm_atomic_ivec is_nan = sum != sum; // NOLINT(misc-redundant-expression)
         sum = (idm_atomic_vec)((~is_nan & (idm_atomic_ivec)sum) | (is_nan & IDM_REAL_NAN_BITS));

@@ -42,11 +42,35 @@ IDM_INLINE bool crosses(const int64_t *offsets, int64_t segment, int64_t begin, 
     return offsets[segment] < begin || offsets[segment + 1] > end;
 }
 
+/* A segment of scalars that fits in a vector, with no branch on its length. The zeros that it
+ * writes past its end fall on entries that come later. */
+IDM_INLINE void share_in_vector(const idm_segment_gradient_args *args, int64_t segment,
+                                int64_t first, int64_t count) {
+    static const idm_real_int numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    const idm_dtype dtype = args->rows.dtype;
+    idm_ivec lanes;
+    memcpy(&lanes, numbers, sizeof lanes);
+    const idm_ivec tied = (lanes < (idm_real_int)count) &
+                          idm_vec_ties(idm_vec_read(dtype, args->rows.data, first, IDM_LANES),
+                                       idm_vec_splat(idm_real_read(dtype, args->extrema, segment)));
+    const int ties =
+        __builtin_popcountll(idm_vec_nonzero_lanes(idm_vec_where(tied, idm_vec_splat(1))));
+    const idm_real share = idm_real_read(dtype, args->gradient, segment) / (idm_real)ties;
+    idm_vec_write(dtype, args->out, first,
+                  idm_vec_where(tied, idm_vec_canonical(idm_vec_splat(share))), IDM_LANES);
+}
+
 static void share_range(void *context, int64_t task, int worker) {
     const extremum_job *job = context;
     const idm_segment_gradient_args args = *job->args;
     const int64_t begin = start_of(job, task), end = start_of(job, task + 1);
     for (int64_t s = idm_segment_of(&args, begin); args.offsets[s] < end; s++) {
+        const int64_t first = args.offsets[s], count = args.offsets[s + 1] - first;
+        if (args.rows.dim == 1 && count <= IDM_LANES && first >= begin &&
+            first + IDM_LANES <= end) {
+            share_in_vector(&args, s, first, count);
+            continue;
+        }
         const idm_tied_rows rows = rows_of(&args, s, begin, end);
         if (crosses(args.offsets, s, begin, end))
             IDM_ISA(idm_count_ties)(&rows, edge_of(job, task, s));

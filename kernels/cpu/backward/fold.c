@@ -87,9 +87,9 @@ IDM_INLINE void sum_strip(int n, bool is_short, const strip *s) {
     }
     idm_real wide[IDM_STRIP];
     idm_strip_store(n, wide, sum, IDM_STRIP);
-    IDM_ISA(idm_row_narrow)(s->out_type, wide,
-                            (char *)s->out + s->col * idm_dtype_bytes(s->out_type),
-                            idm_min(s->dim - s->col, (int64_t)n * IDM_LANES));
+    IDM_ISA(idm_row_narrow)
+    (s->out_type, wide, (char *)s->out + s->col * idm_dtype_bytes(s->out_type),
+     idm_min(s->dim - s->col, (int64_t)n * IDM_LANES));
 }
 
 /* Short types come in fewer widths, to keep the code small. */
@@ -97,7 +97,9 @@ static __attribute__((noinline)) void fold_short(strip s) {
     while (s.col < s.dim) {
         const int64_t left = idm_strip_vectors(s.dim - s.col);
         const int64_t n = left == IDM_STRIP_VECTORS ? left : idm_min(left, 2);
-        n == 1 ? sum_strip(1, true, &s) : n == 2 ? sum_strip(2, true, &s) : sum_strip(IDM_STRIP_VECTORS, true, &s);
+        n == 1   ? sum_strip(1, true, &s)
+        : n == 2 ? sum_strip(2, true, &s)
+                 : sum_strip(IDM_STRIP_VECTORS, true, &s);
         s.col += n * IDM_LANES;
     }
 }

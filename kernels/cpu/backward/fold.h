@@ -63,7 +63,8 @@ IDM_INLINE void idm_sum_terms(idm_dtype dtype, const idm_fold_input *in, int64_t
         IDM_ISA(idm_fold_terms)(in, begin, end, dim, dtype, out);
         return;
     }
-    const char *later = idm_vector_of(dtype, in, idm_min(begin + IDM_TERMS_AHEAD, in->term_count - 1));
+    const char *later =
+        idm_vector_of(dtype, in, idm_min(begin + IDM_TERMS_AHEAD, in->term_count - 1));
     idm_prefetch_start(later, dim * idm_dtype_bytes(dtype));
     idm_write_lone_term(dtype, idm_factor_of(in, in->terms[begin]), idm_vector_of(dtype, in, begin),
                         dim, out);

@@ -48,7 +48,8 @@ IDM_INLINE void deal_some_bags(const idm_grouping *job, int64_t part, bool place
         const float *weights = slot.weighted && count ? bags.weights + first : NULL;
         const bool divides = place && slot.pooling != IDM_SUM;
         const float divisor = divides ? idm_bag_divisor(slot.pooling, weights, count) : 1.0f;
-        idm_term term = {spread ? 0 : (uint32_t)(sample * per_sample) + (uint32_t)slot.column / unit,
+        idm_term term = {spread ? 0
+                                : (uint32_t)(sample * per_sample) + (uint32_t)slot.column / unit,
                          divides ? idm_bag_divide(1.0f, divisor) : 1.0f};
         for (int64_t i = 0; i < count; i++) {
             const uint64_t key = idm_key_of(&layout, slot.shard, bags.ids[first + i], sample);

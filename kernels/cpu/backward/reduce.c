@@ -29,8 +29,9 @@ int64_t IDM_ISA(idm_reduce_scratch)(const idm_cpu *cpu, int64_t max_dim) {
 }
 
 IDM_INLINE idm_fold_input input_of(const idm_reduce_args *args) {
-    return (idm_fold_input){
-        .terms = args->groups.terms, .term_count = args->groups.term_count, .sources = args->sources};
+    return (idm_fold_input){.terms = args->groups.terms,
+                            .term_count = args->groups.term_count,
+                            .sources = args->sources};
 }
 
 IDM_INLINE const idm_shard *shard_of(const idm_reduce_args *args, int64_t group) {
@@ -68,8 +69,9 @@ static void reduce_task(void *context, int64_t task, int worker) {
     const int64_t index = task - job->shares.count;
     const idm_piece *piece = &job->shares.pieces[index];
     const idm_fold_input input = input_of(job->args);
-    IDM_ISA(idm_fold_terms)(&input, piece->begin, piece->end, shard_of(job->args, piece->group)->dim, IDM_FP32,
-                  job->piece_sums + index * job->row_floats);
+    IDM_ISA(idm_fold_terms)
+    (&input, piece->begin, piece->end, shard_of(job->args, piece->group)->dim, IDM_FP32,
+     job->piece_sums + index * job->row_floats);
 }
 
 static void finish_hot_group(void *context, int64_t first, int worker) {
@@ -79,9 +81,9 @@ static void finish_hot_group(void *context, int64_t first, int worker) {
     const int64_t group = job->shares.pieces[first].group;
     const idm_shard *shard = shard_of(args, group);
     float *row = job->rows + job->row_floats * 2 * worker;
-    IDM_ISA(idm_join_pieces)(job->shares.pieces + first, job->piece_sums + first * job->row_floats,
-                    job->row_floats, shard->dim, IDM_FP32,
-                    args->out ? args->out + group * args->shards.max_dim : row);
+    IDM_ISA(idm_join_pieces)
+    (job->shares.pieces + first, job->piece_sums + first * job->row_floats, job->row_floats,
+     shard->dim, IDM_FP32, args->out ? args->out + group * args->shards.max_dim : row);
     if (!args->out)
         idm_update_row(&args->update, shard, row_of(args, group), row, row + job->row_floats);
 }

@@ -54,7 +54,8 @@ static void cut(const cutter *c, int64_t begin, int64_t end, int64_t pieces, int
 void idm_cut_shares(idm_shares *shares, const idm_cpu *cpu, const idm_groups *groups,
                     const idm_sources *sources, int64_t dim) {
     const int64_t terms = groups->term_count, piece_terms = half_share(cpu, terms);
-    shares->count = idm_cpu_tasks(cpu, terms, idm_max(GRAIN_TERMS / idm_ceil_div(dim, GRAIN_DIM), 1));
+    shares->count =
+        idm_cpu_tasks(cpu, terms, idm_max(GRAIN_TERMS / idm_ceil_div(dim, GRAIN_DIM), 1));
     shares->hot_terms = 2 * idm_max(idm_ceil_div(terms, shares->count), GRAIN_TERMS);
     shares->piece_count = 0;
     /* Only the last group that starts in a share can be longer than the share. */

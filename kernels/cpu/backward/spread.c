@@ -27,15 +27,19 @@ static void write_products(const idm_spread_args *args, const idm_slot *slot, in
     for (int64_t i = 0; i < idm_min(count, ROWS_AHEAD); i++)
         idm_prefetch_start(table + ids[i] * stride, stride);
     for (int64_t i = 0; i < count; i++, products += args->shards.max_dim) {
-        if (i + ROWS_AHEAD < count) idm_prefetch_start(table + ids[i + ROWS_AHEAD] * stride, stride);
+        if (i + ROWS_AHEAD < count)
+            idm_prefetch_start(table + ids[i + ROWS_AHEAD] * stride, stride);
         const void *row = table + ids[i] * stride;
         float factor = slot->weighted ? args->bags.weights[first + i] : 1.0f;
         if (shard->max_norm != 0.0f)
-            factor *= idm_norm_scale(IDM_ISA(idm_row_dot)(dtype, row, dtype, row, dim), shard->max_norm);
+            factor *=
+                idm_norm_scale(IDM_ISA(idm_row_dot)(dtype, row, dtype, row, dim), shard->max_norm);
         for (int64_t col = 0; col < dim; col += IDM_LANES) {
-            const idm_vec product = idm_vec_splat(factor) * idm_vec_read(dtype, row, col, dim - col);
+            const idm_vec product =
+                idm_vec_splat(factor) * idm_vec_read(dtype, row, col, dim - col);
             idm_vec_store_first(products + col, product, dim - col);
-            idm_vec_store(maxima + col, i ? idm_vec_max(idm_vec_load(maxima + col), product) : product);
+            idm_vec_store(maxima + col,
+                          i ? idm_vec_max(idm_vec_load(maxima + col), product) : product);
         }
     }
 }

@@ -10,7 +10,8 @@ IDM_INLINE idm_ivec count_column(idm_dtype dtype, const idm_tied_rows *rows, int
     const idm_vec extreme = idm_vec_read(dtype, rows->extremes, col, width);
     idm_ivec ties = {0};
     for (int64_t i = first; i < end; i++)
-        ties -= idm_vec_ties(idm_vec_read(dtype, rows->data, i * rows->stride + col, width), extreme);
+        ties -=
+            idm_vec_ties(idm_vec_read(dtype, rows->data, i * rows->stride + col, width), extreme);
     return ties;
 }
 
@@ -33,10 +34,12 @@ IDM_INLINE idm_real_int count_list(idm_dtype dtype, const idm_tied_rows *rows) {
     if (rows->count >= IDM_LANES) {
         idm_ivec lanes = {0};
         for (; i + IDM_LANES <= rows->count; i += IDM_LANES)
-            lanes -= idm_vec_ties(idm_vec_read(dtype, rows->data, i, IDM_LANES), idm_vec_splat(extreme));
+            lanes -=
+                idm_vec_ties(idm_vec_read(dtype, rows->data, i, IDM_LANES), idm_vec_splat(extreme));
         for (int lane = 0; lane < IDM_LANES; lane++) ties += lanes[lane];
     }
-    for (; i < rows->count; i++) ties += idm_real_ties(idm_real_read(dtype, rows->data, i), extreme);
+    for (; i < rows->count; i++)
+        ties += idm_real_ties(idm_real_read(dtype, rows->data, i), extreme);
     return ties;
 }
 
@@ -45,7 +48,8 @@ IDM_INLINE void write_list(idm_dtype dtype, const idm_tied_rows *rows, idm_real 
     const idm_real share = idm_real_canonical(idm_real_read(dtype, rows->gradient, 0) / ties);
     int64_t i = 0;
     for (; i + IDM_LANES <= rows->count; i += IDM_LANES) {
-        const idm_ivec tied = idm_vec_ties(idm_vec_read(dtype, rows->data, i, IDM_LANES), idm_vec_splat(extreme));
+        const idm_ivec tied =
+            idm_vec_ties(idm_vec_read(dtype, rows->data, i, IDM_LANES), idm_vec_splat(extreme));
         idm_vec_write(dtype, rows->out, i, idm_vec_where(tied, idm_vec_splat(share)), IDM_LANES);
     }
     for (; i < rows->count; i++) {

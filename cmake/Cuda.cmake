@@ -26,12 +26,12 @@ if(NOT nvcc_version VERSION_GREATER_EQUAL 11.8)
   return()
 endif()
 
-# The newest architecture also keeps its PTX, for later GPUs.
+# Unless the user names architectures, kernels/cuda/ chooses the code for each file.
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  set(CMAKE_CUDA_ARCHITECTURES OFF)
+  set(IDM_USUAL_ARCHITECTURES 80 90)
   if(nvcc_version VERSION_GREATER_EQUAL 12.8)
-    set(CMAKE_CUDA_ARCHITECTURES 80-real 90-real 100)
-  else()
-    set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
+    list(APPEND IDM_USUAL_ARCHITECTURES 100)
   endif()
 endif()
 

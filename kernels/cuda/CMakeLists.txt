@@ -29,9 +29,28 @@ if(IDM_NCCL_LIBRARY)
     COMPILE_DEFINITIONS IDM_NCCL_AT_BUILD="${IDM_NCCL_LIBRARY}")
 endif()
 
+# CUB and the control mode differ by architecture. All other files are translated once, which
+# halves their time, and assembled for each. The PTX is kept too, for later GPUs.
+if(IDM_USUAL_ARCHITECTURES)
+  foreach(architecture ${IDM_USUAL_ARCHITECTURES})
+    list(APPEND shared_code -gencode=arch=compute_80,code=sm_${architecture})
+    list(APPEND own_code -gencode=arch=compute_${architecture},code=sm_${architecture})
+    set(newest compute_${architecture})
+  endforeach()
+  list(APPEND shared_code -gencode=arch=compute_80,code=compute_80)
+  list(APPEND own_code -gencode=arch=${newest},code=${newest})
+  foreach(kernel ${kernels})
+    if(kernel MATCHES "(primitives|_control)\\.cu$")
+      set_property(SOURCE ${kernel} PROPERTY COMPILE_OPTIONS ${own_code})
+    else()
+      set_property(SOURCE ${kernel} PROPERTY COMPILE_OPTIONS ${shared_code})
+    endif()
+  endforeach()
+endif()
+
 # CUB's own kernels spill a little by design; these must not.
 list(FILTER kernels EXCLUDE REGEX primitives.cu$)
-set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS -Xptxas=--warn-on-spills)
+set_property(SOURCE ${kernels} APPEND PROPERTY COMPILE_OPTIONS -Xptxas=--warn-on-spills)
 
 set(flags ${IDM_EXACT_FLAGS} ${IDM_WARNINGS} -Wconversion)
 list(TRANSFORM flags PREPEND -Xcompiler=)

@@ -48,7 +48,7 @@ struct PairGradients {
 };
 
 template <class T>
-__global__ void __launch_bounds__(T::threads)
+__global__ void __launch_bounds__(T::threads, 512 / T::threads)
     interact_kernel(idm_interaction_args args, int64_t count, int64_t tiles) {
     for (int64_t index = blockIdx.x; index < tiles; index += gridDim.x) {
         const TilePlace<T> tile(index, count, count);
@@ -73,7 +73,7 @@ __global__ void __launch_bounds__(T::threads)
 }
 
 template <class T>
-__global__ void __launch_bounds__(T::threads)
+__global__ void __launch_bounds__(T::threads, 512 / T::threads)
     interact_backward_kernel(idm_interaction_args args, int64_t count, int64_t tiles) {
     for (int64_t index = blockIdx.x; index < tiles; index += gridDim.x) {
         const TilePlace<T> tile(index, count, args.dim);

@@ -57,8 +57,8 @@ IDM_INLINE void idm_prefetch_floats(const float *row, int64_t count) {
 }
 
 IDM_INLINE void idm_prefetch_bytes(const void *start, int64_t count) {
-    for (int64_t at = 0; at < count; at += IDM_LINE) __builtin_prefetch((const char *)start + at);
-    __builtin_prefetch((const char *)start + count - 1);
+    for (int64_t at = -(int64_t)((uintptr_t)start % IDM_LINE); at < count; at += IDM_LINE)
+        __builtin_prefetch((const char *)start + at);
 }
 
 /* An instruction set fills in the ops that it has its own build of. */

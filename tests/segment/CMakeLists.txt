@@ -6,6 +6,8 @@ foreach(topic properties faults arguments control)
   idm_backend_test(test_segment_${topic} SOURCES test_${topic}.c USES idm_segment_rig)
 endforeach()
 
+idm_test(test_segment_cpu_paths SOURCES test_cpu_paths.c USES idm_segment_rig idembed)
+
 idm_backend_test(test_segment_vectors SOURCES test_vectors.c
   USES idm_segment_rig PkgConfig::JANSSON)
 set_tests_properties(test_segment_vectors PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED")

@@ -67,6 +67,11 @@ static void chain(idm_reduction reduction, const idm_column_bags *runs) {
 }
 
 idm_real IDM_ISA(idm_join_runs)(idm_step step, idm_real *results, int64_t count) {
+    if (step == IDM_ADD && count <= IDM_LANES) {
+        idm_vec sum = idm_vec_load_masked(results, idm_mask_first(count));
+        for (int lanes = IDM_LANES; lanes > 1; lanes /= 2) sum = idm_vec_pair_sums(sum, sum);
+        return sum[0];
+    }
     for (int64_t gap = 1; gap < count; gap *= 2)
         for (int64_t i = 0; i + gap < count; i += 2 * gap)
             results[i] = idm_real_join(step, results[i], results[i + gap]);
@@ -83,9 +88,11 @@ static void fold_long_bags(idm_reduction reduction, const idm_column_bags *bags)
     const int32_t *offsets = bags->offsets;
     idm_column_bags runs = {0, starts, bags->values, bags->weights, sums};
     for (int64_t bag = 0; bag < bags->count; bag++) {
-        int32_t at = offsets[bag];
-        do starts[runs.count++] = at;
-        while ((at += IDM_RUN) < offsets[bag + 1]);
+        /* A few starts too many, which the next bag overwrites, spare a branch. */
+        const int64_t end = runs.count + runs_in(offsets[bag + 1] - offsets[bag]);
+        for (int32_t at = offsets[bag]; runs.count < end; at += STRIDE * IDM_RUN)
+            for (int i = 0; i < STRIDE; i++) starts[runs.count++] = at + i * IDM_RUN;
+        runs.count = end;
     }
     starts[runs.count] = offsets[bags->count];
     chain(reduction, &runs);

@@ -13,7 +13,7 @@
 /* Many threads do better with a full sort, in which none reads everything or owns a long segment.
  */
 enum { MOST_OWNERS = 8, MOST_WORKERS = 16 };
-enum { CACHED_CELLS = 1 << 18, BUCKET_BITS = 15, GRAIN = 32768 };
+enum { CACHED_CELLS = 1 << 18, BUCKET_BITS = 15, GRAIN = 32768, AHEAD = 24 };
 
 typedef struct cell {
     union {
@@ -110,7 +110,7 @@ static void close_range(const owner *self) {
     }
 }
 
-/* `positions` index `ids` and `values`. */
+/* `positions` index `ids` and `values`, and AHEAD more of them follow. */
 IDM_INLINE void take_listed(owner *shared, idm_step step, idm_integers ids, const idm_real *values,
                             const int32_t *positions, int64_t count) {
     owner self = *shared;
@@ -119,9 +119,10 @@ IDM_INLINE void take_listed(owner *shared, idm_step step, idm_integers ids, cons
     for (int64_t k = 0; k < count; k++) {
         const int64_t at = positions[k], number = idm_integer_at(ids, at) - self.low;
         if (k % 4 == 0) {
-            __builtin_prefetch((const char *)ids.data + (at + IDM_WINDOW) * id_bytes);
-            __builtin_prefetch(values + at + IDM_WINDOW);
+            __builtin_prefetch((const char *)ids.data + (at + IDM_WINDOW) * id_bytes, 0, 0);
+            __builtin_prefetch(values + at + IDM_WINDOW, 0, 0);
         }
+        __builtin_prefetch(self.cells + (idm_integer_at(ids, positions[k + AHEAD]) - self.low), 1);
         cell c = self.cells[number];
         take(&self, step, &c, number, step == IDM_LEAST ? sign * values[at] : values[at]);
         self.cells[number] = c;
@@ -132,9 +133,11 @@ IDM_INLINE void take_listed(owner *shared, idm_step step, idm_integers ids, cons
 static void take_window(owner *self, int64_t from, int64_t to) {
     const idm_integers given = self->args->segments.given;
     const idm_rows *rows = &self->args->rows;
-    int32_t positions[IDM_WINDOW + IDM_LIST_SLACK];
+    int32_t positions[IDM_WINDOW + IDM_SLACK];
     const int64_t count =
         IDM_ISA_FP32(idm_list_within)(given, from, to, self->low, self->high, positions);
+    if (count == 0) return;
+    for (int64_t k = 0; k < AHEAD; k++) positions[count + k] = positions[count - 1];
     idm_real widened[IDM_WINDOW];
     const void *values = (const char *)rows->data + from * idm_dtype_bytes(rows->dtype);
     if (rows->dtype != IDM_REAL) {
@@ -175,9 +178,10 @@ IDM_INLINE void take_dealt(owner *shared, idm_step step, const idm_dealt_id *at,
     const idm_real *data = self.args->rows.data;
     while (at < end) {
         const uint32_t id = at->id;
+        if (end - at > AHEAD) __builtin_prefetch(self.cells + (at[AHEAD].id - self.low), 1);
         cell c = self.cells[id - self.low];
         do {
-            __builtin_prefetch((const char *)at + 1024);
+            __builtin_prefetch((const char *)at + 2048, 0, 0);
             const idm_real x =
                 IDM_REAL == IDM_FP32 ? idm_float_from_bits(at->item) : data[at->item];
             take(&self, step, &c, id - self.low, step == IDM_LEAST ? sign * x : x);

@@ -98,6 +98,8 @@ static bool reduce(idm_backend *backend, const idm_segment_reduce_args *args, id
         return IDM_ISA(idm_private_extrema)(cpu, args, carver);
     if (is_unsorted && IDM_ISA(idm_suits_owned_folds)(cpu, args))
         return IDM_ISA(idm_owned_folds)(cpu, args, carver);
+    if (is_unsorted && IDM_ISA(idm_suits_owned_rows)(cpu, args))
+        return IDM_ISA(idm_owned_rows)(cpu, args, carver);
 
     reduce_job job = {source_of(args), args->out};
     idm_walk walk = {.segments = args->segments,

@@ -4,8 +4,11 @@
 #include "kernels/cpu/forward/sort_ids.h"
 
 #include <stdatomic.h>
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
 
-enum { DIGIT_BITS = 12, LEAST_HIGH_BITS = 8, GRAIN = 16384 };
+enum { DIGIT_BITS = 12, LEAST_HIGH_BITS = 8, GRAIN = 16384, ROWS_AHEAD = 32 };
 
 /* Deals the positions from `begin` to `end` into buckets, which start at `begin` too. */
 typedef struct pass {
@@ -13,6 +16,7 @@ typedef struct pass {
     const idm_rows *values;
     idm_dealt_id *records; /* between the passes; NULL if there is only one */
     uint32_t *items;
+    char *rows; /* if set, it receives the rows of `values` */
     int64_t begin, end, first_id, buckets;
     int shift;
     int64_t tasks, counter_stride;
@@ -49,12 +53,41 @@ IDM_INLINE void deal_ids(const pass *shared, idm_index_type type, bool is_usual,
     }
 }
 
+/* Rows are written past the cache, which would otherwise read each line first. */
+static void deal_rows(const pass *shared, int64_t from, int64_t to, uint32_t *restrict next) {
+    const pass p = *shared;
+    const idm_integers ids = p.segments->given;
+    const uint64_t count = (uint64_t)p.segments->count;
+    const int64_t bytes = p.values->dim * idm_dtype_bytes(p.values->dtype);
+    const char *data = p.values->data;
+    for (int64_t i = from; i < to; i++) {
+        const int64_t id = idm_integer_at(ids, i);
+        if ((uint64_t)id >= count) continue;
+        const int64_t at = next[id >> p.shift]++;
+        p.records[at] = (idm_dealt_id){(uint32_t)id, (uint32_t)i};
+        __builtin_prefetch((char *)(p.records + at) + IDM_LINE, 1);
+        __builtin_prefetch(data + (i + ROWS_AHEAD) * bytes);
+#ifdef __SSE2__
+        for (int64_t byte = 0; byte < bytes; byte += IDM_SIZE_OF(__m128i))
+            _mm_stream_si128((void *)(p.rows + at * bytes + byte),
+                             _mm_loadu_si128((const void *)(data + i * bytes + byte)));
+#else
+        memcpy(p.rows + at * bytes, data + i * bytes, (size_t)bytes);
+#endif
+    }
+#ifdef __SSE2__
+    _mm_sfence();
+#endif
+}
+
 IDM_INLINE void deal(const pass *p, int64_t task, bool place) {
     uint32_t *restrict next = p->counters + task * p->counter_stride;
     const int64_t from = p->begin + idm_part_start(p->end - p->begin, p->tasks, task);
     const int64_t to = p->begin + idm_part_start(p->end - p->begin, p->tasks, task + 1);
     if (!place) memset(next, 0, (size_t)p->buckets * sizeof *next);
-    if (p->segments && p->segments->given.type == IDM_INT32) {
+    if (place && p->rows) {
+        deal_rows(p, from, to, next);
+    } else if (p->segments && p->segments->given.type == IDM_INT32) {
         if (p->records && p->values && p->values->dtype == IDM_FP32)
             deal_ids(p, IDM_INT32, true, from, to, next, place);
         else
@@ -150,7 +183,9 @@ bool idm_deal_ids(const idm_cpu *cpu, const idm_segments *segments, const idm_ro
                   int shift, idm_carver *carver, idm_dealt_ids *dealt) {
     atomic_bool failed = false;
     pass p = first_pass(cpu, segments, values, shift, carver, &failed);
-    *dealt = (idm_dealt_ids){idm_carve(carver, p.buckets + 1, sizeof(int64_t)), p.records};
+    if (values && values->dim > 1)
+        p.rows = idm_carve(carver, segments->entries * values->dim, idm_dtype_bytes(values->dtype));
+    *dealt = (idm_dealt_ids){idm_carve(carver, p.buckets + 1, sizeof(int64_t)), p.records, p.rows};
     if (carver->memory) dealt->starts[p.buckets] = run_pass(cpu->threads, &p, dealt->starts);
     return !failed;
 }

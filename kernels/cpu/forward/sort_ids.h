@@ -21,10 +21,12 @@ typedef struct idm_dealt_id {
     uint32_t id, item;
 } idm_dealt_id;
 
-/* After the first pass alone. Bucket b, from starts[b] to starts[b + 1], has id >> shift == b. */
+/* After the first pass alone. Bucket b, from starts[b] to starts[b + 1], has id >> shift == b.
+ * Here `values` may also have rows of whole cache lines, which are moved beside the ids. */
 typedef struct idm_dealt_ids {
     int64_t *starts;
     idm_dealt_id *ids;
+    void *rows;
 } idm_dealt_ids;
 
 bool idm_deal_ids(const idm_cpu *cpu, const idm_segments *segments, const idm_rows *values,

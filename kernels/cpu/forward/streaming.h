@@ -16,4 +16,9 @@ bool IDM_ISA(idm_suits_owned_folds)(const idm_cpu *cpu, const idm_segment_reduce
 bool IDM_ISA(idm_owned_folds)(const idm_cpu *cpu, const idm_segment_reduce_args *args,
                               idm_carver *carver);
 
+/* Likewise sums, means and sqrtn of narrow rows. */
+bool IDM_ISA(idm_suits_owned_rows)(const idm_cpu *cpu, const idm_segment_reduce_args *args);
+bool IDM_ISA(idm_owned_rows)(const idm_cpu *cpu, const idm_segment_reduce_args *args,
+                             idm_carver *carver);
+
 #endif

@@ -1,7 +1,8 @@
 /* The CPU's reductions from entries to segments.
  *
  * `pool` and `segment_reduce` both describe their rows as sources (source.h) and hand them to the
- * walk (walk.h), which deals the entries to threads and calls the kernels of fold.h. */
+ * walk (walk.h), which deals the entries to threads and calls the kernels of fold.h. Unsorted ids
+ * are sorted first, unless streaming.h has a faster way. */
 #ifndef IDM_KERNELS_CPU_FORWARD_FORWARD_H
 #define IDM_KERNELS_CPU_FORWARD_FORWARD_H
 
@@ -21,5 +22,11 @@ idm_segment_reduce_op IDM_ISA_FP64(idm_segment_reduce);
 /* `activate` on the calling thread. Only the fp64 build has the elementary functions. */
 void IDM_ISA_FP32(idm_activate_span)(const idm_activate_args *args);
 void IDM_ISA_FP64(idm_activate_span)(const idm_activate_args *args);
+
+IDM_INLINE void idm_activate_in_place(idm_activation activation, idm_dtype dtype, void *values,
+                                      int64_t count) {
+    const idm_activate_args args = {activation, dtype, values, values, count};
+    IDM_ISA(idm_activate_span)(&args);
+}
 
 #endif

@@ -28,8 +28,8 @@ static void gather_rows(void *context, int64_t task, int worker) {
         const idm_shard *shard = shard_at(&args, later);
         idm_prefetch_bytes(row_at(&args, shard, later), shard->dim * idm_dtype_bytes(shard->dtype));
         shard = shard_at(&args, i);
-        IDM_ISA(idm_row_widen)
-        (shard->dtype, row_at(&args, shard, i), args.out + i * args.shards.max_dim, shard->dim);
+        float *out = args.out + i * args.shards.max_dim;
+        IDM_ISA(idm_row_widen)(shard->dtype, row_at(&args, shard, i), out, shard->dim);
     }
 }
 

@@ -101,12 +101,11 @@ static void close_range(const owner *self) {
         for (int64_t c = 0; idm_divides(reduction) && c < count; c++)
             results[c] =
                 idm_real_divide(results[c], idm_real_divisor(reduction, NULL, cells[c].entries));
-        IDM_ISA(idm_activate_span)
-        (&(idm_activate_args){args->after, IDM_REAL, results, results, count});
+        /* Even the identity makes NaN canonical. */
+        idm_activate_in_place(args->after, IDM_REAL, results, count);
         for (int64_t c = 0; c < count; c++) results[c] = cells[c].entries ? results[c] : empty;
-        IDM_ISA(idm_row_narrow)
-        (args->rows.dtype, results, (char *)args->out + first * idm_dtype_bytes(args->rows.dtype),
-         count);
+        void *out = (char *)args->out + first * idm_dtype_bytes(args->rows.dtype);
+        IDM_ISA(idm_row_narrow)(args->rows.dtype, results, out, count);
     }
 }
 
@@ -175,15 +174,15 @@ IDM_INLINE void take_dealt(owner *shared, idm_step step, const idm_dealt_id *at,
                            const idm_dealt_id *end) {
     owner self = *shared;
     const idm_real sign = idm_sign_of(self.args->reduction);
-    const idm_real *data = self.args->rows.data;
     while (at < end) {
         const uint32_t id = at->id;
         if (end - at > AHEAD) __builtin_prefetch(self.cells + (at[AHEAD].id - self.low), 1);
         cell c = self.cells[id - self.low];
         do {
             __builtin_prefetch((const char *)at + 2048, 0, 0);
-            const idm_real x =
-                IDM_REAL == IDM_FP32 ? idm_float_from_bits(at->item) : data[at->item];
+            const idm_real x = IDM_ITEMS_HOLD_VALUES
+                                   ? idm_float_from_bits(at->item)
+                                   : idm_real_read(IDM_REAL, self.args->rows.data, at->item);
             take(&self, step, &c, id - self.low, step == IDM_LEAST ? sign * x : x);
         } while (++at < end && at->id == id);
         self.cells[id - self.low] = c;
@@ -228,7 +227,7 @@ bool IDM_ISA(idm_owned_folds)(const idm_cpu *cpu, const idm_segment_reduce_args 
         idm_carve(carver, (deals ? cpu->workers : owners) * job.cells_each, sizeof *job.cells);
     job.log = idm_carve(carver, runs, sizeof *job.log);
     job.sums = idm_carve(carver, 2 * runs, sizeof *job.sums);
-    if (deals && !idm_deal_ids(cpu, &args->segments, IDM_REAL == IDM_FP32 ? &args->rows : NULL,
+    if (deals && !idm_deal_ids(cpu, &args->segments, IDM_ITEMS_HOLD_VALUES ? &args->rows : NULL,
                                BUCKET_BITS, carver, &job.dealt))
         return false;
     if (carver->memory)

@@ -128,8 +128,7 @@ static void write_block(const extrema_job *job, int64_t first, int64_t count) {
         is_empty[at / IDM_LANES] = keys == EMPTY;
         idm_vec_store(values + at, idm_vec_canonical((idm_vec)in_order(keys ^ flip_of(&args))));
     }
-    if (args.after != IDM_IDENTITY) IDM_ISA(idm_activate_span)
-    (&(idm_activate_args){args.after, IDM_REAL, values, values, count});
+    if (args.after != IDM_IDENTITY) idm_activate_in_place(args.after, IDM_REAL, values, count);
     const idm_vec empty = idm_vec_splat((idm_real)args.empty);
     for (int64_t at = 0; at < count; at += IDM_LANES)
         idm_vec_write(args.rows.dtype, args.out, first + at,

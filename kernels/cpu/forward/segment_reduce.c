@@ -63,7 +63,7 @@ static void write_empty_row(const idm_segment_reduce_args *args, void *row, idm_
 /* Single values are moved by the sort itself, which spares the walk a gather. */
 static bool sort_segments(const idm_cpu *cpu, const idm_rows *rows, idm_carver *carver,
                           idm_segments *segments, idm_source *source) {
-    const bool moves_values = source->fold_column && IDM_REAL == IDM_FP32;
+    const bool moves_values = source->fold_column && IDM_ITEMS_HOLD_VALUES;
     idm_sorted_ids sorted;
     if (!idm_sort_ids(cpu, segments, moves_values ? rows : NULL, carver, &sorted)) return false;
     segments->kind = IDM_OFFSETS;

@@ -113,8 +113,9 @@ static void reduce_column(const idm_source *source, const idm_bag_range *bags, v
     const idm_format format = source->format;
     const int32_t *offsets = bags->offsets;
     const int64_t count = bags->count, entries = offsets[count];
-    const idm_real *weights = source->weights && entries ? window->factors : NULL;
-    if (weights)
+    const bool weighted = source->weights && entries > 0;
+    const idm_real *weights = weighted ? window->factors : NULL;
+    if (weighted)
         memcpy(window->factors, source->weights + bags->first_entry,
                (size_t)entries * sizeof *weights);
     const idm_column_bags column = {count, bags->offsets,
@@ -125,7 +126,7 @@ static void reduce_column(const idm_source *source, const idm_bag_range *bags, v
     idm_real *divisors = window->values;
     const bool divides = idm_divides(format.reduction);
     for (int64_t b = 0; divides && b < count; b++)
-        divisors[b] = idm_real_divisor(format.reduction, weights ? weights + offsets[b] : NULL,
+        divisors[b] = idm_real_divisor(format.reduction, weighted ? weights + offsets[b] : NULL,
                                        offsets[b + 1] - offsets[b]);
     const idm_step step = idm_step_of(format.reduction, false);
     const idm_vec sign = idm_vec_splat(idm_sign_of(format.reduction));
@@ -147,8 +148,8 @@ void IDM_ISA(idm_reduce_bags)(const idm_source *source, const idm_bag_range *bag
         address_rows(source, bags->first_entry, bags->offsets[count], window);
         fold_addressed(source, bags, window->outs, window);
     }
-    if (source->after != IDM_IDENTITY) IDM_ISA(idm_activate_span)
-    (&(idm_activate_args){source->after, format->out_dtype, out, out, count * format->dim});
+    if (source->after != IDM_IDENTITY)
+        idm_activate_in_place(source->after, format->out_dtype, out, count * format->dim);
     for (int64_t b = 0; source->empty_row && b < count; b++)
         if (bags->offsets[b] == bags->offsets[b + 1])
             memcpy((char *)out + b * bytes, source->empty_row, (size_t)bytes);

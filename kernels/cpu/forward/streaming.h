@@ -6,6 +6,9 @@
 
 #include "kernels/cpu/forward/fold.h"
 
+/* Whether an idm_real fits the 32 bits of an item of the sort. */
+enum { IDM_ITEMS_HOLD_VALUES = sizeof(idm_real) == 4 };
+
 /* Min and max, which need no order. Every thread fills a copy of the output. */
 bool IDM_ISA(idm_suits_private_extrema)(const idm_cpu *cpu, const idm_segment_reduce_args *args);
 bool IDM_ISA(idm_private_extrema)(const idm_cpu *cpu, const idm_segment_reduce_args *args,

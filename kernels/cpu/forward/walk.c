@@ -118,8 +118,8 @@ static void write_total(const idm_source *source, idm_real *total, int64_t entri
         if (idm_divides(format->reduction)) result = idm_vec_divide(result, idm_vec_splat(divisor));
         idm_vec_write(format->out_dtype, out, col, result, dim - col);
     }
-    if (source->after != IDM_IDENTITY) IDM_ISA(idm_activate_span)
-    (&(idm_activate_args){source->after, format->out_dtype, out, out, dim});
+    if (source->after != IDM_IDENTITY)
+        idm_activate_in_place(source->after, format->out_dtype, out, dim);
 }
 
 /* The entries from `from` to `to` of the segment that `cut` is inside. */

@@ -99,6 +99,9 @@ static void fold_long_bags(idm_reduction reduction, const idm_column_bags *bags)
     const idm_step step = idm_step_of(reduction, false);
     for (int64_t bag = 0, run = 0; bag < bags->count; bag++) {
         const int64_t count = runs_in(offsets[bag + 1] - offsets[bag]);
+        /* Keeps the memory busy meanwhile, with the window after the next. */
+        idm_prefetch_bytes(bags->values + offsets[bags->count] + IDM_WINDOW + bag * IDM_RUN,
+                           IDM_RUN * IDM_SIZE_OF(idm_real));
         bags->results[bag] = IDM_ISA(idm_join_runs)(step, sums + run, count);
         run += count;
     }

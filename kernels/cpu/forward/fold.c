@@ -5,7 +5,7 @@
 #include "kernels/cpu/strip.h"
 
 /* With eight lanes, sums take 128 columns in one pass, even if an accumulator has to spill. */
-enum { WIDEST = IDM_LANES == 8 ? 16 : IDM_STRIP_VECTORS, LEVELS = 6, LINES_AHEAD = 48 };
+enum { WIDEST = IDM_LANES == 8 ? 16 : IDM_STRIP_VECTORS, LEVELS = 6, LINES_AHEAD = 96 };
 _Static_assert(IDM_WINDOW == IDM_RUN << (LEVELS - 1), "the stack holds the tree of a window");
 
 typedef struct strip {

@@ -1,6 +1,6 @@
 /* The control mode's dense gradient: clear the rows, then add every term by atomics. Short types
  * are summed in fp32 scratch, and rounded once. */
-#include "kernels/cpu/backward/atomic_add.h"
+#include "kernels/cpu/atomic_add.h"
 #include "kernels/cpu/backward/bulk.h"
 #include "kernels/cpu/backward/entries.h"
 #include "kernels/cpu/backward/gradients.h"

@@ -1,7 +1,7 @@
 /* The control mode's gradient of the tables. Threads take small chunks of bags as they come free.
  * The first to meet a row gives it a place, and publishes that in a hash table; later terms are
  * added there by atomics. Then each place updates its row. */
-#include "kernels/cpu/backward/atomic_add.h"
+#include "kernels/cpu/atomic_add.h"
 #include "kernels/cpu/backward/backward.h"
 #include "kernels/cpu/backward/bulk.h"
 #include "kernels/cpu/backward/fold.h"

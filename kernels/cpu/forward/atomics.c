@@ -1,6 +1,6 @@
 #include "kernels/cpu/forward/atomics.h"
 
-#include "kernels/cpu/backward/atomic_add.h"
+#include "kernels/cpu/atomic_add.h"
 
 enum { GRAIN_VALUES = 32768, CACHED_BYTES = 1 << 15, LINES_AHEAD = 24, LONG_BAG = 32, CHAINS = 4 };
 
@@ -70,7 +70,8 @@ IDM_INLINE void sum_across_lanes(bool weighted, const idm_column_bags *bags) {
         while (at + (int64_t)CHAINS * IDM_LANES <= end) {
             IDM_UNROLL
             for (int c = 0; c < CHAINS; c++, at += IDM_LANES) {
-                if (c * IDM_SIZE_OF(idm_vec) % IDM_LINE == 0) __builtin_prefetch(values + at + IDM_WINDOW);
+                if (c * IDM_SIZE_OF(idm_vec) % IDM_LINE == 0)
+                    __builtin_prefetch(values + at + IDM_WINDOW);
                 const idm_vec x = idm_vec_load(values + at);
                 sums[c] =
                     weighted ? idm_vec_fma(idm_vec_load(weights + at), x, sums[c]) : sums[c] + x;

@@ -8,6 +8,9 @@
 
 #ifdef __CUDACC__
 #define IDM_INLINE static __host__ __device__ __forceinline__
+#elif defined(IDM_SANITIZE) || !defined(__OPTIMIZE__)
+/* Forced inlining makes these builds up to ten times as slow to compile. */
+#define IDM_INLINE static inline __attribute__((unused))
 #else
 #define IDM_INLINE static inline __attribute__((always_inline, unused))
 #endif

@@ -19,7 +19,7 @@
 #define __host__
 #define __device__
 #define __global__
-#define __forceinline__ inline __attribute__((always_inline))
+#define __forceinline__ inline
 #define __launch_bounds__(...)
 /* Only dynamic shared memory exists here. On a local array this attribute does not compile. */
 #define __shared__ __attribute__((weak))

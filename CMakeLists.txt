@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(idembed VERSION 0.1.0 LANGUAGES C)
 
 option(IDM_CUDA "Build the CUDA backend if nvcc is found" ON)
+option(IDM_AVX512 "Build the AVX-512 kernels on x86-64" ON)
 option(IDM_TESTS "Build the tests" OFF)
 option(IDM_WERROR "Treat warnings as errors" OFF)
 option(IDM_SANITIZE "Build with ASan and UBSan" OFF)

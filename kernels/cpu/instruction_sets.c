@@ -20,7 +20,9 @@ static bool has_avx2(void) {
     return has_f16c() && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
            __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2");
 }
+#endif
 
+#ifdef IDM_HAVE_AVX512
 static bool has_avx512(void) { return has_avx2() && __builtin_cpu_supports("avx512f"); }
 #endif
 
@@ -30,6 +32,8 @@ const idm_instruction_set idm_instruction_sets[] = {{"portable", always, idm_ins
                                                     IDM_TEST_INSTRUCTION_SET,
 #endif
                                                     {"avx2", has_avx2, idm_install_avx2},
+#endif
+#ifdef IDM_HAVE_AVX512
                                                     {"avx512", has_avx512, idm_install_avx512},
 #endif
                                                     {NULL, NULL, NULL}};

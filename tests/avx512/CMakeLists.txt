@@ -4,4 +4,6 @@ target_include_directories(idm_cpu_avx512_standin BEFORE PRIVATE .)
 target_compile_options(idm_cpu_avx512_standin PRIVATE -DIDM_BUILD_AVX512 -Wno-psabi -O0)
 
 idm_module(idm_cpu_sets_standin SOURCES ${PROJECT_SOURCE_DIR}/kernels/cpu/instruction_sets.c)
+target_compile_definitions(idm_cpu_sets_standin PRIVATE
+  $<TARGET_PROPERTY:idm_cpu_sets,COMPILE_DEFINITIONS>)
 target_compile_options(idm_cpu_sets_standin PRIVATE -include ${CMAKE_CURRENT_SOURCE_DIR}/register.h)

@@ -1,8 +1,9 @@
 /* The invariance matrix: every way to run a config writes the same checkpoint and metrics.
  *
  * One launch of seven ranks covers all cells of one build. The digests are pinned, so builds by
- * other compilers, with other flags and on other machines join the matrix by passing. Slow builds
- * set IDM_MATRIX_THIN, which lets the thread counts take turns. */
+ * other compilers, with other flags and on other machines join the matrix by passing. On CUDA and
+ * the AVX-512 stand-in the thread counts take turns. Slow builds set IDM_MATRIX_THIN; then they do
+ * everywhere, and on those two the shardings as well. */
 #include <inttypes.h>
 #include <unistd.h>
 #include <xxhash.h>
@@ -72,14 +73,16 @@ static int run_cell(const idm_config *config, const variant *v, idm_comm *comm,
 }
 
 static int run_cells(const idm_config *config, const variant *v, const cut *c, idm_comm *comm,
-                     int *cells) {
+                     int turn, int *cells) {
     int faults = 0;
     for (int engine = c->first_engine; engine < c->end_engine; engine++) {
         idm_trainer_options options = engines[engine];
         if (!strcmp(options.comm, "nccl") && idm_comm_size(comm) > gpus) continue;
+        const bool is_slow = !options.isa || strstr(options.isa, "standin");
         for (int s = 0; c->shardings[s]; s++) {
+            if (thin && is_slow && c->shardings[1] && (engine + turn) % 2 != s) continue;
             for (int threads = 1; threads <= MAX_THREADS; threads++) {
-                if (!c->every_thread_count &&
+                if ((is_slow || !c->every_thread_count) &&
                     (engine + s + idm_comm_size(comm)) % MAX_THREADS != threads - 1)
                     continue;
                 options.sharding = c->shardings[s];
@@ -102,7 +105,7 @@ static void expect_one_result(const variant *v, const cut *c) {
     int faults = 0, cells = 0;
     for (const int *ranks = c->ranks; *ranks; ranks++) {
         idm_comm *comm = first_ranks(*ranks);
-        const int mine = comm ? run_cells(config, v, c, comm, &cells) : 0;
+        const int mine = comm ? run_cells(config, v, c, comm, (int)(ranks - c->ranks), &cells) : 0;
         idm_comm_destroy(comm);
         faults += sum_over_ranks(mine);
     }

@@ -23,6 +23,4 @@ endif()
 
 # Beyond -O1 the kernels take longer to compile than they gain in the tests.
 target_compile_options(idm_cuda_standin PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${kernel_flags};-O1>")
-target_precompile_headers(idm_cuda_standin PRIVATE
-  "$<$<COMPILE_LANGUAGE:CXX>:${CMAKE_CURRENT_SOURCE_DIR}/precompiled.hpp>")
 set(IDM_STANDIN_KERNEL_FLAGS ${kernel_flags} PARENT_SCOPE)

@@ -1,5 +1,7 @@
 /* Runs a kernel. Thread blocks go one after another in a shuffled order. Within one, a thread
  * chosen at random runs until it ends or has to wait, so a missing barrier shows at once. */
+#include <fenv.h>
+
 #include <algorithm>
 #include <deque>
 #include <numeric>
@@ -170,15 +172,24 @@ void Scheduler::serve() {
 
 } // namespace
 
-cudaError_t launch(const cudaLaunchConfig_t &config, Work thread) {
+cudaError_t launch(const cudaLaunchConfig_t &config, void (*run)(const void *), const void *closure,
+                   size_t bytes) {
     const dim3 grid = config.gridDim, block = config.blockDim;
     if (grid.y != 1 || grid.z != 1 || block.y != 1 || block.z != 1)
         fault("only one-dimensional launches are modelled");
     if (grid.x < 1 || grid.x > INT32_MAX || block.x < 1 || block.x > max_threads)
         return record(cudaErrorInvalidConfiguration);
     if (config.dynamicSmemBytes > max_shared_bytes) return record(cudaErrorInvalidValue);
-    return enqueue(config.stream,
-                   [config, kernel = std::move(thread)] { scheduler.run(config, kernel); });
+    std::vector<uint4> copy(bytes / sizeof(uint4) + 1);
+    memcpy(copy.data(), closure, bytes);
+    return enqueue(config.stream, [config, run, copy] {
+        /* A GPU knows nothing of the host's rounding mode. */
+        fenv_t hosts;
+        fegetenv(&hosts);
+        fesetenv(FE_DFL_ENV);
+        scheduler.run(config, [&] { run(copy.data()); });
+        fesetenv(&hosts);
+    });
 }
 
 uint64_t shuffle(unsigned mask, uint64_t value, unsigned source_lane) {

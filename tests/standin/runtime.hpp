@@ -2,7 +2,7 @@
 #ifndef IDM_STANDIN_RUNTIME_HPP
 #define IDM_STANDIN_RUNTIME_HPP
 
-#include <cuda_runtime.h>
+#include <standin_queue.hpp>
 
 #include <mutex>
 

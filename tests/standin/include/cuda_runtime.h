@@ -5,14 +5,10 @@
 #ifndef IDM_STANDIN_CUDA_RUNTIME_H
 #define IDM_STANDIN_CUDA_RUNTIME_H
 
-#include <fenv.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
 
-#include <algorithm>
-#include <functional>
-#include <tuple>
 #include <type_traits>
 #include <utility>
 
@@ -99,12 +95,11 @@ unsigned __ballot_sync(unsigned mask, int predicate);
 
 namespace standin {
 
-using Work = std::function<void()>;
-
 [[noreturn]] void fault(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-cudaError_t enqueue(cudaStream_t stream, Work work);
-cudaError_t launch(const cudaLaunchConfig_t &config, Work thread);
+/* Each thread calls `run` on a copy of the closure's bytes. */
+cudaError_t launch(const cudaLaunchConfig_t &config, void (*run)(const void *), const void *closure,
+                   size_t bytes);
 uint64_t shuffle(unsigned mask, uint64_t value, unsigned source_lane);
 
 /* For queued work: faults unless the bytes lie in one allocation of the stream's device. */
@@ -128,20 +123,6 @@ T &in_global_memory(T *pointer) {
     return *pointer;
 }
 
-/* A GPU ignores the host's rounding and flushing, so a launch's first thread sets the default mode,
- * and its last one restores the host's. */
-inline Work in_default_float_mode(uint64_t threads, Work thread) {
-    return [threads, thread = std::move(thread), started = uint64_t{0}, ended = uint64_t{0},
-            hosts = fenv_t{}]() mutable {
-        if (started++ == 0) {
-            fegetenv(&hosts);
-            fesetenv(FE_DFL_ENV);
-        }
-        thread();
-        if (++ended == threads) fesetenv(&hosts);
-    };
-}
-
 bool is_shared_memory(const void *pointer);
 
 template <class T>
@@ -160,10 +141,14 @@ template <class... Parameters, class... Arguments>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t *config, void (*kernel)(Parameters...),
                                const Arguments &...arguments) {
     static_assert((sizeof(Parameters) + ... + 0) <= 4096, "a kernel takes at most 4 KiB");
-    const std::tuple<Parameters...> copies(arguments...);
-    const auto thread = [kernel, copies] { std::apply(kernel, copies); };
-    const uint64_t threads = uint64_t{config->gridDim.x} * config->blockDim.x;
-    return standin::launch(*config, standin::in_default_float_mode(threads, thread));
+    const auto launch = [&](Parameters... copies) {
+        const auto thread = [kernel, copies...] { kernel(copies...); };
+        using Thread = decltype(thread);
+        static_assert(std::is_trivially_copyable_v<Thread>);
+        const auto run = [](const void *closure) { (*static_cast<Thread *>(closure))(); };
+        return standin::launch(*config, run, &thread, sizeof thread);
+    };
+    return launch(arguments...);
 }
 
 #define __builtin_assume(condition) standin::assume(condition, #condition)
@@ -214,13 +199,15 @@ T atomicCAS(T *place, T expected, T value) {
 template <class T>
 T atomicMin(T *place, T value) {
     static_assert(std::is_integral_v<T>);
-    return atomicExch(place, std::min(standin::in_global_or_shared_memory(place), value));
+    const T now = standin::in_global_or_shared_memory(place);
+    return atomicExch(place, value < now ? value : now);
 }
 
 template <class T>
 T atomicMax(T *place, T value) {
     static_assert(std::is_integral_v<T>);
-    return atomicExch(place, std::max(standin::in_global_or_shared_memory(place), value));
+    const T now = standin::in_global_or_shared_memory(place);
+    return atomicExch(place, value > now ? value : now);
 }
 
 inline void __threadfence() {}

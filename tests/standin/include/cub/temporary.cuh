@@ -2,7 +2,7 @@
 #ifndef IDM_STANDIN_CUB_TEMPORARY_CUH
 #define IDM_STANDIN_CUB_TEMPORARY_CUH
 
-#include <cuda_runtime.h>
+#include <standin_queue.hpp>
 
 #include <utility>
 

@@ -8,6 +8,7 @@
 typedef double idm_real;
 typedef int64_t idm_real_int;
 #define IDM_REAL IDM_FP64
+#define IDM_REAL_IS_WIDE true
 #define IDM_REAL_NAN_BITS ((int64_t)IDM_NAN64_BITS)
 #define idm_real_fma fma
 #define idm_real_sqrt sqrt
@@ -16,6 +17,7 @@ typedef int64_t idm_real_int;
 typedef float idm_real;
 typedef int32_t idm_real_int;
 #define IDM_REAL IDM_FP32
+#define IDM_REAL_IS_WIDE false
 #define IDM_REAL_NAN_BITS ((int32_t)IDM_NAN_BITS)
 #define idm_real_fma idm_fma
 #define idm_real_sqrt idm_sqrt

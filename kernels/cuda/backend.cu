@@ -88,7 +88,7 @@ idm_status synchronize(idm_backend *backend, idm_error *error) {
 }
 
 idm_backend *open_view(idm_backend *backend, void *stream, idm_view *storage) {
-    static_assert(sizeof(Gpu) <= sizeof(idm_view) && alignof(Gpu) <= alignof(idm_view));
+    static_assert(sizeof(Gpu) <= sizeof(idm_view) && alignof(idm_view) % alignof(Gpu) == 0);
     Gpu &view = *new (storage) Gpu(*static_cast<const Gpu *>(backend));
     view.stream = stream;
     view.failure = cudaSuccess;

@@ -33,7 +33,7 @@ struct Plan {
     }
 
     IDM_DEVICE uint32_t *counts_of(int pass, uint32_t tile) const {
-        return counts + (static_cast<uint32_t>(pass) * gridDim.x + tile) * block_threads;
+        return counts + size_t{static_cast<uint32_t>(pass) * gridDim.x + tile} * block_threads;
     }
 
     /* A warp takes adjacent pairs, 32 a round. Past the tile's end this is `count`. */

@@ -52,7 +52,7 @@ struct Team {
         const int stripe = lanes * Width;
         typename Fold::Partial parked[48];
         Tree<Fold> tree(parked);
-        for (int64_t stripes = 1, column = lane * Width;; stripes++, column += stripe) {
+        for (int64_t stripes = 1, column = int64_t{lane} * Width;; stripes++, column += stripe) {
             Vector<Real, Width> terms = {};
             if (column < dim) terms = terms_at(column);
             typename Fold::Partial leaves[Width];

@@ -108,11 +108,16 @@ IDM_DEVICE T read_if(bool wanted, const T *from) {
     return value;
 }
 
-/* An address for read_if, which may lie outside the array. */
+/* Addresses for read_if may lie outside any array, so they are computed as integers. */
+template <class T>
+IDM_DEVICE const T *pointer_to(uintptr_t address) {
+    return reinterpret_cast<const T *>(address); // NOLINT(performance-no-int-to-ptr)
+}
+
 template <class T>
 IDM_DEVICE const T *element_at(const void *array, int64_t index) {
-    return reinterpret_cast<const T *>(reinterpret_cast<uintptr_t>(array) +
-                                       static_cast<uintptr_t>(index) * sizeof(T));
+    return pointer_to<T>(reinterpret_cast<uintptr_t>(array) +
+                         static_cast<uintptr_t>(index) * sizeof(T));
 }
 
 template <class T>

@@ -218,7 +218,8 @@ static void weight_gradients(idm_dlrm *model, const idm_layer *layer) {
     int count = idm_subtrees_of(model->partition, model->device->comm->rank, model->global_samples,
                                 subtrees);
     if (model->parameters.allreduce) {
-        subtrees[0].count = idm_blocks_in(model->samples.count);
+        subtrees[0] =
+            (idm_extent){model->samples.first / IDM_BLOCK, idm_blocks_in(model->samples.count)};
         count = 1;
     }
     for (int i = 0; i < count; i++) {

@@ -135,7 +135,7 @@ static void carve_sort(data_job *job, const idm_cpu *cpu, idm_carver *carver) {
     job->grouping = (idm_grouping){.deal = deal_entries, .input = job};
     idm_carve_own_groups(&job->grouping, cpu, terms, carver);
     job->input.terms = job->grouping.groups.terms;
-    job->input.wide_factors = idm_carve(carver, IDM_REAL == IDM_FP64 ? terms : 0, sizeof(idm_real));
+    job->input.wide_factors = idm_carve(carver, IDM_REAL_IS_WIDE ? terms : 0, sizeof(idm_real));
     job->shares.pieces = idm_carve(carver, pieces, sizeof(idm_piece));
     job->piece_sums = idm_carve(carver, pieces * args->rows.dim, sizeof(idm_real));
 }

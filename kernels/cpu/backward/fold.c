@@ -106,7 +106,7 @@ static __attribute__((noinline)) void fold_short(strip s) {
 
 void IDM_ISA(idm_fold_terms)(const idm_fold_input *in, int64_t begin, int64_t end, int64_t dim,
                              idm_dtype out_type, void *out) {
-    if (IDM_REAL != IDM_FP64 && in->dtype != IDM_FP32) {
+    if (!IDM_REAL_IS_WIDE && in->dtype != IDM_FP32) {
         fold_short((strip){in, begin, end, 0, dim, out_type, out});
         return;
     }

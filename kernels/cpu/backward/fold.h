@@ -19,13 +19,13 @@ typedef struct idm_fold_input {
 /* A double does not fit in a term. It waits at `place` of `wide_factors`, and the term names it. */
 IDM_INLINE idm_term idm_term_of(const idm_fold_input *in, uint32_t source, idm_real factor,
                                 int64_t place) {
-    if (IDM_REAL != IDM_FP64) return (idm_term){source, (float)factor};
+    if (!IDM_REAL_IS_WIDE) return (idm_term){source, (float)factor};
     in->wide_factors[place] = factor;
     return (idm_term){source, idm_float_from_bits((uint32_t)place)};
 }
 
 IDM_INLINE idm_real idm_factor_of(const idm_fold_input *in, idm_term term) {
-    return IDM_REAL != IDM_FP64 ? term.factor : in->wide_factors[idm_float_bits(term.factor)];
+    return !IDM_REAL_IS_WIDE ? term.factor : in->wide_factors[idm_float_bits(term.factor)];
 }
 
 /* Writes the ended sum of the terms from `begin` to `end`: a whole group, or a piece. `out_type` is

@@ -16,7 +16,7 @@ static void carve_own(idm_bucket *b, const idm_linked_job *job, idm_carver *carv
     b->tile = idm_carve(carver, IDM_TILE_BYTES + sizeof(idm_vec), 1);
     b->fold_terms = idm_carve(carver, terms, sizeof(idm_term));
     b->fold_values = idm_carve(carver, terms, sizeof(idm_real));
-    b->fold_factors = idm_carve(carver, IDM_REAL == IDM_FP64 ? terms : 0, sizeof(idm_real));
+    b->fold_factors = idm_carve(carver, IDM_REAL_IS_WIDE ? terms : 0, sizeof(idm_real));
     b->fold_blocks = idm_carve(carver, terms, sizeof(uint32_t));
 }
 

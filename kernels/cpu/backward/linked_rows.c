@@ -105,10 +105,9 @@ IDM_INLINE void write_rows(idm_dtype dtype, bool has_factors, const idm_bucket *
 }
 
 void IDM_ISA(idm_sum_linked_rows)(const idm_bucket *b) {
-    const idm_dtype dtype = b->args->rows.dtype;
     link_terms(b);
-    if (IDM_REAL != IDM_FP64 && dtype != IDM_FP32)
-        write_rows(dtype == IDM_FP16 ? IDM_FP16 : IDM_BF16, b->factors != NULL, b);
+    if (!IDM_REAL_IS_WIDE && b->args->rows.dtype != IDM_FP32)
+        write_rows(b->args->rows.dtype == IDM_FP16 ? IDM_FP16 : IDM_BF16, b->factors != NULL, b);
     else if (b->factors)
         write_rows(IDM_REAL, true, b);
     else

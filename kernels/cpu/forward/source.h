@@ -38,10 +38,11 @@ void IDM_ISA(idm_close_rows)(idm_window *window, int64_t count);
 
 /* Reduces bags whose addresses are in the window, to outs[b]. */
 void IDM_ISA(idm_reduce_addressed)(const idm_source *source, const idm_bag_range *bags,
-                                   void *const *outs, idm_window *window);
+                                   void *const *outs, idm_window *window)
+    __attribute__((nonnull(4)));
 
 /* Reduces bags to consecutive rows at `out`. */
 void IDM_ISA(idm_reduce_bags)(const idm_source *source, const idm_bag_range *bags, void *out,
-                              idm_window *window);
+                              idm_window *window) __attribute__((nonnull(4)));
 
 #endif

@@ -80,14 +80,16 @@ struct RowJob {
 
     template <class SumAt>
     IDM_DEVICE void write_row(const Team &team, int64_t row, SumAt sum_at) const {
-        for (int64_t column = team.lane * Width; column < dim; column += team.lanes * Width)
+        for (int64_t column = int64_t{team.lane} * Width; column < dim;
+             column += int64_t{team.lanes} * Width)
             store_rounded(out + row * dim + column, Fold::end(sum_at(column)));
     }
 
     template <class SumAt>
     IDM_DEVICE void finish(const Team &team, int64_t group, SumAt sum_at) const {
         if (second_cut) {
-            for (int64_t column = team.lane * Width; column < dim; column += team.lanes * Width)
+            for (int64_t column = int64_t{team.lane} * Width; column < dim;
+                 column += int64_t{team.lanes} * Width)
                 store_vector(layout.long_rows.sum_of<Real>(group) + column, sum_at(column));
             return;
         }
@@ -125,7 +127,7 @@ IDM_DEVICE void find_rows(const SortedKeys &keys, int64_t first_row, int rows, B
     const int thread = static_cast<int>(threadIdx.x), warp = thread / warp_lanes;
     Bounds *of_row = tile + 1;
     if (warp < 2) {
-        const int64_t position = first_term_from(keys, first_row + warp * rows);
+        const int64_t position = first_term_from(keys, first_row + int64_t{warp} * rows);
         if (thread % warp_lanes == 0) tile->at[warp] = static_cast<uint32_t>(position);
     }
     for (int row = thread; row < rows; row += block_threads) of_row[row] = {};

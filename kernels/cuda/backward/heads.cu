@@ -26,13 +26,13 @@ IDM_DEVICE void visit_span(const Team &warp, const SortedKeys &keys, int64_t len
         uint64_t key[keys_in_flight], before[keys_in_flight];
         IDM_UNROLL
         for (int k = 0; k < keys_in_flight; k++) {
-            const int64_t i = idm_min(first + k * warp_lanes + warp.lane, end - 1);
+            const int64_t i = idm_min(first + int64_t{k} * warp_lanes + warp.lane, end - 1);
             key[k] = keys[i];
             before[k] = keys[idm_max(i - 1, 0)];
         }
         IDM_UNROLL
         for (int k = 0; k < keys_in_flight; k++) {
-            const int64_t i = first + k * warp_lanes + warp.lane;
+            const int64_t i = first + int64_t{k} * warp_lanes + warp.lane;
             use(i, key[k], __ballot_sync(~0u, i < end && (i == 0 || key[k] != before[k])));
         }
     }

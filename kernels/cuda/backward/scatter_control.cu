@@ -105,7 +105,8 @@ __global__ void __launch_bounds__(block_threads)
             store(places.place_of_cell + placed.cell, static_cast<uint32_t>(place));
             store(places.key_of_place + place, key);
         }
-        for (int64_t at = warp.lane * Width; at < count * stride; at += warp_lanes * Width)
+        for (int64_t at = int64_t{warp.lane} * Width; at < count * stride;
+             at += int64_t{warp_lanes} * Width)
             store_vector(places.sums + first * stride + at, Floats<Width>{});
     }
 }
@@ -167,7 +168,8 @@ __global__ void __launch_bounds__(block_threads, 4)
         const int64_t segment = factors.finder.of(entry);
         const Real factor = factors.of<Real>(entry, segment);
         const Stored *from = static_cast<const Stored *>(args.gradient) + segment * dim;
-        for (int64_t column = team.lane * Width; column < dim; column += team.lanes * Width)
+        for (int64_t column = int64_t{team.lane} * Width; column < dim;
+             column += int64_t{team.lanes} * Width)
             add_atomically(static_cast<Real *>(sums) + row * dim + column, factor,
                            read_widened<Width>(from + column));
     }

@@ -18,13 +18,13 @@ IDM_DEVICE void visit(const Id *ids, int64_t entries, Use use) {
         Id id[ids_in_flight], before[ids_in_flight];
         IDM_UNROLL
         for (int i = 0; i < ids_in_flight; i++) {
-            const int64_t entry = first + i * warp_lanes + lane;
+            const int64_t entry = first + int64_t{i} * warp_lanes + lane;
             id[i] = read_if(entry < entries, element_at<Id>(ids, entry));
             before[i] = read_if(entry < entries, element_at<Id>(ids, entry - (entry > 0)));
         }
         IDM_UNROLL
         for (int i = 0; i < ids_in_flight; i++)
-            use(first + i * warp_lanes + lane, int64_t{id[i]}, int64_t{before[i]});
+            use(first + int64_t{i} * warp_lanes + lane, int64_t{id[i]}, int64_t{before[i]});
     }
 }
 

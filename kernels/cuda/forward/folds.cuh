@@ -57,6 +57,7 @@ struct Maximum {
 
     static IDM_DEVICE Key key_of(Real x) {
         const Key bits = bits_of(x);
+        // NOLINTNEXTLINE(misc-redundant-expression): only NaN differs from itself
         return x != x ? ~Key{0} : bits & sign_bit ? ~bits : bits | sign_bit;
     }
 

@@ -130,7 +130,7 @@ struct EntryRows {
         const uintptr_t origin = first_row + static_cast<uintptr_t>(column) * sizeof(Stored);
         const auto stride = static_cast<uintptr_t>(row_bytes);
         const auto read_row = [&](int i, uintptr_t address) {
-            rows[i] = read_if(i < count, reinterpret_cast<const Vector<Stored, Width> *>(address));
+            rows[i] = read_if(i < count, pointer_to<Vector<Stored, Width>>(address));
         };
         const auto read_named = [&](const auto *names) {
             using Index = std::decay_t<decltype(*names)>;
@@ -211,7 +211,7 @@ IDM_DEVICE Real scale_of_row(const Team &team, uintptr_t row, idm_dtype dtype, i
                              Real max_norm) {
     const auto squares_at = [&](int64_t column) {
         auto values = as_stored<Real>(dtype, [&](auto stored) {
-            return read_widened<Width>(reinterpret_cast<const decltype(stored) *>(row) + column);
+            return read_widened<Width>(pointer_to<decltype(stored)>(row) + column);
         });
         IDM_UNROLL
         for (int i = 0; i < Width; i++) values.at[i] *= values.at[i];

@@ -74,7 +74,8 @@ class Scatterer {
         const int64_t end = idm_min(begin + job_.entries_per_warp, segments_.entries);
         const int offset = (warp_lane_ >> job_.lane_bits) * batch;
         IDM_KEEP_LOOP
-        for (int64_t first = begin; first < end; first += (warp_lanes >> job_.lane_bits) * batch)
+        for (int64_t first = begin; first < end;
+             first += int64_t{warp_lanes >> job_.lane_bits} * batch)
             take(idm_min(first + offset, end),
                  static_cast<int>(idm_min(end - first - offset, batch)));
         add_with_neighbours(current_);
@@ -85,7 +86,7 @@ class Scatterer {
     /* An id that two of 32 scattered entries share, the same in every warp. */
     IDM_DEVICE uint32_t frequent_id(int64_t origin, int64_t span) const {
         if (span < 1) return none;
-        const uint64_t fraction = static_cast<uint32_t>(warp_lane_) * 0x9e3779b9u;
+        const uint32_t fraction = static_cast<uint32_t>(warp_lane_) * 0x9e3779b9u;
         const int64_t given = read_integer(
             segments_.given,
             origin + static_cast<int64_t>(fraction * static_cast<uint64_t>(span) >> 32));

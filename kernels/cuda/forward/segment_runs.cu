@@ -73,7 +73,8 @@ void reduce_runs(Gpu &gpu, const AdjacentSegments &segments, const RunTree &tree
     const SegmentOutput &output = segments.output;
     const int64_t width = output.dim / tree.vectors;
     const int64_t indices = search.segments.indices.data ? segments.entries : 0;
-    const int64_t searching = idm_max(segments.count / 4, indices / (2 * FaultSearch::batch));
+    const int64_t searching =
+        idm_max(segments.count / 4, indices / (int64_t{2} * FaultSearch::batch));
     const int64_t searching_blocks = beside ? searching / run_block_threads + 1 : 0;
     Grid grid = tree.grid(segments.count);
     grid.blocks += searching_blocks;

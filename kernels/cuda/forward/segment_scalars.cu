@@ -65,7 +65,7 @@ IDM_DEVICE void read_window(const idm_integers &array, int64_t origin, int size,
 
 IDM_DEVICE void read_values(const Scalars &job, int64_t origin, int size,
                             float (&values)[per_thread]) {
-    const auto *data = reinterpret_cast<const float *>(job.rows.first_row);
+    const auto *data = pointer_to<float>(job.rows.first_row);
     if (!job.rows.indirect) {
         IDM_UNROLL
         for (int i = 0; i < per_thread; i++) values[i] = read_place<float>(data, origin, size, i);
@@ -88,7 +88,9 @@ IDM_DEVICE void read_values(const Scalars &job, int64_t origin, int size,
 IDM_DEVICE int64_t bound_of_segment(const idm_integers &ids, int64_t entries, int64_t edge,
                                     bool forward) {
     const int lane = static_cast<int>(threadIdx.x) % warp_lanes;
-    const auto away = [&](int probe) { return edge + (forward ? 1 : -1) * (1 << 5 * probe); };
+    const auto away = [&](int probe) {
+        return edge + (forward ? 1 : -1) * (int64_t{1} << 5 * probe);
+    };
     const auto inside = [&](int64_t entry) { return idm_min(idm_max(entry, 0), entries - 1); };
     const int64_t probed = away(lane < 2 ? lane : 2);
     const uint32_t id = id_at(ids, edge), other = id_at(ids, inside(probed));

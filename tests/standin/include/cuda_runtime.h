@@ -140,11 +140,11 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes * /*attributes*/, Kernel * 
 template <class... Parameters, class... Arguments>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t *config, void (*kernel)(Parameters...),
                                const Arguments &...arguments) {
-    static_assert((sizeof(Parameters) + ... + 0) <= 4096, "a kernel takes at most 4 KiB");
     const auto launch = [&](Parameters... copies) {
         const auto thread = [kernel, copies...] { kernel(copies...); };
         using Thread = decltype(thread);
         static_assert(std::is_trivially_copyable_v<Thread>);
+        static_assert(sizeof thread <= 4096 + sizeof kernel, "a kernel takes at most 4 KiB");
         const auto run = [](const void *closure) { (*static_cast<Thread *>(closure))(); };
         return standin::launch(*config, run, &thread, sizeof thread);
     };

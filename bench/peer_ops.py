@@ -145,6 +145,7 @@ def seconds_per_call(peer: Peer, calls: list[Call], count: int) -> float:
 
 
 def fastest_form(peer: Peer, forms_by_set: list[list[Call]]) -> list[Call]:
-    """One call per set of inputs. Trying each form twice also warms it up."""
+    """One call per set of inputs. Trying the forms also warms them up."""
     forms = [list(calls) for calls in zip(*forms_by_set, strict=True)]
-    return min(forms, key=lambda calls: min(seconds_per_call(peer, [c], 1) for c in calls[:2]))
+    tries = 2 if len(forms) > 1 else 1
+    return min(forms, key=lambda calls: min(seconds_per_call(peer, [c], 1) for c in calls[:tries]))

@@ -23,7 +23,7 @@ LENGTHS = ["4", "256", "skewed"]
 
 @dataclass
 class Cell:
-    """Seconds per call, for each run."""
+    """Seconds per call, for each round."""
 
     own: list[float] = field(default_factory=list)
     control: list[float] = field(default_factory=list)
@@ -31,7 +31,8 @@ class Cell:
     bytes: int = 0
 
     def ratio(self, other: list[float]) -> float:
-        return statistics.median(other) / statistics.median(self.own)
+        """Round by round, since a machine's speed drifts."""
+        return statistics.median(theirs / own for theirs, own in zip(other, self.own, strict=True))
 
     def rate(self, seconds: list[float]) -> str:
         return f"{self.bytes / statistics.median(seconds) / 1e9:,.1f}"
@@ -61,7 +62,7 @@ def measure(
         for key in cells
     }
     copies = []
-    for _ in range(rounds):
+    for turn in range(rounds):
         for row in time_idembed([*command, f"--runs={runs}", *(f"--op={op}" for op in OPS)]):
             cell = cells[row["op"], int(row["inner"]), row["length"]]
             cell.bytes = int(row["bytes"])
@@ -69,13 +70,8 @@ def measure(
             cell.control.append(float(row["control_seconds"]))
             copies.append(float(row["copy_bytes_per_second"]))
         for key, cell in cells.items():
-            seconds = [
-                peer_ops.seconds_per_call(
-                    peer, calls[key][run % SETS :] + calls[key][: run % SETS], peer.calls_per_run
-                )
-                for run in range(runs)
-            ]
-            cell.peer.append(statistics.median(seconds))
+            in_turn = calls[key][turn % SETS :] + calls[key][: turn % SETS]
+            cell.peer.append(peer_ops.seconds_per_call(peer, in_turn, peer.calls_per_run))
     return cells, statistics.median(copies)
 
 
@@ -87,7 +83,7 @@ def main() -> int:
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--runs", type=int, default=3, help="of each op in a round")
+    parser.add_argument("--runs", type=int, default=9, help="of each of our ops in a round")
     arguments = parser.parse_args()
     if arguments.rounds < 1 or arguments.runs < 1:
         parser.error("needs at least one round of one run")

@@ -1,4 +1,4 @@
-/* One thread block's tile of a matrix product, through a few stages of shared memory.
+/* One thread block's tile of a matrix product, through double-buffered shared memory.
  *
  * Each output belongs to one thread, which runs its whole chain in index order, so the shape of the
  * tile cannot change a bit. Edges are padded with zeros in both factors, which a sum that is ended
@@ -8,7 +8,6 @@
 
 #include <algorithm>
 
-#include "kernels/cuda/async_copy.cuh"
 #include "kernels/cuda/gpu.cuh"
 #include "kernels/cuda/team.cuh"
 
@@ -44,15 +43,6 @@ class Window {
         return values;
     }
 
-    /* load<4> into shared memory, by start_copy where that can. */
-    IDM_DEVICE void fetch(float &to, int row, int col) const {
-        const int room = row < rows_ && col < cols_ ? cols_ - col : 0;
-        if (aligned_)
-            start_copy(to, data_ + row * stride_ + col, room < 4 ? room : 4);
-        else
-            shared_vector<4>(to) = load<4>(row, col);
-    }
-
     template <int Width>
     IDM_DEVICE void store(int row, int col, const Floats<Width> &values) const {
         if (row >= rows_) return;
@@ -72,16 +62,14 @@ class Window {
 
 /* Rows by Cols outputs, ThreadRows by ThreadCols of them in each thread's registers, advanced
  * Depth links of the chain between barriers. */
-template <int Rows, int Cols, int Depth, int ThreadRows, int ThreadCols, int Stages = 2>
+template <int Rows, int Cols, int Depth, int ThreadRows, int ThreadCols>
 struct Tile {
-    static constexpr int rows = Rows, cols = Cols, depth = Depth, stages = Stages;
+    static constexpr int rows = Rows, cols = Cols, depth = Depth;
     static constexpr int thread_rows = ThreadRows, thread_cols = ThreadCols;
     static constexpr int down = Rows / ThreadRows, across = Cols / ThreadCols;
     static constexpr int threads = down * across;
-    /* Thread blocks on a multiprocessor; this leaves a thread 128, 168 or 255 registers. */
-    static constexpr int resident = ThreadRows * ThreadCols >= 64 ? 256 / threads
-                                    : threads > 128               ? 2
-                                                                  : 3;
+    /* Thread blocks on a multiprocessor; this leaves a thread 128 or 168 registers. */
+    static constexpr int resident = threads > 128 ? 2 : 3;
     /* A thread's outputs lie in groups of up to 4 by 4, one vector of each factor. */
     static constexpr int height = std::min(ThreadRows, 4);
     static constexpr int width = std::min(ThreadCols, 4);
@@ -89,10 +77,10 @@ struct Tile {
 
     using Sums = Floats<ThreadRows * ThreadCols>;
 
+    /* The padding spreads a transposing store over all banks. */
     struct Stage {
-        float left[Rows * (Depth + 4)], right[Cols * (Depth + 4)];
+        float left[Depth][Rows + 4], right[Depth][Cols + 4];
     };
-    static_assert(Stages * sizeof(Stage) <= 48 << 10);
 
     /* A warp is 4 by 8 threads, so that each of its loads is one pass over the banks. */
     static IDM_DEVICE int row(int i) {
@@ -124,23 +112,26 @@ struct Tile {
     static __host__ IDM_DEVICE int64_t tiles_down(int64_t n) { return idm_ceil_div(n, Rows); }
     static __host__ IDM_DEVICE int64_t tiles_across(int64_t n) { return idm_ceil_div(n, Cols); }
     static int64_t count(int64_t m, int64_t n) { return tiles_down(m) * tiles_across(n); }
-    static Grid grid(int64_t blocks) { return {blocks, threads, Stages * sizeof(Stage)}; }
+    static Grid grid(int64_t blocks) { return {blocks, threads, 2 * sizeof(Stage)}; }
 };
 
-using LargeTile = Tile<128, 64, 16, 8, 8, 3>;
+/* The best all-rounders of 18 shapes timed on an H100. */
+using LargeTile = Tile<128, 64, 16, 8, 4>;
 using MediumTile = Tile<64, 64, 32, 8, 4>;
-using SmallTile = Tile<32, 32, 32, 4, 2, 4>;
-using NarrowTile = Tile<32, 8, 32, 2, 1, 4>;
+using SmallTile = Tile<32, 32, 32, 4, 2>;
+using NarrowTile = Tile<32, 8, 32, 2, 1>;
 
-/* Calls use(tile) with the largest tile that is more than half full and keeps the GPU busy, when
- * `copies` products of m by n outputs run at once. */
+/* Counts of tiles are often powers of two, and 128 of them suit 132 multiprocessors. */
+inline int64_t nearly(int64_t count) { return count - count / 16; }
+
+/* Calls use(tile) with the largest tile that is more than half full and leaves few multiprocessors
+ * idle, when `copies` products of m by n outputs run at once. */
 template <class Largest, class Use>
 void choose_tile(const Gpu &gpu, int64_t m, int64_t n, int64_t copies, Use use) {
-    constexpr int busy_threads = 192; /* on each multiprocessor */
     const auto suits = [&](auto tile) {
         using T = decltype(tile);
         return m > T::rows / 2 && n > T::cols / 2 &&
-               T::count(m, n) * copies * T::threads >= int64_t{gpu.multiprocessors} * busy_threads;
+               T::count(m, n) * copies >= nearly(gpu.multiprocessors);
     };
     if (suits(Largest{}))
         use(Largest{});
@@ -155,104 +146,103 @@ void choose_tile(const Gpu &gpu, int64_t m, int64_t n, int64_t copies, Use use) 
 /* Which way the chain runs through a factor. */
 enum class Chain { along_rows, down_columns };
 
-/* One factor's part of a stage: `Lines` rows or columns of the tile, of which a thread has `Own`.
- * It keeps the direction it has in global memory, so that it can be copied in whole vectors. */
-template <class T, int Lines, int Own, Chain Direction>
-struct Panel {
-    static constexpr bool along = Direction == Chain::along_rows;
-    static constexpr int group = std::min(Own, 4), groups = Lines / group;
-    /* Along rows, the lines that neighbouring threads read at once lie next to each other, and the
-     * padding spreads them over all banks. */
-    static constexpr int stride = along ? T::depth + 4 : Lines;
-
-    using Links = float[Own][4];
-
+/* A thread's share of one factor's next stage, on its way from global to shared memory. */
+template <class T, int Lines, Chain Direction>
+class Panel {
+  public:
     template <class Factor>
-    static IDM_DEVICE void fetch(float *panel, const Factor &factor, int first_link) {
-        constexpr unsigned vectors = Lines * T::depth / 4, per_row = (along ? T::depth : Lines) / 4;
-        IDM_UNROLL
-        for (unsigned first = 0; first < vectors; first += T::threads) {
-            const unsigned v = first + threadIdx.x;
-            if (vectors % T::threads != 0 && v >= vectors) break;
-            const int row = static_cast<int>(v / per_row), col = static_cast<int>(v % per_row * 4);
-            if constexpr (along)
-                factor.fetch(panel[row * stride + col], row % groups * group + row / groups,
-                             first_link + col);
-            else
-                factor.fetch(panel[row * stride + col], first_link + row, col);
-        }
+    IDM_DEVICE void fetch(const Factor &factor, int first_link) {
+        for_each([&](int line, int link, Floats<4> &held) {
+            held = Direction == Chain::along_rows
+                       ? factor.template load<4>(line, first_link + link)
+                       : factor.template load<4>(first_link + link, line);
+        });
     }
 
-    /* Four links of each of this thread's lines, the first of which is `line`. */
-    static IDM_DEVICE void take(const float *panel, int line, int link, Links &links) {
-        constexpr int span = Lines / Own; /* threads that have different lines */
-        if constexpr (along) {
-            IDM_UNROLL
-            for (int i = 0; i < Own; i++) {
-                const int row = i % group * groups + i / group * span + line / group;
-                const Floats<4> vector = shared_vector<4>(panel[row * stride + link]);
+    IDM_DEVICE void stash(float (&stage)[T::depth][Lines + 4]) {
+        for_each([&](int line, int link, Floats<4> &held) {
+            if constexpr (Direction == Chain::along_rows) {
                 IDM_UNROLL
-                for (int k = 0; k < 4; k++) links[i][k] = vector.at[k];
+                for (int i = 0; i < 4; i++) stage[link + i][line] = held.at[i];
+            } else {
+                shared_vector<4>(stage[link][line]) = held;
             }
-        } else {
-            IDM_UNROLL
-            for (int at = 0; at < 4 * Own; at += group) {
-                const int k = at / Own, first = at % Own;
-                const Floats<group> vector =
-                    shared_vector<group>(panel[(link + k) * stride + first * span + line]);
-                IDM_UNROLL
-                for (int i = 0; i < group; i++) links[first + i][k] = vector.at[i];
-            }
+        });
+    }
+
+  private:
+    static constexpr unsigned vectors = Lines * T::depth / 4;
+    static constexpr unsigned share = (vectors + T::threads - 1) / T::threads;
+    Floats<4> held_[share] = {};
+
+    /* Along rows, two neighbouring threads take one 32-byte sector. */
+    template <class Visit>
+    IDM_DEVICE void for_each(Visit visit) {
+        IDM_UNROLL
+        for (unsigned i = 0; i < share; i++) {
+            const unsigned v = threadIdx.x + i * T::threads;
+            if (vectors % T::threads != 0 && v >= vectors) break;
+            constexpr bool along = Direction == Chain::along_rows;
+            const unsigned line = along ? v / 2 % Lines : v % (Lines / 4) * 4;
+            const unsigned link = along ? v / 2 / Lines * 8 + v % 2 * 4 : v / (Lines / 4);
+            visit(static_cast<int>(line), static_cast<int>(link), held_[i]);
         }
     }
 };
 
-template <class T, class LeftPanel, class RightPanel>
+template <class T>
 IDM_DEVICE void multiply_stage(const typename T::Stage &stage, typename T::Sums &sums) {
     const int first_row = T::row(0), first_col = T::col(0);
     IDM_UNROLL
-    for (int link = 0; link < T::depth; link += 4) {
-        typename LeftPanel::Links left;
-        typename RightPanel::Links right;
-        LeftPanel::take(stage.left, first_row, link, left);
-        RightPanel::take(stage.right, first_col, link, right);
+    for (int link = 0; link < T::depth; link++) {
+        Floats<T::height> left[T::thread_rows / T::height];
+        Floats<T::width> right[T::thread_cols / T::width];
         IDM_UNROLL
-        for (int k = 0; k < 4; k++) {
+        for (int i = 0; i < T::thread_rows; i += T::height)
+            left[i / T::height] =
+                shared_vector<T::height>(stage.left[link][first_row + i * T::down]);
+        IDM_UNROLL
+        for (int j = 0; j < T::thread_cols; j += T::width)
+            right[j / T::width] =
+                shared_vector<T::width>(stage.right[link][first_col + j * T::across]);
+        IDM_UNROLL
+        for (int i = 0; i < T::thread_rows; i++) {
             IDM_UNROLL
-            for (int at = 0; at < T::thread_rows * T::thread_cols; at++)
-                sums.at[at] = idm_fma(left[at / T::thread_cols][k], right[at % T::thread_cols][k],
-                                      sums.at[at]);
+            for (int j = 0; j < T::thread_cols; j++) {
+                float &sum = sums.at[i * T::thread_cols + j];
+                sum = idm_fma(left[i / T::height].at[i % T::height],
+                              right[j / T::width].at[j % T::width], sum);
+            }
         }
     }
 }
 
-/* By a whole thread block: extends each chain in `sums` by `links`. A factor has Window's `fetch`.
+/* By a whole thread block: extends each chain in `sums` by `links`. A factor has Window's `load`.
  * after_stage(stage, links_done) runs while that stage is still in shared memory. */
 template <class T, Chain LeftChain, Chain RightChain, class Left, class Right, class AfterStage>
 IDM_DEVICE void multiply(const Left &left, const Right &right, int64_t links,
                          typename T::Sums &sums, AfterStage after_stage) {
-    using LeftPanel = Panel<T, T::rows, T::thread_rows, LeftChain>;
-    using RightPanel = Panel<T, T::cols, T::thread_cols, RightChain>;
-    constexpr int lead = (T::stages - 1) * T::depth;
     typename T::Stage *stages = &shared_as<typename T::Stage>();
+    Panel<T, T::rows, LeftChain> left_panel;
+    Panel<T, T::cols, RightChain> right_panel;
+    int current = 0;
     const int end = static_cast<int>(links);
-    /* The first rounds only fill the stages. Later ones refill the stage of the round before. */
-    for (int done = -lead, filling = 0; done < end; done += T::depth) {
-        if (done >= 0) {
-            wait_for_copies<T::stages - 2>();
-            __syncthreads();
+    /* The first round only fills the pipeline. */
+    for (int done = 0; done < end + T::depth; done += T::depth, current ^= 1) {
+        if (done < end) {
+            left_panel.fetch(left, done);
+            right_panel.fetch(right, done);
         }
-        if (done + lead < end) {
-            LeftPanel::fetch(stages[filling].left, left, done + lead);
-            RightPanel::fetch(stages[filling].right, right, done + lead);
+        if (done > 0) {
+            multiply_stage<T>(stages[current], sums);
+            after_stage(stages[current], done);
         }
-        end_copy_batch();
-        filling = filling + 1 < T::stages ? filling + 1 : 0;
-        if (done < 0) continue;
-        multiply_stage<T, LeftPanel, RightPanel>(stages[filling], sums);
-        after_stage(stages[filling], done + T::depth);
+        if (done < end) {
+            left_panel.stash(stages[current ^ 1].left);
+            right_panel.stash(stages[current ^ 1].right);
+        }
+        __syncthreads();
     }
-    __syncthreads();
 }
 
 template <class T, Chain LeftChain, Chain RightChain, class Left, class Right>

@@ -35,20 +35,21 @@ struct PairGradients {
     Pairs pairs;
     int64_t first_row;
 
-    IDM_DEVICE void fetch(float &to, int row, int col) const {
-        Floats<4> values = {};
+    template <int Width>
+    IDM_DEVICE Floats<Width> load(int row, int col) const {
+        Floats<Width> values = {};
         IDM_UNROLL
-        for (int k = 0; k < 4; k++) {
+        for (int k = 0; k < Width; k++) {
             const int64_t low = idm_min(first_row + row, col + k);
             const int64_t high = idm_max(first_row + row, col + k);
             if (low != high && high < pairs.vectors) values.at[k] = read(pairs.at(low, high));
         }
-        shared_vector<4>(to) = values;
+        return values;
     }
 };
 
 template <class T>
-__global__ void __launch_bounds__(T::threads, 512 / T::threads)
+__global__ void __launch_bounds__(T::threads)
     interact_kernel(idm_interaction_args args, int64_t count, int64_t tiles) {
     for (int64_t index = blockIdx.x; index < tiles; index += gridDim.x) {
         const TilePlace<T> tile(index, count, count);
@@ -73,7 +74,7 @@ __global__ void __launch_bounds__(T::threads, 512 / T::threads)
 }
 
 template <class T>
-__global__ void __launch_bounds__(T::threads, 512 / T::threads)
+__global__ void __launch_bounds__(T::threads)
     interact_backward_kernel(idm_interaction_args args, int64_t count, int64_t tiles) {
     for (int64_t index = blockIdx.x; index < tiles; index += gridDim.x) {
         const TilePlace<T> tile(index, count, args.dim);

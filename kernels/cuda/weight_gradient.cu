@@ -8,13 +8,12 @@
 namespace idm {
 namespace {
 
-/* LargeTile on twice the threads, so that their parked sums fit the default 1 KiB of stack. */
-using ParkingTile = Tile<128, 64, 16, 8, 4>;
+/* A thread's parked sums then fit the default 1 KiB of stack. */
 constexpr int max_split_levels = 6;
 
 using ScalarFold = SumFold<float, 1>;
 
-int64_t wanted_thread_blocks(const Gpu &gpu) { return int64_t{2} * gpu.multiprocessors; }
+int64_t wanted_thread_blocks(const Gpu &gpu) { return 2 * nearly(gpu.multiprocessors); }
 
 /* Where the splits' sums go. Those of split s lie s * step after those of the first. */
 struct SplitSums {
@@ -47,8 +46,7 @@ __global__ void __launch_bounds__(T::threads, T::resident)
         sums, [&](const typename T::Stage &stage, int done) {
             if (has_bias) {
                 IDM_UNROLL
-                for (int i = 0; i < T::depth; i++)
-                    bias.at[0] += stage.left[i * T::rows + static_cast<int>(threadIdx.x)];
+                for (int i = 0; i < T::depth; i++) bias.at[0] += stage.left[i][threadIdx.x];
             }
             if (done % IDM_BLOCK != 0 || done >= rows) return;
             const int level = idm_lowest_bit(static_cast<uint64_t>(done) / IDM_BLOCK);
@@ -126,7 +124,7 @@ int64_t weight_gradient_scratch(idm_backend *backend, int64_t rows, int64_t inpu
     const int64_t blocks = idm_ceil_div(rows, IDM_BLOCK), each = floats_per_split(inputs, outputs);
     const int64_t longest = idm_size_mul(idm_ceil_div(blocks, 1 << max_split_levels), each);
     const int64_t shortened = 2 * wanted_thread_blocks(enter(backend)) *
-                              floats_per_split(ParkingTile::cols, ParkingTile::rows);
+                              floats_per_split(MediumTile::cols, MediumTile::rows);
     return idm_size_mul(idm_min(idm_size_mul(blocks, each), idm_max(longest, shortened)),
                         IDM_SIZE_OF(float));
 }
@@ -134,7 +132,7 @@ int64_t weight_gradient_scratch(idm_backend *backend, int64_t rows, int64_t inpu
 void weight_gradient(idm_backend *backend, const idm_weight_gradient_args *args, void *scratch) {
     Gpu &gpu = enter(backend);
     const idm_matrix &weights = args->weight_gradient;
-    choose_tile<ParkingTile>(
+    choose_tile<MediumTile>(
         gpu, weights.rows, weights.cols, idm_ceil_div(args->input.rows, IDM_BLOCK), [&](auto tile) {
             weight_gradient_as<decltype(tile)>(gpu, *args, static_cast<float *>(scratch));
         });

@@ -22,7 +22,9 @@ void idm_batch_release(idm_batch *batch) {
     release(batch, batch->ids);
     release(batch, batch->weights);
     free(batch->scratch);
-    *batch = (idm_batch){.gpu = batch->gpu};
+    idm_backend *gpu = batch->gpu;
+    memset(batch, 0, sizeof *batch);
+    batch->gpu = gpu;
 }
 
 static idm_status no_room(idm_batch *batch, idm_error *error) {
@@ -49,8 +51,6 @@ idm_status idm_batch_reserve_ids(idm_batch *batch, int64_t ids, bool weighted, i
     if (batch->ids && ids <= batch->id_capacity) return IDM_OK;
     release(batch, batch->ids);
     release(batch, batch->weights);
-    batch->ids = NULL;
-    batch->weights = NULL;
     batch->id_capacity = idm_with_headroom(ids);
     batch->ids = allocate(batch, batch->id_capacity, sizeof(int64_t));
     batch->weights = weighted ? allocate(batch, batch->id_capacity, sizeof(float)) : NULL;

@@ -78,6 +78,10 @@ static int run_cells(const idm_config *config, const variant *v, const cut *c, i
     for (int engine = c->first_engine; engine < c->end_engine; engine++) {
         idm_trainer_options options = engines[engine];
         if (!strcmp(options.comm, "nccl") && idm_comm_size(comm) > gpus) continue;
+#ifdef IDM_SANITIZE
+        /* The ops' own tests take the other instruction sets through the sanitizers. */
+        if (engine < cpu_engines - 1) continue;
+#endif
         const bool is_slow = !options.isa || strstr(options.isa, "standin");
         for (int s = 0; c->shardings[s]; s++) {
             if (thin && is_slow && c->shardings[1] && (engine + turn) % 2 != s) continue;

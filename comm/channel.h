@@ -34,6 +34,14 @@ struct idm_channel {
     idm_backend *backend;
 };
 
+/* `exchange` in two halves, under the rules of the comm's `begin_exchange`. On a GPU the first half
+ * does it all, since other streams work meanwhile. */
+IDM_NODISCARD idm_status idm_channel_begin_exchange(idm_channel *channel,
+                                                    const idm_transfer *transfers, int count,
+                                                    idm_error *error);
+void idm_channel_advance(idm_channel *channel);
+IDM_NODISCARD idm_status idm_channel_end_exchange(idm_channel *channel, idm_error *error);
+
 /* Local: moves the bytes with `comm`, through pinned memory unless the backend is the host. */
 IDM_NODISCARD idm_status idm_host_channel_create(idm_comm *comm, idm_backend *backend,
                                                  idm_channel **out, idm_error *error);

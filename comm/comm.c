@@ -68,6 +68,13 @@ static idm_status single_exchange(idm_comm *comm, const idm_transfer *transfers,
     return IDM_OK;
 }
 
+static void single_advance(idm_comm *comm) { (void)comm; }
+
+static idm_status single_end_exchange(idm_comm *comm, idm_error *error) {
+    (void)comm, (void)error;
+    return IDM_OK;
+}
+
 static idm_status single_all_gather(idm_comm *comm, const void *mine, void *all, int64_t bytes,
                                     idm_error *error) {
     (void)error;
@@ -99,6 +106,9 @@ static idm_status single_all_reduce(idm_comm *comm, float *values, int64_t count
 idm_status idm_comm_create_single(idm_comm **out, idm_error *error) {
     static const idm_comm_ops ops = {.destroy = single_destroy,
                                      .exchange = single_exchange,
+                                     .begin_exchange = single_exchange,
+                                     .advance = single_advance,
+                                     .end_exchange = single_end_exchange,
                                      .all_gather = single_all_gather,
                                      .broadcast = single_broadcast,
                                      .minimum = single_minimum,

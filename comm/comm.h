@@ -32,6 +32,13 @@ typedef struct idm_comm_ops {
     /* One all-to-all that carries up to IDM_MAX_TRANSFERS arrays. */
     idm_status (*exchange)(idm_comm *comm, const idm_transfer *transfers, int count,
                            idm_error *error);
+    /* The same in two halves, with one under way at a time. Until its end the extents and the sent
+     * elements stay as they are, and other collectives may pass it. MPI moves bytes only inside its
+     * calls, so `advance`, which is local and never waits, should be called now and then. */
+    idm_status (*begin_exchange)(idm_comm *comm, const idm_transfer *transfers, int count,
+                                 idm_error *error);
+    void (*advance)(idm_comm *comm);
+    idm_status (*end_exchange)(idm_comm *comm, idm_error *error);
     /* `all` receives `bytes`, below 2 GiB, from each rank, in rank order. */
     idm_status (*all_gather)(idm_comm *comm, const void *mine, void *all, int64_t bytes,
                              idm_error *error);

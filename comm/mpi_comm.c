@@ -5,10 +5,20 @@
 #include "base/error.h"
 #include "idembed/mpi.h"
 
+/* An exchange under way. Long messages go in pieces, and one piece of each is posted at a time. */
+typedef struct flight {
+    idm_transfer transfers[IDM_MAX_TRANSFERS];
+    int count, first_tag;
+    MPI_Request *requests; /* a send and a receive per transfer and peer */
+    int posted;
+    bool more_pieces;
+    int failure; /* MPI's, if `advance` met one */
+} flight;
+
 typedef struct mpi_comm {
     idm_comm base;
     MPI_Comm handle;
-    MPI_Request *requests; /* a send and a receive per transfer and peer */
+    flight awaited, background; /* one allocation holds the requests of both */
     int piece_bytes;
 } mpi_comm;
 
@@ -23,13 +33,15 @@ static idm_status check(int code, const char *call, idm_error *error) {
 static void mpi_destroy(idm_comm *comm) {
     mpi_comm *self = (mpi_comm *)comm;
     MPI_Comm_free(&self->handle);
-    free(self->requests);
+    free(self->awaited.requests);
     free(self);
 }
 
-/* Posts the piece that starts `done` bytes into each message of `t` to and from other ranks. */
-static idm_status post_pieces(mpi_comm *self, const idm_transfer *t, int tag, int64_t done,
-                              int *posted, bool *more, idm_error *error) {
+/* Posts the piece that starts `done` bytes into each message of one transfer. */
+static idm_status post_transfer(const mpi_comm *self, flight *f, int index, int64_t done,
+                                idm_error *error) {
+    const idm_transfer *t = &f->transfers[index];
+    const int tag = f->first_tag + index;
     const int rank = self->base.rank, size = self->base.size;
     /* Each rank starts with its neighbour, so that no rank is everyone's first target. */
     for (int distance = 1; distance < size; distance++) {
@@ -39,35 +51,71 @@ static idm_status post_pieces(mpi_comm *self, const idm_transfer *t, int tag, in
         if (incoming > 0) {
             char *at = (char *)t->receive + t->receives[from].first * t->element_size + done;
             IDM_TRY(check(MPI_Irecv(at, (int)idm_min(incoming, self->piece_bytes), MPI_BYTE, from,
-                                    tag, self->handle, &self->requests[(*posted)++]),
+                                    tag, self->handle, &f->requests[f->posted++]),
                           "MPI_Irecv", error));
         }
         if (outgoing > 0) {
             const char *at = (const char *)t->send + t->sends[to].first * t->element_size + done;
             IDM_TRY(check(MPI_Isend(at, (int)idm_min(outgoing, self->piece_bytes), MPI_BYTE, to,
-                                    tag, self->handle, &self->requests[(*posted)++]),
+                                    tag, self->handle, &f->requests[f->posted++]),
                           "MPI_Isend", error));
         }
-        *more |= idm_max(incoming, outgoing) > self->piece_bytes;
+        f->more_pieces |= idm_max(incoming, outgoing) > self->piece_bytes;
     }
     return IDM_OK;
+}
+
+static idm_status post_pieces(const mpi_comm *self, flight *f, int64_t done, idm_error *error) {
+    f->posted = 0;
+    f->more_pieces = false;
+    for (int i = 0; i < f->count; i++) IDM_TRY(post_transfer(self, f, i, done, error));
+    return IDM_OK;
+}
+
+static idm_status begin(mpi_comm *self, flight *f, const idm_transfer *transfers, int count,
+                        idm_error *error) {
+    idm_comm_count(&self->base, transfers, count);
+    f->count = count;
+    for (int i = 0; i < count; i++) f->transfers[i] = transfers[i];
+    IDM_TRY(post_pieces(self, f, 0, error));
+    idm_comm_copy_own(&self->base, transfers, count);
+    return IDM_OK;
+}
+
+static idm_status end(const mpi_comm *self, flight *f, idm_error *error) {
+    IDM_TRY(check(f->failure, "MPI_Testall", error));
+    for (int64_t done = self->piece_bytes;; done += self->piece_bytes) {
+        const int code = MPI_Waitall(f->posted, f->requests, MPI_STATUSES_IGNORE);
+        f->posted = 0;
+        if (code != MPI_SUCCESS || !f->more_pieces) return check(code, "MPI_Waitall", error);
+        IDM_TRY(post_pieces(self, f, done, error));
+    }
 }
 
 static idm_status mpi_exchange(idm_comm *comm, const idm_transfer *transfers, int count,
                                idm_error *error) {
     mpi_comm *self = (mpi_comm *)comm;
-    idm_comm_count(comm, transfers, count);
-    bool more = true;
-    for (int64_t done = 0; more; done += self->piece_bytes) {
-        int posted = 0;
-        more = false;
-        for (int i = 0; i < count; i++)
-            IDM_TRY(post_pieces(self, &transfers[i], i, done, &posted, &more, error));
-        if (done == 0) idm_comm_copy_own(comm, transfers, count);
-        IDM_TRY(
-            check(MPI_Waitall(posted, self->requests, MPI_STATUSES_IGNORE), "MPI_Waitall", error));
-    }
-    return IDM_OK;
+    IDM_TRY(begin(self, &self->awaited, transfers, count, error));
+    return end(self, &self->awaited, error);
+}
+
+static idm_status mpi_begin_exchange(idm_comm *comm, const idm_transfer *transfers, int count,
+                                     idm_error *error) {
+    mpi_comm *self = (mpi_comm *)comm;
+    return begin(self, &self->background, transfers, count, error);
+}
+
+static void mpi_advance(idm_comm *comm) {
+    flight *f = &((mpi_comm *)comm)->background;
+    if (f->posted == 0) return;
+    int arrived = 0;
+    f->failure = MPI_Testall(f->posted, f->requests, &arrived, MPI_STATUSES_IGNORE);
+    if (arrived || f->failure != MPI_SUCCESS) f->posted = 0;
+}
+
+static idm_status mpi_end_exchange(idm_comm *comm, idm_error *error) {
+    mpi_comm *self = (mpi_comm *)comm;
+    return end(self, &self->background, error);
 }
 
 static idm_status mpi_all_gather(idm_comm *comm, const void *mine, void *all, int64_t bytes,
@@ -125,6 +173,9 @@ static idm_status find_neighbours(mpi_comm *self, idm_error *error) {
 idm_status idm_comm_create_mpi(MPI_Comm parent, idm_comm **out, idm_error *error) {
     static const idm_comm_ops ops = {.destroy = mpi_destroy,
                                      .exchange = mpi_exchange,
+                                     .begin_exchange = mpi_begin_exchange,
+                                     .advance = mpi_advance,
+                                     .end_exchange = mpi_end_exchange,
                                      .all_gather = mpi_all_gather,
                                      .broadcast = mpi_broadcast,
                                      .minimum = mpi_minimum,
@@ -137,25 +188,28 @@ idm_status idm_comm_create_mpi(MPI_Comm parent, idm_comm **out, idm_error *error
         return idm_fail(error, IDM_ERR_INVALID, "the communicator is MPI_COMM_NULL");
 
     /* Built on the stack first, so that a rank without memory can still tell the others. */
-    mpi_comm draft = {.base.ops = &ops, .piece_bytes = 1 << 30};
+    mpi_comm draft = {
+        .base.ops = &ops, .background.first_tag = IDM_MAX_TRANSFERS, .piece_bytes = 1 << 30};
     IDM_TRY(check(MPI_Comm_dup(parent, &draft.handle), "MPI_Comm_dup", error));
     MPI_Comm_set_errhandler(draft.handle, MPI_ERRORS_RETURN);
     MPI_Comm_rank(draft.handle, &draft.base.rank);
     MPI_Comm_size(draft.handle, &draft.base.size);
     idm_status status = find_neighbours(&draft, error);
     mpi_comm *self = malloc(sizeof *self);
-    draft.requests =
-        idm_calloc((int64_t)draft.base.size * 2 * IDM_MAX_TRANSFERS, sizeof(MPI_Request));
-    if (status == IDM_OK && !(self && draft.requests))
+    const int64_t per_flight = (int64_t)draft.base.size * 2 * IDM_MAX_TRANSFERS;
+    MPI_Request *requests = idm_calloc(2 * per_flight, sizeof(MPI_Request));
+    if (status == IDM_OK && !(self && requests))
         status = idm_out_of_memory(error, "the group of ranks");
     status = idm_comm_agree(&draft.base, status, error);
     if (status != IDM_OK || !self) {
         MPI_Comm_free(&draft.handle);
-        free(draft.requests);
+        free(requests);
         free(self);
         return status;
     }
     *self = draft;
+    self->awaited.requests = requests;
+    self->background.requests = requests + per_flight;
     *out = &self->base;
     return IDM_OK;
 }

@@ -178,7 +178,7 @@ static idm_status arrange_routes(idm_embedding *self, idm_error *error) {
     return idm_agree(channel->comm, status, error);
 }
 
-static idm_status exchange_vectors(idm_embedding *self, bool backward, idm_error *error) {
+static idm_status send_vectors(idm_embedding *self, bool backward, idm_error *error) {
     idm_channel *channel = self->context.device->channel;
     idm_transfer transfers[IDM_ROUTE_KINDS];
     int count = 0;
@@ -189,11 +189,11 @@ static idm_status exchange_vectors(idm_embedding *self, bool backward, idm_error
         transfers[i] =
             (idm_transfer){t.receive, t.receives, (void *)t.send, t.sends, t.element_size};
     }
-    return channel->ops->exchange(channel, transfers, count, error);
+    return idm_channel_begin_exchange(channel, transfers, count, error);
 }
 
-idm_status idm_embedding_forward(idm_embedding *embedding, const idm_lookup *lookup, float *out,
-                                 int64_t stride, idm_error *error) {
+idm_status idm_embedding_begin_forward(idm_embedding *embedding, const idm_lookup *lookup,
+                                       float *out, int64_t stride, idm_error *error) {
     idm_route_context *context = &embedding->context;
     idm_comm *comm = context->device->comm;
     idm_route *const *routes = embedding->routes;
@@ -211,7 +211,12 @@ idm_status idm_embedding_forward(idm_embedding *embedding, const idm_lookup *loo
     IDM_TRY(arrange_routes(embedding, error));
     for (int i = 0; i < embedding->route_count; i++)
         IDM_TRY(routes[i]->ops.serve(routes[i], out, error));
-    IDM_TRY(exchange_vectors(embedding, false, error));
+    return send_vectors(embedding, false, error);
+}
+
+idm_status idm_embedding_end_forward(idm_embedding *embedding, float *out, idm_error *error) {
+    idm_route *const *routes = embedding->routes;
+    IDM_TRY(idm_channel_end_exchange(embedding->context.device->channel, error));
     for (int i = 0; i < embedding->route_count; i++) routes[i]->ops.finish(routes[i], out);
     return IDM_OK;
 }
@@ -223,11 +228,20 @@ void idm_embedding_sort(idm_embedding *embedding) {
     }
 }
 
-idm_status idm_embedding_backward(idm_embedding *embedding, float *gradient,
-                                  const idm_update *update, idm_error *error) {
+idm_status idm_embedding_begin_backward(idm_embedding *embedding, float *gradient,
+                                        idm_error *error) {
     idm_route *const *routes = embedding->routes;
     for (int i = 0; i < embedding->route_count; i++) routes[i]->ops.collect(routes[i], gradient);
-    IDM_TRY(exchange_vectors(embedding, true, error));
+    return send_vectors(embedding, true, error);
+}
+
+idm_status idm_embedding_end_backward(idm_embedding *embedding, idm_error *error) {
+    return idm_channel_end_exchange(embedding->context.device->channel, error);
+}
+
+idm_status idm_embedding_update(idm_embedding *embedding, const float *gradient,
+                                const idm_update *update, idm_error *error) {
+    idm_route *const *routes = embedding->routes;
     for (int i = 0; i < embedding->route_count; i++)
         IDM_TRY(routes[i]->ops.update(routes[i], gradient, update, error));
     return IDM_OK;

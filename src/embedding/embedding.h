@@ -40,18 +40,29 @@ void idm_embedding_set_digest(idm_embedding *embedding, uint64_t *digest);
 /* Adds every table's weights to `list`, or that `state` of theirs if the optimizer has it. */
 void idm_embedding_list_tensors(const idm_embedding *embedding, int state, idm_tensor_list *list);
 
-/* Collective, with one status on all ranks: queues the pooling of this rank's samples. A sample's
- * vectors go side by side, in feature order, to out + sample * stride. On the host backend the
- * lookup's arrays are read again by backward; on others they are free on return, unless pinned. */
-IDM_NODISCARD idm_status idm_embedding_forward(idm_embedding *embedding, const idm_lookup *lookup,
-                                               float *out, int64_t stride, idm_error *error);
+/* Collective, with one status on all ranks: queues the pooling of this rank's samples, and starts
+ * the vectors on their way. On the host backend the lookup's arrays are read again by the update;
+ * on others they are free after the end, unless pinned. */
+IDM_NODISCARD idm_status idm_embedding_begin_forward(idm_embedding *embedding,
+                                                     const idm_lookup *lookup, float *out,
+                                                     int64_t stride, idm_error *error);
 
-/* Local: queues the part of backward that needs no gradient. It must come first. */
+/* The calls below that return a status are collective, and fail with IDM_ERR_COMM only. */
+
+/* Then a sample's vectors lie side by side, in feature order, at out + sample * stride. */
+IDM_NODISCARD idm_status idm_embedding_end_forward(idm_embedding *embedding, float *out,
+                                                   idm_error *error);
+
+/* Queues the part of the update that needs no gradient, at any time before it. */
 void idm_embedding_sort(idm_embedding *embedding);
 
-/* Collective: queues the update of the rows that the last forward named. `gradient` is laid out
- * like its output. Fails with IDM_ERR_COMM only. */
-IDM_NODISCARD idm_status idm_embedding_backward(idm_embedding *embedding, float *gradient,
-                                                const idm_update *update, idm_error *error);
+/* These take `gradient`, which is laid out like the output, to the owners of the rows. */
+IDM_NODISCARD idm_status idm_embedding_begin_backward(idm_embedding *embedding, float *gradient,
+                                                      idm_error *error);
+IDM_NODISCARD idm_status idm_embedding_end_backward(idm_embedding *embedding, idm_error *error);
+
+/* Then this queues the update of the rows that the last forward named. */
+IDM_NODISCARD idm_status idm_embedding_update(idm_embedding *embedding, const float *gradient,
+                                              const idm_update *update, idm_error *error);
 
 #endif

@@ -80,7 +80,7 @@ typedef struct idm_route_ops {
     /* As it runs forward; the caller turns it around. */
     int (*vector_transfer)(idm_route *route, bool backward, idm_transfer *transfer);
     void (*finish)(idm_route *route, float *out);
-    /* As idm_embedding_sort; may be NULL. */
+    /* As idm_embedding_sort, so before or after `collect`; may be NULL. */
     void (*sort)(idm_route *route);
     void (*collect)(idm_route *route, float *gradient);
     idm_status (*update)(idm_route *route, const float *gradient, const idm_update *update,

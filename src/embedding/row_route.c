@@ -105,7 +105,8 @@ static int id_transfers(idm_route *route, idm_transfer *transfers) {
     return 2;
 }
 
-static void group_requests(const row_route *self) {
+static void group_requests(idm_route *route) {
+    const row_route *self = (row_route *)route;
     const idm_route_context *context = self->base.context;
     const idm_group_keys_args args = {self->served_keys.data, idm_key_bits(&self->chosen.layout),
                                       self->owned.groups};
@@ -115,7 +116,7 @@ static void group_requests(const row_route *self) {
 static void count_rows(idm_route *route) {
     row_route *self = (row_route *)route;
     idm_backend *backend = route->context->backend;
-    group_requests(self);
+    group_requests(route);
     backend->ops->download(backend, self->row_count.host, self->owned.groups.count,
                            sizeof(int64_t));
 }
@@ -193,7 +194,6 @@ static idm_status update_rows(idm_route *route, const float *gradient, const idm
                                     .shards = chosen->shards,
                                     .update = *update,
                                     .digest = context->digest};
-    if (!self->replicas) group_requests(self);
     context->backend->ops->reduce(context->backend, &reduce, context->scratch.data);
     return self->replicas ? idm_replicas_publish(self->replicas, self->owned.groups.keys, error)
                           : IDM_OK;
@@ -232,7 +232,10 @@ idm_route *idm_row_route_create(idm_route_context *context, idm_route_kind kind)
     self->layout.subtree_bits = context->spec->atomics ? 0 : idm_bits_for(count);
     self->layout.subtree_of_block =
         idm_allocate_copy(&context->memory, subtree_of_block, blocks, 1);
-    if (kind == IDM_ROUTE_ROWS) return &self->base;
+    if (kind == IDM_ROUTE_ROWS) {
+        self->base.ops.sort = group_requests;
+        return &self->base;
+    }
     self->base.ops.count_rows = count_rows;
     self->base.ops.arrange = arrange;
     self->base.ops.refresh = refresh;

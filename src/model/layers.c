@@ -79,6 +79,7 @@ void idm_layer_forward(idm_dlrm *model, const idm_layer *layer, bool relu) {
         idm_in_batch(model, layer->input), layer->weight, idm_in_batch(model, layer->output),
         idm_has_bias(layer) ? model->parameters.weights + layer->bias_at : model->zero_bias, relu};
     backend->ops->linear(backend, &args, model->scratch);
+    idm_channel_advance(model->device->channel);
 }
 
 static idm_matrix rows_of(idm_matrix matrix, int64_t first, int64_t count) {
@@ -112,6 +113,7 @@ void idm_layer_backward(idm_dlrm *model, const idm_layer *layer, idm_matrix inpu
                         bool gated) {
     idm_backend *backend = model->lane;
     weight_gradients(model, layer);
+    idm_channel_advance(model->device->channel);
     if (!input_gradient.data) return;
     const idm_input_gradient_args args = {
         .output_gradient = idm_in_batch(model, layer->output_gradient),

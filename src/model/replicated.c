@@ -91,18 +91,23 @@ float *idm_replicated_keep_gradient(idm_replicated *self, idm_memory *memory) {
 }
 
 /* The extents count slices. */
-static idm_status exchange(idm_replicated *self, const float *from, float *to, idm_error *error) {
+static idm_status begin_exchange(idm_replicated *self, const float *from, float *to,
+                                 idm_error *error) {
     const idm_transfer transfer = {from, self->sends, to, self->receives,
                                    self->slice * IDM_SIZE_OF(float)};
-    return self->device->channel->ops->exchange(self->device->channel, &transfer, 1, error);
+    return idm_channel_begin_exchange(self->device->channel, &transfer, 1, error);
 }
 
-static idm_status gather_slices(idm_replicated *self, float *array, idm_error *error) {
+static idm_status end_exchange(idm_replicated *self, idm_error *error) {
+    return idm_channel_end_exchange(self->device->channel, error);
+}
+
+static idm_status begin_gather(idm_replicated *self, float *array, idm_error *error) {
     for (int rank = 0; rank < self->partition->ranks; rank++) {
         self->sends[rank] = (idm_extent){self->device->comm->rank, 1};
         self->receives[rank] = (idm_extent){rank, 1};
     }
-    return exchange(self, array, array, error);
+    return begin_exchange(self, array, array, error);
 }
 
 /* Applies the sum of `count` partials, each `size` long, to the weights from `first` on. */
@@ -121,8 +126,7 @@ static void apply(const idm_replicated *self, const float *partials, int64_t cou
     self->device->backend->ops->dense_update(self->device->backend, &args);
 }
 
-static idm_status update_by_all_reduce(idm_replicated *self, int64_t samples,
-                                       const idm_update *update, idm_error *error) {
+static idm_status all_reduce(idm_replicated *self, int64_t samples, idm_error *error) {
     const idm_device *device = self->device;
     if (idm_samples_of(self->partition, device->comm->rank, samples).count == 0) {
         /* The last step's sum is still there. */
@@ -133,13 +137,11 @@ static idm_status update_by_all_reduce(idm_replicated *self, int64_t samples,
                                      .bound = 0.0f};
         device->backend->ops->fill(device->backend, &zeros);
     }
-    IDM_TRY(device->channel->ops->all_reduce(device->channel, self->partials, self->size, error));
-    apply(self, self->partials, 1, 0, self->size, update);
-    return IDM_OK;
+    return device->channel->ops->all_reduce(device->channel, self->partials, self->size, error);
 }
 
-static idm_status update_by_slices(idm_replicated *self, int64_t samples, const idm_update *update,
-                                   idm_error *error) {
+idm_status idm_replicated_begin_update(idm_replicated *self, int64_t samples, idm_error *error) {
+    if (self->allreduce) return all_reduce(self, samples, error);
     idm_backend *backend = self->device->backend;
     const int me = self->device->comm->rank, ranks = self->partition->ranks;
     const int64_t own = subtree_count(self, me, samples);
@@ -149,22 +151,33 @@ static idm_status update_by_slices(idm_replicated *self, int64_t samples, const 
         self->sends[rank] = (idm_extent){rank * own, own};
         self->receives[rank].count = subtree_count(self, rank, samples);
     }
-    const int64_t subtrees = idm_lay_end_to_end(self->receives, ranks);
-    IDM_TRY(exchange(self, own > 1 ? self->repack.packed : self->partials, self->received, error));
-    apply(self, self->received, subtrees, me * self->slice, self->slice, update);
-    return gather_slices(self, self->weights, error);
+    self->received_subtrees = idm_lay_end_to_end(self->receives, ranks);
+    return begin_exchange(self, own > 1 ? self->repack.packed : self->partials, self->received,
+                          error);
 }
 
-idm_status idm_replicated_update(idm_replicated *self, int64_t samples, const idm_update *update,
-                                 idm_error *error) {
-    return self->allreduce ? update_by_all_reduce(self, samples, update, error)
-                           : update_by_slices(self, samples, update, error);
+idm_status idm_replicated_apply(idm_replicated *self, const idm_update *update, idm_error *error) {
+    if (self->allreduce) {
+        apply(self, self->partials, 1, 0, self->size, update);
+        return IDM_OK;
+    }
+    IDM_TRY(end_exchange(self, error));
+    apply(self, self->received, self->received_subtrees, idm_replicated_own_slice(self).first,
+          self->slice, update);
+    return begin_gather(self, self->weights, error);
+}
+
+idm_status idm_replicated_end_update(idm_replicated *self, idm_error *error) {
+    return self->allreduce ? IDM_OK : end_exchange(self, error);
 }
 
 idm_status idm_replicated_gather_state(idm_replicated *self, idm_error *error) {
     if (self->allreduce) return IDM_OK;
-    for (int i = 0; i < IDM_MAX_STATES; i++)
-        if (self->state[i]) IDM_TRY(gather_slices(self, self->state[i], error));
+    for (int i = 0; i < IDM_MAX_STATES; i++) {
+        if (!self->state[i]) continue;
+        IDM_TRY(begin_gather(self, self->state[i], error));
+        IDM_TRY(end_exchange(self, error));
+    }
     return IDM_OK;
 }
 
@@ -174,5 +187,6 @@ idm_status idm_replicated_broadcast(idm_replicated *self, float *array, idm_erro
         self->sends[rank] = (idm_extent){0, self->device->comm->rank == 0 ? ranks : 0};
         self->receives[rank] = (idm_extent){0, rank == 0 ? ranks : 0};
     }
-    return exchange(self, array, array, error);
+    IDM_TRY(begin_exchange(self, array, array, error));
+    return end_exchange(self, error);
 }

@@ -26,6 +26,7 @@ typedef struct idm_replicated {
     idm_repack_args repack; /* from `partials` to the order they are sent in */
     float *received;        /* [subtree of any rank][slice] */
     float *gradient;        /* of the weights that this rank updates; NULL unless it is kept */
+    int64_t received_subtrees;
     const uint32_t *first_blocks;
     idm_extent *sends, *receives;
 } idm_replicated;
@@ -45,9 +46,13 @@ idm_extent idm_replicated_own_slice(const idm_replicated *self);
  * in `memory`. NULL if there is no room. */
 float *idm_replicated_keep_gradient(idm_replicated *self, idm_memory *memory);
 
-/* Collective: applies the gradient of a global batch of `samples`. */
-IDM_NODISCARD idm_status idm_replicated_update(idm_replicated *self, int64_t samples,
-                                               const idm_update *update, idm_error *error);
+/* Collective, in this order: they apply the gradient of a global batch of `samples`. An exchange is
+ * under way between each and the next. This rank's slice is current after the second. */
+IDM_NODISCARD idm_status idm_replicated_begin_update(idm_replicated *self, int64_t samples,
+                                                     idm_error *error);
+IDM_NODISCARD idm_status idm_replicated_apply(idm_replicated *self, const idm_update *update,
+                                              idm_error *error);
+IDM_NODISCARD idm_status idm_replicated_end_update(idm_replicated *self, idm_error *error);
 
 /* Collective: makes all of the state current on every rank. */
 IDM_NODISCARD idm_status idm_replicated_gather_state(idm_replicated *self, idm_error *error);

@@ -37,8 +37,9 @@ static idm_status forward(idm_tables *tables, const idm_tables_input *input, flo
     const idm_common batch = {"batch", lookup.global_samples, false};
     IDM_TRY(idm_agree_on_call(device->comm, IDM_CALL_FORWARD, status, &batch, 1, error));
 
-    IDM_TRY(
-        idm_embedding_forward(tables->embedding, &lookup, out, tables->description.width, error));
+    IDM_TRY(idm_embedding_begin_forward(tables->embedding, &lookup, out, tables->description.width,
+                                        error));
+    IDM_TRY(idm_embedding_end_forward(tables->embedding, out, error));
     if (out != pooled && tables->samples > 0) {
         idm_mirror_download(device->backend, &tables->vectors, vector_bytes(tables));
         status = device->channel->ops->wait(device->channel, error);
@@ -76,8 +77,10 @@ static idm_status backward(idm_tables *tables, const float *gradient, idm_place 
     tables->awaits_backward = false;
     const idm_update update =
         idm_update_at(description->spec.optimizer, lr, description->eps, ++tables->steps_done);
+    IDM_TRY(idm_embedding_begin_backward(tables->embedding, source, error));
     idm_embedding_sort(tables->embedding);
-    return idm_embedding_backward(tables->embedding, source, &update, error);
+    IDM_TRY(idm_embedding_end_backward(tables->embedding, error));
+    return idm_embedding_update(tables->embedding, source, &update, error);
 }
 
 idm_status idm_tables_forward(idm_tables *tables, const idm_tables_input *input, float *pooled,

@@ -49,17 +49,25 @@ idm_status idm_trainer_begin_read(idm_trainer *trainer, int64_t steps_done, idm_
                                memory_after(trainer, steps_done), digest, error);
 }
 
+static void forward_bottom(idm_trainer *trainer, const idm_batch *batch, int64_t samples) {
+    idm_dlrm_forward_bottom(trainer->model, samples, batch->numeric, batch->labels);
+    end_phase(trainer, IDM_PHASE_DENSE_FORWARD);
+}
+
 idm_status idm_trainer_forward(idm_trainer *trainer, const idm_batch *batch, int64_t samples,
                                idm_error *error) {
     idm_dlrm *model = trainer->model;
+    const bool is_host = trainer->device.backend->is_host;
     const idm_lookup lookup = {samples, batch->offsets, batch->ids, batch->weights,
                                batch->gpu != NULL};
     begin_phase(trainer);
-    /* First, so that a GPU has work while the host routes the ids. */
-    idm_dlrm_forward_bottom(model, samples, batch->numeric, batch->labels);
-    end_phase(trainer, IDM_PHASE_DENSE_FORWARD);
-    IDM_TRY(
-        idm_embedding_forward(trainer->embedding, &lookup, model->pooled, model->stride, error));
+    /* A GPU runs the bottom while the host routes the ids, and a CPU while the vectors travel. */
+    if (!is_host) forward_bottom(trainer, batch, samples);
+    IDM_TRY(idm_embedding_begin_forward(trainer->embedding, &lookup, model->pooled, model->stride,
+                                        error));
+    end_phase(trainer, IDM_PHASE_EMBEDDING_FORWARD);
+    if (is_host) forward_bottom(trainer, batch, samples);
+    IDM_TRY(idm_embedding_end_forward(trainer->embedding, model->pooled, error));
     end_phase(trainer, IDM_PHASE_EMBEDDING_FORWARD);
     idm_dlrm_forward_top(model);
     end_phase(trainer, IDM_PHASE_DENSE_FORWARD);
@@ -73,21 +81,46 @@ static idm_update update_at(const idm_optimizer_config *optimizer, int64_t step)
     return update;
 }
 
+/* The sort and the bottom's layers, and meanwhile the pooled gradients' way to their owners. A GPU
+ * gets its work first, so that it sorts beside the top's layers. */
+static idm_status backward_bottom(idm_trainer *trainer, idm_error *error) {
+    const bool is_host = trainer->device.backend->is_host;
+    float *gradient = trainer->model->pooled_gradient;
+    if (is_host) IDM_TRY(idm_embedding_begin_backward(trainer->embedding, gradient, error));
+    idm_embedding_sort(trainer->embedding);
+    end_phase(trainer, IDM_PHASE_EMBEDDING_BACKWARD);
+    idm_dlrm_backward_bottom(trainer->model);
+    end_phase(trainer, IDM_PHASE_DENSE_BACKWARD);
+    if (!is_host) IDM_TRY(idm_embedding_begin_backward(trainer->embedding, gradient, error));
+    IDM_TRY(idm_embedding_end_backward(trainer->embedding, error));
+    end_phase(trainer, IDM_PHASE_EMBEDDING_BACKWARD);
+    return IDM_OK;
+}
+
+static idm_status update_tables(idm_trainer *trainer, idm_error *error) {
+    const idm_update update = update_at(&trainer->config->table_optimizer, trainer->steps_done + 1);
+    IDM_TRY(
+        idm_embedding_update(trainer->embedding, trainer->model->pooled_gradient, &update, error));
+    end_phase(trainer, IDM_PHASE_EMBEDDING_BACKWARD);
+    return IDM_OK;
+}
+
+/* Leaves the new dense weights on their way to the other ranks. */
 static idm_status backward(idm_trainer *trainer, int64_t samples, idm_error *error) {
     idm_dlrm *model = trainer->model;
-    const idm_update tables = update_at(&trainer->config->table_optimizer, trainer->steps_done + 1);
+    const bool is_host = trainer->device.backend->is_host;
     const idm_update dense = update_at(&trainer->config->dense_optimizer, trainer->steps_done + 1);
     idm_dlrm_backward_top(model);
     end_phase(trainer, IDM_PHASE_DENSE_BACKWARD);
-    /* A GPU sorts beside the top's layers, and exchanges and updates beside the bottom's. */
-    idm_embedding_sort(trainer->embedding);
-    end_phase(trainer, IDM_PHASE_EMBEDDING_BACKWARD);
-    idm_dlrm_backward_bottom(model);
-    end_phase(trainer, IDM_PHASE_DENSE_BACKWARD);
-    IDM_TRY(idm_embedding_backward(trainer->embedding, model->pooled_gradient, &tables, error));
-    end_phase(trainer, IDM_PHASE_EMBEDDING_BACKWARD);
+    IDM_TRY(backward_bottom(trainer, error));
+    /* A GPU updates the tables beside the bottom's layers, and a CPU while their gradients travel.
+     */
+    if (!is_host) IDM_TRY(update_tables(trainer, error));
     idm_dlrm_end_backward(model);
-    IDM_TRY(idm_replicated_update(&model->parameters, samples, &dense, error));
+    IDM_TRY(idm_replicated_begin_update(&model->parameters, samples, error));
+    end_phase(trainer, IDM_PHASE_DENSE_UPDATE);
+    if (is_host) IDM_TRY(update_tables(trainer, error));
+    IDM_TRY(idm_replicated_apply(&model->parameters, &dense, error));
     end_phase(trainer, IDM_PHASE_DENSE_UPDATE);
     return IDM_OK;
 }
@@ -158,6 +191,8 @@ static idm_status step(idm_trainer *trainer, float *loss, idm_error *error) {
     idm_data_end_read(trainer->data);
     IDM_TRY(status);
     end_phase(trainer, IDM_PHASE_DATA);
+    IDM_TRY(idm_replicated_end_update(&trainer->model->parameters, error));
+    end_phase(trainer, IDM_PHASE_DENSE_UPDATE);
     IDM_TRY(idm_device_settle(&trainer->device, read, error));
     IDM_TRY(share_sums(trainer, samples, error));
     IDM_TRY(mean_loss(trainer, samples, loss, error));

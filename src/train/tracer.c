@@ -144,7 +144,6 @@ idm_status idm_trainer_trace(idm_trainer *trainer, idm_error *error) {
     if (!tracer) return allocated;
     trainer->tracer = tracer;
     uint64_t *cells = tracer->cells.data;
-
     idm_embedding_set_digest(trainer->embedding, cells + (int64_t)UPDATED_ROWS * IDM_DIGEST_CELLS);
     return IDM_OK;
 }
@@ -168,7 +167,6 @@ void idm_tracer_take_batch(idm_tracer *tracer, const idm_batch *batch, int64_t f
 void idm_tracer_queue(idm_tracer *tracer) {
     idm_backend *backend = tracer->trainer->device.backend;
     const bool is_last = tracer->trainer->model->global_samples == tracer->last_samples;
-
     backend->ops->digest(backend, is_last ? &tracer->last_batch : &tracer->full_batch);
     idm_mirror_download(backend, &tracer->cells, CELL_COUNT * IDM_SIZE_OF(uint64_t));
 }

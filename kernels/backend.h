@@ -22,6 +22,12 @@ typedef struct idm_view idm_view;
 
 typedef enum idm_lane { IDM_LAYER_LANE, IDM_WEIGHT_LANE, IDM_LANE_COUNT } idm_lane;
 
+/* What a backend keeps of ops that are queued again and again. It starts as zeros. */
+typedef struct idm_routine {
+    int64_t runs;
+    void *recording;
+} idm_routine;
+
 typedef int64_t idm_gradient_op(idm_backend *backend, const idm_segment_gradient_args *args,
                                 void *scratch);
 
@@ -53,6 +59,12 @@ typedef struct idm_backend_ops {
      * on. Each may be the backend or a lane. On the host, the lanes are the backend itself. */
     idm_backend *(*lane)(idm_backend *backend, idm_lane lane);
     void (*follow)(idm_backend *later, idm_backend *earlier);
+    /* Queues what `queue` would, though perhaps without calling it. That function must queue the
+     * very same ops each time, on the lanes alone, and do nothing else that matters. The lanes
+     * follow the layers' lane before, and it follows them after. */
+    void (*repeat)(idm_backend *backend, idm_routine *routine, void (*queue)(void *context),
+                   void *context);
+    void (*forget)(idm_backend *backend, idm_routine *routine);
 
     /* These read only the counts and flags of their arguments, and whether there are weights.
      * Forward is offsets and pool; backward is spread, group_bags, group_keys and reduce. */

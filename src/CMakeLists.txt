@@ -13,8 +13,8 @@ idm_module(idm_embedding SOURCES embedding/control_mode.c embedding/crossing.c e
   embedding/storage.c embedding/table_route.c USES PkgConfig::JANSSON)
 idm_module(idm_plan SOURCES plan/cost.c plan/file_reader.c plan/file_writer.c plan/packing.c
   plan/plan.c plan/room.c plan/survey.c plan/workload.c USES PkgConfig::JANSSON PkgConfig::XXHASH)
-idm_module(idm_model SOURCES model/cross.c model/dlrm.c model/layers.c model/replicated.c USES
-  PkgConfig::JANSSON)
+idm_module(idm_model SOURCES model/cross.c model/dlrm.c model/layers.c model/passes.c
+  model/replicated.c USES PkgConfig::JANSSON)
 idm_module(idm_checkpoint SOURCES checkpoint/checkpoint.c checkpoint/header.c checkpoint/mover.c
   checkpoint/reader.c checkpoint/stored_types.c checkpoint/tensors.c checkpoint/weights.c USES
   PkgConfig::JANSSON)

@@ -73,6 +73,14 @@ static idm_backend *lane(idm_backend *backend, idm_lane which) {
 
 static void follow(idm_backend *later, idm_backend *earlier) { (void)later, (void)earlier; }
 
+static void repeat(idm_backend *backend, idm_routine *routine, void (*queue)(void *),
+                   void *context) {
+    (void)backend, (void)routine;
+    queue(context);
+}
+
+static void forget(idm_backend *backend, idm_routine *routine) { (void)backend, (void)routine; }
+
 static void destroy(idm_backend *backend) { free(backend); }
 
 static const idm_instruction_set *runnable_set(int index) {
@@ -131,6 +139,8 @@ idm_status idm_cpu_backend_create(const char *isa, idm_threads *threads, idm_bac
                           .close_view = synchronize,
                           .lane = lane,
                           .follow = follow,
+                          .repeat = repeat,
+                          .forget = forget,
                           .fill = idm_cpu_fill,
                           .offsets = idm_cpu_offsets,
                           .requests = idm_cpu_requests,

@@ -16,12 +16,6 @@ namespace {
 /* Never launched: it tells whether this build has code for a GPU. */
 __global__ void probe_kernel() {}
 
-/* The runtime also keeps an error for the next caller to find, and CUB looks. */
-bool succeeded(cudaError_t result) {
-    if (result != cudaSuccess) (void)cudaGetLastError();
-    return result == cudaSuccess;
-}
-
 Gpu &drain(idm_backend *backend) {
     Gpu &gpu = enter(backend);
     gpu.check(cudaStreamSynchronize(gpu.queue()), "running queued work");
@@ -149,6 +143,8 @@ idm_backend_ops make_ops() {
     ops.close_view = close_view;
     ops.lane = lane;
     ops.follow = follow;
+    ops.repeat = repeat;
+    ops.forget = forget;
     install_forward(ops);
     install_backward(ops);
     ops.fill = fill;

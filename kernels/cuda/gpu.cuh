@@ -27,6 +27,12 @@ struct Gpu : idm_backend {
     }
 };
 
+/* The runtime also keeps an error for the next caller to find, and CUB looks. */
+inline bool succeeded(cudaError_t result) {
+    if (result != cudaSuccess) (void)cudaGetLastError();
+    return result == cudaSuccess;
+}
+
 /* Makes the backend's GPU the calling thread's current one. */
 inline Gpu &enter(idm_backend *backend) {
     Gpu &gpu = *static_cast<Gpu *>(backend);

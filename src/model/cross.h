@@ -5,6 +5,10 @@
 
 #include "model/layers.h"
 
+IDM_INLINE bool idm_has_cross_network(const idm_dlrm *model) {
+    return model->first_top > model->bottom_count;
+}
+
 /* Adds the layers from the interaction's vectors to its output. */
 void idm_cross_build(idm_dlrm *model, int64_t layers, int64_t rank);
 

@@ -1,3 +1,4 @@
+/* The layers and buffers of the dense part; passes.c runs them. */
 #include "model/dlrm.h"
 
 #include <stdlib.h>
@@ -59,16 +60,12 @@ static void build_mlp(idm_dlrm *model, const char *name, const idm_widths *width
     }
 }
 
-static bool has_cross_network(const idm_dlrm *model) {
-    return model->first_top > model->bottom_count;
-}
-
 static void allocate_scratch(idm_dlrm *model) {
     idm_backend *backend = model->device->backend;
     const idm_interaction_args *interaction = &model->interaction;
     const int64_t rows = idm_max(model->most_samples, 1);
     int64_t bytes = 0;
-    if (!has_cross_network(model))
+    if (!idm_has_cross_network(model))
         bytes = backend->ops->interaction_scratch(
             backend, interaction->vectors.cols / interaction->dim, interaction->dim);
     for (int64_t i = 0; i < model->layer_count; i++) {
@@ -113,7 +110,8 @@ static void build(idm_dlrm *model, const idm_config *config) {
 
     build_mlp(model, "bottom", &shape->bottom, (idm_matrix){model->numeric, rows, numeric, numeric},
               first_columns(interaction->vectors, dim), first_columns(interaction->gradient, dim));
-    if (has_cross_network(model)) idm_cross_build(model, shape->cross_layers, shape->cross_rank);
+    if (idm_has_cross_network(model))
+        idm_cross_build(model, shape->cross_layers, shape->cross_rank);
     build_mlp(model, "top", &shape->top, interaction->output,
               (idm_matrix){model->logits.data, rows, 1, 1}, logit_gradients);
     idm_replicated_init(&model->parameters, model->weight_count, config->dense_optimizer.type,
@@ -150,6 +148,9 @@ idm_status idm_dlrm_create(const idm_config *config, const idm_device *device,
 
 void idm_dlrm_destroy(idm_dlrm *model) {
     if (!model) return;
+    idm_backend *backend = model->device->backend;
+    for (int pass = 0; pass < IDM_PASS_COUNT; pass++)
+        backend->ops->forget(backend, &model->routines[pass]);
     idm_memory_release(&model->memory);
     free(model);
 }
@@ -157,89 +158,4 @@ void idm_dlrm_destroy(idm_dlrm *model) {
 void idm_dlrm_initialise(idm_dlrm *model, idm_init init, uint64_t seed) {
     for (int64_t i = 0; i < model->layer_count; i++)
         idm_layer_initialise(model, &model->layers[i], init, seed);
-}
-
-static void forward_layers(idm_dlrm *model, int64_t first, int64_t end) {
-    for (int64_t i = first; i < end; i++)
-        idm_layer_forward(model, &model->layers[i], i + 1 < model->layer_count);
-}
-
-void idm_dlrm_forward_bottom(idm_dlrm *model, int64_t global_samples, const float *numeric,
-                             const float *labels) {
-    model->global_samples = global_samples;
-    model->samples = idm_samples_of(model->partition, model->device->comm->rank, global_samples);
-    const int64_t rows = model->samples.count;
-    if (rows == 0) return;
-    idm_backend *backend = model->lane;
-    backend->ops->follow(backend, model->device->backend);
-    const int64_t numbers = model->bottom_count ? rows * model->layers[0].input.cols : 0;
-    backend->ops->upload(backend, model->labels, labels, rows * IDM_SIZE_OF(float));
-    backend->ops->upload(backend, model->numeric, numeric, numbers * IDM_SIZE_OF(float));
-    forward_layers(model, 0, model->bottom_count);
-}
-
-static idm_interaction_args interaction_with(const idm_dlrm *model, idm_matrix output) {
-    idm_interaction_args args = model->interaction;
-    args.vectors = idm_in_batch(model, args.vectors);
-    args.gradient = idm_in_batch(model, args.gradient);
-    args.output = idm_in_batch(model, output);
-    return args;
-}
-
-void idm_dlrm_forward_top(idm_dlrm *model) {
-    if (model->samples.count == 0) return;
-    const idm_interaction_args args = interaction_with(model, model->interaction.output);
-    model->lane->ops->follow(model->lane, model->device->backend);
-    if (has_cross_network(model))
-        idm_cross_forward(model);
-    else
-        model->lane->ops->interact(model->lane, &args, model->scratch);
-    forward_layers(model, model->first_top, model->layer_count);
-}
-
-void idm_dlrm_fetch_logits(idm_dlrm *model) {
-    idm_backend *backend = model->device->backend;
-    backend->ops->follow(backend, model->lane);
-    idm_mirror_download(backend, &model->logits, model->samples.count * IDM_SIZE_OF(float));
-}
-
-/* `input_gradient`, if it has data, receives the gradient of the MLP's input. */
-static void backward_layers(idm_dlrm *model, int64_t first, int64_t end,
-                            idm_matrix input_gradient) {
-    for (int64_t i = end - 1; i >= first; i--)
-        idm_layer_backward(model, &model->layers[i],
-                           i > first ? model->layers[i - 1].output_gradient : input_gradient,
-                           i > first);
-}
-
-void idm_dlrm_backward_top(idm_dlrm *model) {
-    idm_backend *backend = model->lane;
-    const int64_t rows = model->samples.count;
-    if (rows == 0) return;
-    const idm_loss_args loss = {model->logits.data,
-                                model->labels,
-                                rows,
-                                (float)model->global_samples,
-                                model->layers[model->layer_count - 1].output_gradient.data,
-                                model->block_losses.data};
-    backend->ops->loss(backend, &loss);
-    backward_layers(model, model->first_top, model->layer_count, model->interaction_gradient);
-    const idm_interaction_args args = interaction_with(model, model->interaction_gradient);
-    if (has_cross_network(model))
-        idm_cross_backward(model);
-    else
-        backend->ops->interact_backward(backend, &args, model->scratch);
-}
-
-void idm_dlrm_backward_bottom(idm_dlrm *model) {
-    model->lane->ops->follow(model->device->backend, model->lane);
-    if (model->samples.count > 0) backward_layers(model, 0, model->bottom_count, (idm_matrix){0});
-}
-
-void idm_dlrm_end_backward(idm_dlrm *model) {
-    idm_backend *backend = model->device->backend;
-    backend->ops->follow(backend, model->lane);
-    backend->ops->follow(backend, model->weight_lane);
-    idm_mirror_download(backend, &model->block_losses,
-                        idm_blocks_in(model->samples.count) * IDM_SIZE_OF(float));
 }

@@ -16,6 +16,15 @@ typedef struct idm_layer {
 
 IDM_INLINE bool idm_has_bias(const idm_layer *layer) { return layer->bias_name[0] != '\0'; }
 
+/* The stretches of a step in which the dense part needs nothing from outside. */
+typedef enum idm_pass {
+    IDM_BOTTOM_FORWARD,
+    IDM_TOP_FORWARD,
+    IDM_TOP_BACKWARD,
+    IDM_BOTTOM_BACKWARD,
+    IDM_PASS_COUNT
+} idm_pass;
+
 typedef struct idm_dlrm {
     const idm_device *device;
     const idm_partition *partition;
@@ -30,6 +39,7 @@ typedef struct idm_dlrm {
     /* The layers run on one lane, and the gradients of their weights on another. That leaves the
      * backend's own stream to the tables and the exchanges. */
     idm_backend *lane, *weight_lane;
+    idm_routine routines[IDM_PASS_COUNT]; /* for full batches */
     void *scratch, *weight_scratch;
     float *numeric, *labels;
     idm_buffer logits, block_losses; /* mirrored */

@@ -1,5 +1,5 @@
-/* Each tile of the CUDA matrix products, and each way of splitting a weight gradient or a digest.
- */
+/* Each tile of the CUDA matrix products, each way of splitting a weight gradient or a digest, and
+ * ops that are replayed as a graph. */
 #include "tests/cuda/trial.h"
 #include "tests/support/testing.h"
 
@@ -153,6 +153,56 @@ static void digests_match_wherever_warps_cut_the_pieces(void **state) {
     expect_same_as_cpu(run_digest, &(pieces){1000, 3, 12, 1});
 }
 
+/* Two layers on two lanes, where each run starts from the last one's result. */
+typedef struct cycle {
+    idm_backend *lanes[IDM_LANE_COUNT];
+    idm_linear_args layers[IDM_LANE_COUNT];
+    void *scratch;
+    bool waits; /* which no capture allows */
+    int calls;
+} cycle;
+
+static void queue_cycle(void *context) {
+    cycle *c = context;
+    idm_backend *first = c->lanes[IDM_LAYER_LANE], *second = c->lanes[IDM_WEIGHT_LANE];
+    c->calls++;
+    first->ops->linear(first, &c->layers[0], c->scratch);
+    if (c->waits) (void)first->ops->synchronize(first, NULL);
+    second->ops->follow(second, first);
+    second->ops->linear(second, &c->layers[1], c->scratch);
+}
+
+static void run_cycle(trial *t, const void *spec) {
+    enum { RUNS = 5, ROWS = 40, COLS = 9 };
+    idm_backend *backend = t->backend;
+    const idm_backend_ops *ops = backend->ops;
+    const idm_matrix ends[] = {make_matrix(t, ROWS, COLS, true), make_matrix(t, ROWS, COLS, true)};
+    cycle c = {.scratch = trial_scratch(t, ops->linear_scratch(backend, ROWS, COLS, COLS)),
+               .waits = *(const bool *)spec};
+    for (int i = 0; i < IDM_LANE_COUNT; i++) {
+        const idm_matrix weight = make_matrix(t, COLS, COLS, true);
+        c.lanes[i] = ops->lane(backend, (idm_lane)i);
+        c.layers[i] = (idm_linear_args){ends[i], weight, ends[1 - i], weight.data, false};
+    }
+    idm_routine routine = {0};
+    ops->follow(c.lanes[IDM_LAYER_LANE], backend);
+    for (int run = 0; run < RUNS; run++) ops->repeat(backend, &routine, queue_cycle, &c);
+    ops->forget(backend, &routine);
+    ops->follow(backend, c.lanes[IDM_LAYER_LANE]);
+    const int on_a_gpu = c.waits ? RUNS + 1 : 2;
+    assert_int_equal(c.calls, backend->is_host ? RUNS : on_a_gpu);
+}
+
+static void repeated_ops_are_recorded_once_and_replayed(void **state) {
+    (void)state;
+    expect_same_as_cpu(run_cycle, &(bool){false});
+}
+
+static void ops_that_cannot_be_recorded_are_queued_each_time(void **state) {
+    (void)state;
+    expect_same_as_cpu(run_cycle, &(bool){true});
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_tile_matches_at_ragged_edges),
@@ -162,6 +212,8 @@ int main(void) {
         cmocka_unit_test(weight_gradients_match_for_every_length_of_split),
         cmocka_unit_test(interactions_match_on_every_tile),
         cmocka_unit_test(interactions_match_when_many_or_wide),
+        cmocka_unit_test(repeated_ops_are_recorded_once_and_replayed),
+        cmocka_unit_test(ops_that_cannot_be_recorded_are_queued_each_time),
         cmocka_unit_test(digests_match_wherever_warps_cut_the_pieces)};
     return has_cuda_device() ? cmocka_run_group_tests(tests, NULL, NULL) : EXIT_SKIPPED;
 }

@@ -145,6 +145,73 @@ void a_stream_sees_a_lanes_work_only_as_far_as_it_follows(void ** /*state*/) {
     assert_int_equal(device.wait(), IDM_ERR_DEVICE);
 }
 
+__global__ void double_each(float *array) { array[threadIdx.x] *= 2.0f; }
+__global__ void add_one(float *array) { array[threadIdx.x] += 1.0f; }
+
+/* Two kernels on two lanes, of which the second should wait for the first. */
+template <bool Follows>
+void queue_both(void *context) {
+    const Device &device = *static_cast<Device *>(context);
+    Gpu *lanes = enter(device.backend).lanes;
+    launch(lanes[IDM_LAYER_LANE], "a test", double_each, one_block, device.array);
+    if (Follows) device.backend->ops->follow(&lanes[IDM_WEIGHT_LANE], &lanes[IDM_LAYER_LANE]);
+    launch(lanes[IDM_WEIGHT_LANE], "a test", add_one, one_block, device.array);
+}
+
+/* Of 1, by the second run, which is the graph's first. */
+float made_by_a_graph(void (*queue)(void *)) {
+    Device device;
+    const idm_backend_ops &ops = *device.backend->ops;
+    idm_routine routine = {1, nullptr};
+    ops.repeat(device.backend, &routine, queue, &device);
+    assert_non_null(routine.recording);
+    ops.forget(device.backend, &routine);
+    ops.follow(device.backend, ops.lane(device.backend, IDM_LAYER_LANE));
+    assert_int_equal(device.run([](float * /*array*/) {}), IDM_OK);
+    return device.host[1];
+}
+
+void a_graph_keeps_no_order_but_that_of_its_edges(void ** /*state*/) {
+    assert_true(made_by_a_graph(queue_both<true>) == 3.0f);
+    assert_true(made_by_a_graph(queue_both<false>) == 4.0f);
+}
+
+void a_capture_must_join_its_streams_and_wait_for_nothing_outside(void ** /*state*/) {
+    Device device;
+    Gpu &own = enter(device.backend), &first = own.lanes[0], &second = own.lanes[1];
+    cudaGraph_t graph = nullptr;
+    assert_int_equal(cudaStreamBeginCapture(first.queue(), cudaStreamCaptureModeThreadLocal),
+                     cudaSuccess);
+    own.ops->follow(&second, &first);
+    launch(second, "a test", add_one, one_block, device.array);
+    assert_int_equal(cudaStreamEndCapture(first.queue(), &graph), cudaErrorStreamCaptureUnjoined);
+
+    assert_int_equal(cudaStreamBeginCapture(first.queue(), cudaStreamCaptureModeThreadLocal),
+                     cudaSuccess);
+    own.ops->follow(&first, &own);
+    assert_int_equal(first.failure, cudaErrorStreamCaptureIsolation);
+    assert_int_equal(cudaStreamEndCapture(first.queue(), &graph),
+                     cudaErrorStreamCaptureInvalidated);
+    assert_null(graph);
+    assert_int_equal(cudaGetLastError(), cudaErrorStreamCaptureInvalidated);
+}
+
+void a_failure_while_recording_is_still_reported(void ** /*state*/) {
+    Device device;
+    const idm_backend_ops &ops = *device.backend->ops;
+    idm_routine routine = {1, nullptr};
+    const auto queue = [](void *context) {
+        const Device &same = *static_cast<Device *>(context);
+        launch(enter(same.backend).lanes[IDM_WEIGHT_LANE], "too many threads", add_one,
+               Grid{1, 2048}, same.array);
+    };
+    ops.repeat(device.backend, &routine, queue, &device);
+    ops.follow(device.backend, ops.lane(device.backend, IDM_LAYER_LANE));
+    idm_error error;
+    assert_int_equal(device.wait(&error), IDM_ERR_DEVICE);
+    assert_non_null(strstr(error.message, "too many threads"));
+}
+
 void the_host_cannot_read_device_memory(void ** /*state*/) {
     expect_fault("SIGSEGV", [](Device &device) {
         device.host[0] = *static_cast<volatile float *>(device.array);
@@ -261,6 +328,9 @@ int main() {
         cmocka_unit_test(threads_and_blocks_run_once_each_in_shuffled_order),
         cmocka_unit_test(a_missing_wait_sees_old_data),
         cmocka_unit_test(a_stream_sees_a_lanes_work_only_as_far_as_it_follows),
+        cmocka_unit_test(a_graph_keeps_no_order_but_that_of_its_edges),
+        cmocka_unit_test(a_capture_must_join_its_streams_and_wait_for_nothing_outside),
+        cmocka_unit_test(a_failure_while_recording_is_still_reported),
         cmocka_unit_test(the_host_cannot_read_device_memory),
         cmocka_unit_test(a_kernel_cannot_read_host_memory),
         cmocka_unit_test(a_misaligned_vector_is_a_fault),

@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "tests/standin/runtime.hpp"
+#include "tests/standin/graphs.hpp"
 
 using namespace standin;
 
@@ -15,17 +15,22 @@ struct Download {
     std::vector<char> bytes;
 };
 
-} // namespace
-
-/* A place in a stream. */
-struct CUevent_st {
+/* In a stream. */
+struct Place {
     cudaStream_t stream = nullptr;
     size_t steps = 0;
 };
 
+} // namespace
+
+struct CUevent_st {
+    Place place;
+    CapturedPlace captured;
+};
+
 struct CUstream_st {
     struct Step {
-        CUevent_st after;
+        Place after;
         Work work; /* or none */
     };
 
@@ -67,13 +72,13 @@ auto find(cudaStream_t stream) {
                         [&](const auto &known) { return known.get() == stream; });
 }
 
-void run_until(const CUevent_st &place) {
+void run_until(const Place &place) {
     cudaStream_t stream = place.stream;
     if (find(stream) == streams.end()) return;
     if (stream->held) fault("waiting for a stream that a failed NCCL call holds up for ever");
     auto &queue = stream->queue;
     while (stream->done < place.steps) {
-        const CUevent_st awaited = queue.front().after;
+        const Place awaited = queue.front().after;
         run_until(awaited);
         const DeviceAccess access(stream->device);
         auto step = queue.begin();
@@ -85,7 +90,7 @@ void run_until(const CUevent_st &place) {
     }
 }
 
-CUevent_st end_of(cudaStream_t stream) { return {stream, stream->done + stream->queue.size()}; }
+Place end_of(cudaStream_t stream) { return {stream, stream->done + stream->queue.size()}; }
 
 } // namespace
 
@@ -94,6 +99,7 @@ cudaError_t enqueue(cudaStream_t stream, Work work) {
     stream = resolve(stream);
     if (find(stream) == streams.end() || stream->device != current_device())
         return record(cudaErrorInvalidResourceHandle);
+    if (CapturedPlace *end = captured_end(stream)) return add_node(*end, std::move(work));
     stream->queue.push_back({{}, std::move(work)});
     stream->was_queried = false;
     return cudaSuccess;
@@ -127,6 +133,7 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
     const auto lock = lock_runtime();
     stream = resolve(stream);
     if (find(stream) == streams.end()) return record(cudaErrorInvalidResourceHandle);
+    if (const CapturedPlace *end = captured_end(stream)) return refuse_in_capture(*end);
     run_queued(stream);
     stream->deliver_downloads();
     return cudaSuccess;
@@ -137,6 +144,7 @@ cudaError_t cudaStreamQuery(cudaStream_t stream) {
     const auto lock = lock_runtime();
     stream = resolve(stream);
     if (find(stream) == streams.end()) return record(cudaErrorInvalidResourceHandle);
+    if (const CapturedPlace *end = captured_end(stream)) return refuse_in_capture(*end);
     if (stream->was_queried && !stream->held) return cudaStreamSynchronize(stream);
     stream->was_queried = true;
     return cudaErrorNotReady;
@@ -156,14 +164,17 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
     const auto lock = lock_runtime();
     stream = resolve(stream);
     if (find(stream) == streams.end()) return record(cudaErrorInvalidResourceHandle);
-    *event = end_of(stream);
+    const CapturedPlace *end = captured_end(stream);
+    *event = {end_of(stream), end ? *end : CapturedPlace{}};
     return cudaSuccess;
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
     const auto lock = lock_runtime();
+    if (captured_end(stream) || event->captured.capture)
+        return wait_in_capture(stream, event->captured);
     const cudaError_t result = enqueue(stream, {});
-    if (result == cudaSuccess) resolve(stream)->queue.back().after = *event;
+    if (result == cudaSuccess) resolve(stream)->queue.back().after = event->place;
     return result;
 }
 

@@ -11,8 +11,8 @@ idm_module(idm_cpu SOURCES backend.c fill.c loss.c routing.c ${forward_plain_sou
 idm_module(idm_cpu_sets SOURCES instruction_sets.c)
 
 set(real_sources rows.c ${forward_real_sources} ${backward_real_sources})
-set(sources cross.c dense_update.c digest.c install.c interaction.c panels.c product.c tile.c
-  weight_gradient.c
+set(sources block_tile.c cross.c dense_update.c digest.c install.c interaction.c panels.c product.c
+  tile.c weight_gradient.c
   ${forward_vector_sources} ${backward_vector_sources} ${real_sources})
 list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set(IDM_VECTOR_SOURCES ${sources} PARENT_SCOPE)
@@ -29,6 +29,18 @@ endmacro()
 set(modules idm_cpu)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx2 -mavx2 -mfma -mf16c -mbmi -mbmi2 -mpopcnt)
+  # On Skylake and its kin, a loop whose jump touches a 32-byte boundary is decoded anew each time.
+  include(CheckCCompilerFlag)
+  foreach(prefix -Wa, "")
+    string(MAKE_C_IDENTIFIER "IDM_ALIGNS_JUMPS${prefix}" accepted)
+    set(flags ${prefix}-mbranches-within-32B-boundaries -falign-loops=32)
+    list(JOIN flags " " together)
+    check_c_compiler_flag("${together}" ${accepted})
+    if(${accepted})
+      list(APPEND avx2 ${flags})
+      break()
+    endif()
+  endforeach()
   instruction_set(avx2 -DIDM_BUILD_AVX2 ${avx2})
   if(IDM_AVX512)
     list(APPEND modules idm_cpu_avx512)

@@ -57,7 +57,6 @@ static void dot_sample(const interaction_job *job, const float *vectors, float *
             const int64_t width = idm_min(stride - col, IDM_TILE_COLS);
             const idm_tile tile = {.a = vectors + band * dim,
                                    .a_row = dim,
-                                   .a_step = 1,
                                    .b = panels + col * dim,
                                    .rows = idm_min(band_end, col + width) - band,
                                    .depth = dim,
@@ -122,7 +121,6 @@ static void spread_sample(const interaction_job *job, int64_t s, float *scratch)
             if (passes) IDM_ISA(idm_pack_rows)(incoming + col, 0, 1, cols, starts);
             const idm_tile tile = {.a = rows,
                                    .a_row = count,
-                                   .a_step = 1,
                                    .b = panels + col * count,
                                    .rows = band_end - band,
                                    .depth = count,

@@ -6,8 +6,8 @@
 #include "kernels/cpu/transpose.h"
 #include "kernels/cpu/vector_ops.h"
 
-enum { MAX_TASK_ROWS = 132, MIN_TASK_ROWS = 24, DENSE_DEPTH = 384, SAMPLED_ROWS = 16 };
-enum { MASK_BITS = 64 };
+enum { MAX_TASK_ROWS = 132, MIN_TASK_ROWS = 24, SAMPLED_ROWS = 16, MASK_BITS = 64 };
+enum { DENSE_DEPTH = IDM_LANES > 8 ? 512 : 384 };
 
 typedef struct product_job {
     idm_matrix a, weight, out, gate;
@@ -95,7 +95,6 @@ static void multiply_panel(const product_job *job, int64_t first, int64_t rows, 
                               : idm_ceil_div(depth, idm_ceil_div(depth, DENSE_DEPTH));
     const bool is_last = panel + 1 == job->panels.count;
     idm_tile tile = {.a_row = job->a.stride,
-                     .a_step = 1,
                      .rows = rows,
                      .vectors = width / IDM_LANES,
                      .start = job->bias ? job->padded_bias + col : NULL,
@@ -114,12 +113,10 @@ static void multiply_panel(const product_job *job, int64_t first, int64_t rows, 
             tile.gate_stride = job->gate.stride;
         }
         if (job->panels.sparse) {
-            /* The next chunk follows this one, also from one panel to the next. */
-            const idm_upcoming next = {is_last ? tile.a + job->turn_rows * tile.a_row : NULL,
-                                       tile.b + tile.depth * width, width};
+            const float *next_a = is_last ? tile.a + job->turn_rows * tile.a_row : NULL;
             const idm_visits visits = {masks + k / MASK_BITS * MAX_TASK_ROWS, k % MASK_BITS,
                                        job->finite ? 0 : UINT64_MAX};
-            IDM_ISA(idm_sparse_tile)(&tile, visits, next);
+            IDM_ISA(idm_sparse_tile)(&tile, visits, next_a);
         } else {
             /* The first panel fetches the rows of A just ahead, and the last the next task's. */
             tile.ahead = tile.a + (panel == 0 ? IDM_TILE_ROWS : job->turn_rows) * tile.a_row;

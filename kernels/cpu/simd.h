@@ -42,7 +42,7 @@
 #elif defined(__clang__)
 #define IDM_UNROLL _Pragma("clang loop unroll(full)")
 #else
-#define IDM_UNROLL _Pragma("GCC unroll 16")
+#define IDM_UNROLL _Pragma("GCC unroll 24")
 #endif
 
 /* For a long function that is fast only with constant arguments. Builds that would not profit keep

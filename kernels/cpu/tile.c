@@ -23,15 +23,6 @@ static __attribute__((noinline)) void end_partial_vector(const idm_tile *tile, i
     idm_vec_store_first(tile->out + row * tile->out_stride + col, value, count);
 }
 
-IDM_INLINE void absorb_row(int n, const idm_tile *tile, int64_t row, idm_vec *sum) {
-    for (uint64_t rest = tile->absorb; rest; rest &= rest - 1) {
-        const float *partner =
-            tile->parked + idm_lowest_bit(rest) * tile->level_floats + row * tile->out_stride;
-        IDM_UNROLL
-        for (int64_t v = 0; v < n; v++) sum[v] = idm_vec_load(partner + v * IDM_LANES) + sum[v];
-    }
-}
-
 IDM_INLINE idm_vec ended(idm_ending ending, idm_vec sum, const float *gate, int64_t col) {
     if (ending == IDM_END_NOT_YET) return sum;
     if (ending == IDM_END_RELU) return idm_vec_relu(sum);
@@ -55,7 +46,6 @@ IDM_INLINE void store_row_as(int n, idm_ending ending, const idm_tile *tile, int
 
 IDM_INLINE void finish_row(int n, const idm_tile *tile, int64_t row, idm_vec *sum, float *partial) {
     if (tile->ending == IDM_END_NOT_YET) {
-        absorb_row(n, tile, row, sum);
         store_row_as(n, IDM_END_NOT_YET, tile, row, sum, partial);
     } else if (tile->ending == IDM_END_RELU) {
         store_row_as(n, IDM_END_RELU, tile, row, sum, partial);
@@ -81,7 +71,7 @@ IDM_INLINE void prefetch_ending(int n, const idm_tile *tile, int64_t row) {
 }
 
 IDM_INLINE void dense_rows(int n, const idm_tile *tile, int64_t first) {
-    const int64_t live = idm_min(tile->rows - first, IDM_TILE_ROWS), a_step = tile->a_step;
+    const int64_t live = idm_min(tile->rows - first, IDM_TILE_ROWS);
     idm_vec sum[IDM_TILE_ROWS][IDM_TILE_VECTORS];
     const float *a[IDM_TILE_ROWS];
     IDM_UNROLL
@@ -89,13 +79,12 @@ IDM_INLINE void dense_rows(int n, const idm_tile *tile, int64_t first) {
         const int64_t row = first + idm_min(r, live - 1); /* spare rows repeat the last */
         a[r] = tile->a + row * tile->a_row;
         start_row(n, tile, row, sum[r]);
-        prefetch_ending(n, tile, row);
+        if (tile->ending != IDM_END_NOT_YET) prefetch_ending(n, tile, row);
     }
     const float *b = tile->b;
-    const int64_t end = tile->depth * a_step;
     const char *ahead = (const char *)(tile->ahead ? tile->ahead + first * tile->ahead_row : b);
     const int64_t ahead_step = tile->ahead_step;
-    for (int64_t k = 0; k != end; k += a_step, b += (int64_t)n * IDM_LANES) {
+    for (int64_t k = 0; k != tile->depth; k++, b += (int64_t)n * IDM_LANES) {
         idm_vec columns[IDM_TILE_VECTORS];
         if (n > 1) __builtin_prefetch(ahead += ahead_step, 0, 2);
         IDM_UNROLL
@@ -121,109 +110,67 @@ IDM_INLINE void dense_tile(int n, const idm_tile *tile) {
 
 void IDM_ISA(idm_dense_tile)(const idm_tile *tile) {
     const idm_tile own = *tile; /* a copy that no store can alias */
-    switch (own.vectors) {
-#if IDM_REGISTERS >= 32
-    case 4:
-        dense_tile(4, &own);
-        break;
-    case 3:
-        dense_tile(3, &own);
-        break;
-#endif
-    case 2:
-        dense_tile(2, &own);
-        break;
-    default:
-        dense_tile(1, &own);
-    }
+    IDM_WITH_DENSE_VECTORS(own.vectors, dense_tile, &own)
 }
 
-enum { ROWS_AHEAD = 3, UPCOMING_ROWS = 128 };
+enum { ROWS_AHEAD = 3 };
 
-/* What later rows will read of A. Transposed, sixteen rows share their lines, and fetch the next
- * sixteen's between them. */
-IDM_INLINE void prefetch_a(bool transposed, const idm_tile *tile, const float *next, int64_t row) {
-    const int64_t lines = IDM_SPARSE_DEPTH / IDM_LINE_FLOATS;
-    const int64_t later = transposed ? (row | (IDM_LINE_FLOATS - 1)) + 1 : row + ROWS_AHEAD;
-    const float *a = tile->a + later * (transposed ? 1 : tile->a_row);
-    if (transposed)
-        a = (later < tile->rows ? a : next) + (row & (IDM_LINE_FLOATS - 1)) * lines * tile->a_step;
-    IDM_UNROLL
-    for (int64_t line = 0; line < lines; line++)
-        __builtin_prefetch(a + line * (transposed ? tile->a_step : IDM_LINE_FLOATS));
-    if (transposed || !next) return;
-    IDM_UNROLL
-    for (int64_t line = 0; line < lines; line++)
-        __builtin_prefetch(next + row * tile->a_row + line * IDM_LINE_FLOATS, 0, 2);
-}
-
-/* UPCOMING_ROWS rows of the tile fetch all of the next B between them. */
-IDM_INLINE void prefetch_b(int n, const idm_upcoming *upcoming, uint64_t row) {
-    enum { PARTS = UPCOMING_ROWS / IDM_SPARSE_DEPTH };
-    const int64_t lines = idm_ceil_div((int64_t)n * IDM_LANES, (int64_t)IDM_LINE_FLOATS * PARTS);
-    const float *b = upcoming->b + (int64_t)(row / PARTS) * upcoming->b_stride +
-                     (int64_t)(row % PARTS) * lines * IDM_LINE_FLOATS;
-    IDM_UNROLL
-    for (int64_t line = 0; line < lines; line++)
-        __builtin_prefetch(b + line * IDM_LINE_FLOATS, 0, 2);
-}
-
-IDM_INLINE void sparse_rows(int n, bool transposed, const idm_tile *tile, idm_visits visits,
-                            const idm_upcoming *upcoming) {
+/* Most calls only take the chains further. They have a loop of their own, since a row's few fmas
+ * leave little room for anything else. */
+IDM_INLINE void sparse_rows(int n, bool ends, const idm_tile *tile, idm_visits visits,
+                            const float *next_a) {
+    static const float zeros[IDM_SPARSE_COLS];
+    const int64_t width = (int64_t)n * IDM_LANES, a_row = tile->a_row;
+    const int64_t b_share =
+        idm_round_up(width * IDM_SPARSE_DEPTH / IDM_FETCHING_ROWS, IDM_LINE_FLOATS);
+    const int64_t start_stride = tile->start ? tile->start_stride : 0;
     const uint64_t within = idm_first_bits(tile->depth);
-    for (int64_t row = 0; row < tile->rows; row++) {
+    const float *a = tile->a, *start = tile->start ? tile->start : zeros;
+    const float *next_b = tile->b + tile->depth * width;
+    float *out = tile->out;
+    for (int64_t row = 0; row < tile->rows;
+         row++, a += a_row, start += start_stride, next_b += b_share) {
         idm_vec sum[IDM_SPARSE_VECTORS];
-        start_row(n, tile, row, sum);
-        prefetch_a(transposed, tile, upcoming->a, row);
-        prefetch_b(n, upcoming, (uint64_t)row);
-        if (!transposed && tile->ending != IDM_END_NOT_YET)
-            prefetch_ending(n, tile, row + ROWS_AHEAD);
-        const float *a = tile->a + row * (transposed ? 1 : tile->a_row), *panel = tile->b;
-        int64_t a_step = transposed ? tile->a_step : 1;
-        uint64_t rest = ((visits.masks[row] >> visits.shift) | visits.forced) & within;
-        /* Kept in registers, and out of the compiler's sight, which makes the loop longer. */
-        __asm__("" : "+r"(a), "+r"(panel));
-        if (transposed) __asm__("" : "+r"(a_step));
-        for (; rest; rest &= rest - 1) {
-            const int64_t k = idm_lowest_bit(rest);
-            const idm_vec factor = idm_vec_splat(a[k * a_step]);
-            const float *b = panel + k * n * IDM_LANES;
-            __asm__("" : "+r"(b)); /* one base register: an indexed fma is two micro-ops on Intel */
+        IDM_UNROLL
+        for (int64_t v = 0; v < n; v++) sum[v] = idm_vec_load(start + v * IDM_LANES);
+        IDM_UNROLL
+        for (int at = 0; at < IDM_SPARSE_DEPTH; at += IDM_LINE_FLOATS)
+            __builtin_prefetch(a + ROWS_AHEAD * a_row + at);
+        if (next_a) {
             IDM_UNROLL
-            for (int64_t v = 0; v < n; v++)
-                sum[v] = idm_vec_fma(factor, idm_vec_load(b + v * IDM_LANES), sum[v]);
+            for (int at = 0; at < IDM_SPARSE_DEPTH; at += IDM_LINE_FLOATS)
+                __builtin_prefetch(next_a + at, 0, 2);
+            next_a += a_row;
         }
-        if (transposed) {
-            absorb_row(n, tile, row, sum);
-            store_row_as(n, IDM_END_NOT_YET, tile, row, sum, NULL);
+        IDM_UNROLL
+        for (int64_t at = 0; at < b_share; at += IDM_LINE_FLOATS)
+            __builtin_prefetch(next_b + at, 0, 2);
+        if (ends) prefetch_ending(n, tile, row + ROWS_AHEAD);
+        idm_sparse_chains(n, (visits.masks[row] >> visits.shift | visits.forced) & within, a, 1,
+                          tile->b, sum);
+        if (ends) {
+            float partial[IDM_LANES];
+            finish_row(n, tile, row, sum, partial);
+            if (ends_partially(tile)) end_partial_vector(tile, row, partial);
             continue;
         }
-        float partial[IDM_LANES];
-        finish_row(n, tile, row, sum, partial);
-        if (ends_partially(tile)) end_partial_vector(tile, row, partial);
+        IDM_UNROLL
+        for (int v = 0; v < n; v++, out += IDM_LANES) idm_vec_store(out, sum[v]);
     }
 }
 
-#define SPARSE_CASE(n)                                                                             \
-    case n:                                                                                        \
-        transposed ? sparse_rows(n, true, &own, visits, &upcoming)                                 \
-                   : sparse_rows(n, false, &own, visits, &upcoming);                               \
-        break
-
-void IDM_ISA(idm_sparse_tile)(const idm_tile *tile, idm_visits visits, idm_upcoming upcoming) {
+static __attribute__((noinline)) void continue_rows(const idm_tile *tile, idm_visits visits,
+                                                    const float *next_a) {
     const idm_tile own = *tile;
-    const bool transposed = own.a_step != 1;
-    switch (own.vectors) {
-        SPARSE_CASE(4);
-        SPARSE_CASE(5);
-        SPARSE_CASE(6);
-        SPARSE_CASE(7);
-        SPARSE_CASE(8);
-#if IDM_LANES <= 8
-        SPARSE_CASE(9);
-        SPARSE_CASE(10);
-        SPARSE_CASE(11);
-        SPARSE_CASE(12);
-#endif
-    }
+    IDM_WITH_SPARSE_VECTORS(own.vectors, sparse_rows, false, &own, visits, next_a)
+}
+
+static __attribute__((noinline)) void end_rows(const idm_tile *tile, idm_visits visits,
+                                               const float *next_a) {
+    const idm_tile own = *tile;
+    IDM_WITH_SPARSE_VECTORS(own.vectors, sparse_rows, true, &own, visits, next_a)
+}
+
+void IDM_ISA(idm_sparse_tile)(const idm_tile *tile, idm_visits visits, const float *next_a) {
+    (tile->ending == IDM_END_NOT_YET ? continue_rows : end_rows)(tile, visits, next_a);
 }

@@ -20,7 +20,7 @@ enum {
 };
 
 typedef enum idm_ending {
-    IDM_END_NOT_YET, /* store whole vectors as they are */
+    IDM_END_NOT_YET, /* store whole vectors as they are, row after row */
     IDM_END_SUM,
     IDM_END_RELU,
     IDM_END_GATE
@@ -28,24 +28,17 @@ typedef enum idm_ending {
 
 /* Some rows of C, in one panel. */
 typedef struct idm_tile {
-    const float *a; /* A(row, k) is a[row * a_row + k * a_step] */
-    int64_t a_row, a_step;
+    const float *a; /* A(row, k) is a[row * a_row + k] */
+    int64_t a_row;
     const float *b; /* [depth][vectors * IDM_LANES] */
     int64_t rows, depth, vectors;
 
-    /* For the dense kernel to prefetch: from ahead + row * ahead_row, so many bytes on with each k.
-     */
+    /* The dense kernel prefetches from ahead + row * ahead_row, so many bytes on with each k. */
     const float *ahead;
     int64_t ahead_row, ahead_step;
 
     const float *start; /* where the chains start, in whole vectors; NULL for zeros */
     int64_t start_stride;
-
-    /* After the chains, each set bit adds the sums at parked + bit * level_floats, lowest first.
-     * They are laid out like `out`. */
-    uint64_t absorb;
-    const float *parked;
-    int64_t level_floats;
 
     idm_ending ending;
     float *out;
@@ -56,22 +49,62 @@ typedef struct idm_tile {
 /* `vectors` is at most IDM_TILE_VECTORS. */
 void IDM_ISA(idm_dense_tile)(const idm_tile *tile);
 
-/* The operands of the next call, to bring toward the cache a little with each row. They have
- * the shapes of this call's, but `b` has rows `b_stride` apart. `a` may be NULL if a_step is 1. */
-typedef struct idm_upcoming {
-    const float *a, *b;
-    int64_t b_stride;
-} idm_upcoming;
-
-/* Visits the k whose bits are set in (masks[row] >> shift | forced), up to the tile's depth. Either
- * a_row or a_step is 1. */
+/* Visits the k whose bits are set in (masks[row] >> shift | forced), up to the tile's depth. */
 typedef struct idm_visits {
     const uint64_t *masks;
     int64_t shift;
     uint64_t forced;
 } idm_visits;
 
-void IDM_ISA(idm_sparse_tile)(const idm_tile *tile, idm_visits visits, idm_upcoming upcoming);
+/* It fetches the next call's operands a little with each row: what follows `b`, and `next_a`, which
+ * may be NULL. */
+void IDM_ISA(idm_sparse_tile)(const idm_tile *tile, idm_visits visits, const float *next_a);
+
+/* One row's chains, over the k whose bits are set in `rest`. */
+IDM_INLINE void idm_sparse_chains(int n, uint64_t rest, const float *a, int64_t a_step,
+                                  const float *panel, idm_vec *sum) {
+    /* Kept in registers, and out of the compiler's sight, which makes the loop longer. */
+    __asm__("" : "+r"(a), "+r"(panel));
+    for (; rest; rest &= rest - 1) {
+        const int64_t k = idm_lowest_bit(rest);
+        const idm_vec factor = idm_vec_splat(a[k * a_step]);
+        const float *b = panel + k * n * IDM_LANES;
+        __asm__("" : "+r"(b)); /* one base register: an indexed fma is two micro-ops on Intel */
+        IDM_UNROLL
+        for (int64_t v = 0; v < n; v++)
+            sum[v] = idm_vec_fma(factor, idm_vec_load(b + v * IDM_LANES), sum[v]);
+    }
+}
+
+/* So many rows of a sparse tile fetch all of the next B between them. */
+enum { IDM_FETCHING_ROWS = 128 };
+
+/* These call `function` with the number of vectors as a constant first argument. */
+#define IDM_VECTORS_CASE(n, most, function, ...)                                                   \
+    case n:                                                                                        \
+        if ((n) <= (most)) function(n, __VA_ARGS__);                                               \
+        break
+
+#define IDM_WITH_DENSE_VECTORS(vectors, function, ...)                                             \
+    switch (vectors) {                                                                             \
+        IDM_VECTORS_CASE(1, IDM_TILE_VECTORS, function, __VA_ARGS__);                              \
+        IDM_VECTORS_CASE(2, IDM_TILE_VECTORS, function, __VA_ARGS__);                              \
+        IDM_VECTORS_CASE(3, IDM_TILE_VECTORS, function, __VA_ARGS__);                              \
+        IDM_VECTORS_CASE(4, IDM_TILE_VECTORS, function, __VA_ARGS__);                              \
+    }
+
+#define IDM_WITH_SPARSE_VECTORS(vectors, function, ...)                                            \
+    switch (vectors) {                                                                             \
+        IDM_VECTORS_CASE(4, IDM_SPARSE_VECTORS, function, __VA_ARGS__);                            \
+        IDM_VECTORS_CASE(5, IDM_SPARSE_VECTORS, function, __VA_ARGS__);                            \
+        IDM_VECTORS_CASE(6, IDM_SPARSE_VECTORS, function, __VA_ARGS__);                            \
+        IDM_VECTORS_CASE(7, IDM_SPARSE_VECTORS, function, __VA_ARGS__);                            \
+        IDM_VECTORS_CASE(8, IDM_SPARSE_VECTORS, function, __VA_ARGS__);                            \
+        IDM_VECTORS_CASE(9, IDM_SPARSE_VECTORS, function, __VA_ARGS__);                            \
+        IDM_VECTORS_CASE(10, IDM_SPARSE_VECTORS, function, __VA_ARGS__);                           \
+        IDM_VECTORS_CASE(11, IDM_SPARSE_VECTORS, function, __VA_ARGS__);                           \
+        IDM_VECTORS_CASE(12, IDM_SPARSE_VECTORS, function, __VA_ARGS__);                           \
+    }
 
 /* How C's columns are cut into panels of nearly equal numbers of vectors. */
 typedef struct idm_panels {

@@ -2,8 +2,8 @@
  * blocks, a chain for each, parking the tree's sums in its cache. Where there are too few patches
  * for the threads, the blocks are cut into subtrees as well. */
 #include "kernels/common/tree.h"
+#include "kernels/cpu/block_tile.h"
 #include "kernels/cpu/strip.h"
-#include "kernels/cpu/tile.h"
 #include "kernels/cpu/vector_ops.h"
 
 enum {
@@ -31,8 +31,9 @@ typedef struct gradient_job {
     float *subtree_sums;    /* [patch][subtree], with more than one subtree */
 } gradient_job;
 
+/* Its sums lie panel after panel. */
 typedef struct patch {
-    int64_t row, rows, first_panel, end_panel, col, width, cols;
+    int64_t row, rows, first_panel, end_panel, col, width;
 } patch;
 
 static int64_t carve(gradient_job *job, const idm_cpu *cpu, int64_t rows, int64_t outputs,
@@ -124,34 +125,36 @@ static patch patch_at(const gradient_job *job, int64_t index) {
     p.end_panel = idm_min(p.first_panel + job->panels_per_patch, job->panels.count);
     p.col = idm_panel_col(&job->panels, p.first_panel);
     p.width = idm_panel_col(&job->panels, p.end_panel) - p.col;
-    p.cols = idm_min(p.width, out->cols - p.col);
     return p;
 }
 
 static void write_patch(const gradient_job *job, const patch *p, const float *sums) {
     const idm_matrix *out = &job->args->weight_gradient;
-    float *to = out->data + p->row * out->stride + p->col;
-    for (int64_t row = 0; row < p->rows; row++, to += out->stride) {
-        idm_prefetch_floats(to + ROWS_AHEAD * out->stride, p->cols);
-        finish_tree(sums + row * p->width, PATCH_FLOATS, job->subtrees, p->cols, to);
+    for (int64_t panel = p->first_panel; panel < p->end_panel; panel++) {
+        const int64_t col = idm_panel_col(&job->panels, panel);
+        const int64_t width = idm_panel_col(&job->panels, panel + 1) - col;
+        const int64_t cols = idm_min(width, out->cols - col);
+        float *to = out->data + p->row * out->stride + col;
+        for (int64_t row = 0; row < p->rows; row++, to += out->stride, sums += width) {
+            idm_prefetch_floats(to + ROWS_AHEAD * out->stride, cols);
+            finish_tree(sums, PATCH_FLOATS, job->subtrees, cols, to);
+        }
     }
 }
 
 /* A block's chains in pieces of the sparse kernel's depth. Between pieces they wait in `out`. */
-static void add_sparsely(const gradient_job *job, idm_tile tile, const float *inputs, int64_t cols,
-                         const uint64_t *masks, float *packed) {
+static void add_sparsely(const gradient_job *job, idm_block_tile tile, const float *inputs,
+                         int64_t cols, const uint64_t *masks, float *packed) {
     const int64_t stride = job->args->input.stride, samples = tile.depth;
     const uint64_t absorb = tile.absorb;
-    for (int64_t s = 0; s < samples; s += tile.depth, inputs += tile.depth * stride) {
+    tile.ahead_step = stride;
+    for (int64_t s = 0; s < samples; s += tile.depth, inputs = tile.ahead) {
         tile.depth = idm_min(samples - s, IDM_SPARSE_DEPTH);
         tile.absorb = s + tile.depth == samples ? absorb : 0;
+        tile.ahead = inputs + tile.depth * stride;
         const bool finite = IDM_ISA(idm_pack_rows)(inputs, stride, tile.depth, cols, packed);
-        const idm_upcoming next = {tile.a + tile.depth * tile.a_step, inputs + tile.depth * stride,
-                                   stride};
-        IDM_ISA(idm_sparse_tile)(&tile, (idm_visits){masks, s, finite ? 0 : UINT64_MAX}, next);
-        tile.a = next.a;
-        tile.start = tile.out;
-        tile.start_stride = tile.out_stride;
+        IDM_ISA(idm_sparse_block)(&tile, (idm_visits){masks, s, finite ? 0 : UINT64_MAX});
+        tile.a += tile.depth * tile.a_step;
     }
 }
 
@@ -166,18 +169,16 @@ static void add_block(const gradient_job *job, const patch *p, int64_t block, ui
         const int64_t width = idm_panel_col(&job->panels, panel + 1) - col;
         const int64_t cols = idm_min(width, input->cols - col);
         const float *inputs = input->data + first * input->stride + col;
-        idm_tile tile = {.a = gradient->data + first * gradient->stride + p->row,
-                         .a_row = 1,
-                         .a_step = gradient->stride,
-                         .b = packed,
-                         .rows = p->rows,
-                         .depth = samples,
-                         .vectors = width / IDM_LANES,
-                         .absorb = absorb,
-                         .parked = parked + (col - p->col),
-                         .level_floats = PATCH_FLOATS,
-                         .out = out + (col - p->col),
-                         .out_stride = p->width};
+        idm_block_tile tile = {.a = gradient->data + first * gradient->stride + p->row,
+                               .a_step = gradient->stride,
+                               .b = packed,
+                               .rows = p->rows,
+                               .depth = samples,
+                               .vectors = width / IDM_LANES,
+                               .out = out + (col - p->col) * p->rows,
+                               .absorb = absorb,
+                               .parked = parked + (col - p->col) * p->rows,
+                               .level_floats = PATCH_FLOATS};
         if (job->panels.sparse) {
             add_sparsely(job, tile, inputs, cols, job->masks + block * job->padded_outputs + p->row,
                          packed);
@@ -188,9 +189,9 @@ static void add_block(const gradient_job *job, const patch *p, int64_t block, ui
         const idm_matrix *next = leads ? gradient : input;
         tile.ahead = next->data + (first + samples) * next->stride + (leads ? p->row : p->col);
         tile.ahead_row = leads ? 1 : idm_ceil_div(p->width, p->rows);
-        tile.ahead_step = next->stride * IDM_SIZE_OF(float);
+        tile.ahead_step = next->stride;
         IDM_ISA(idm_pack_rows)(inputs, input->stride, samples, cols, packed);
-        IDM_ISA(idm_dense_tile)(&tile);
+        IDM_ISA(idm_dense_block)(&tile);
     }
 }
 

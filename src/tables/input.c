@@ -57,14 +57,14 @@ static idm_status check_bag(const idm_embedding_spec *spec, const idm_tables_inp
     return IDM_OK;
 }
 
+/* The last samples first, so that pooling begins with ids that are still in the cache. */
 static void scan_samples(void *context, int64_t task, int worker) {
     (void)worker;
     scan *s = context;
     const int64_t features = s->spec->feature_count, *ids = s->input->ids;
-    const int64_t *first =
-        s->input->offsets + idm_part_start(s->samples, s->tasks, task) * features;
-    const int64_t *end =
-        s->input->offsets + idm_part_start(s->samples, s->tasks, task + 1) * features;
+    const int64_t part = s->tasks - 1 - task, *offsets = s->input->offsets;
+    const int64_t *first = offsets + idm_part_start(s->samples, s->tasks, part) * features;
+    const int64_t *end = offsets + idm_part_start(s->samples, s->tasks, part + 1) * features;
     if (s->kept_ids)
         memcpy(s->kept_ids + *first, ids + *first, (size_t)(*end - *first) * sizeof *ids);
     uint64_t signs = 0;

@@ -3,6 +3,8 @@
 #include "kernels/cpu/forward/forward.h"
 #include "kernels/cpu/forward/walk.h"
 
+enum { LINE_IDS = IDM_LINE / sizeof(int64_t), IDS_AHEAD = 256 };
+
 typedef struct slot_plan {
     idm_source source;
     int64_t column;
@@ -29,6 +31,8 @@ static void pool_bags(const void *context, const idm_bag_range *bags, idm_window
         const char *table = slots[slot].source.table;
         for (const int64_t stride = slots[slot].source.stride, end = offsets[b + 1]; i < end; i++)
             rows[i] = table + ids[first + i] * stride;
+        for (int64_t at = offsets[b]; at < i; at += LINE_IDS)
+            __builtin_prefetch(ids + first + at + IDS_AHEAD);
         outs[b] = out + slots[slot].column;
         if (++slot == slot_count) slot = 0, out += out_stride;
     }

@@ -33,7 +33,8 @@ class Ours:
         self.pooled = torch.empty(BAGS, dim)
 
     def prepare(self, ids: torch.Tensor, offsets: torch.Tensor) -> Any:
-        return ids.clone(), offsets
+        """A fresh copy, as FBGEMM's is. One by PyTorch would leave its threads polling."""
+        return torch.from_numpy(ids.numpy().copy()), offsets
 
     def forward(self, ids: torch.Tensor, offsets: torch.Tensor) -> torch.Tensor:
         arrays = offsets.data_ptr(), ids.data_ptr(), self.pooled.data_ptr()

@@ -26,8 +26,13 @@ class Setting:
     folder: Path
 
     @property
+    def turns(self) -> int:
+        """On the CPU they are short and many, because a host's speed drifts within seconds."""
+        return self.rounds * (4 if self.device == "cpu" else 1)
+
+    @property
     def steps_per_turn(self) -> int:
-        return 4 if self.device == "cpu" else 20
+        return 1 if self.device == "cpu" else 20
 
     def peers(self) -> dict[str, list[str]]:
         """Their options."""
@@ -37,7 +42,7 @@ class Setting:
 
 @dataclass
 class Times:
-    """Milliseconds per step, for each round."""
+    """Milliseconds per step, for each turn."""
 
     steps: list[float] = field(default_factory=list)
     phases: list[dict[str, float]] = field(default_factory=list)
@@ -74,10 +79,10 @@ def start_workers(setting: Setting, workload: str, threads: int) -> dict[str, Wo
     config, batches = config_of(workload), setting.folder / workload
     own = [f"device={setting.device}", f"threads={threads}"]
     team = {"idembed": workers.idembed(setting.build, config, *own)}
-    steps = WARMUP_STEPS + setting.rounds * (setting.steps_per_turn + 1)
+    steps = WARMUP_STEPS + setting.turns * (setting.steps_per_turn + 1)
     team["idembed"].ask("batches", steps, batches)
-    team["control mode"] = workers.idembed(setting.build, config, *own, "nondeterministic=all")
     team["with the trace"] = workers.idembed(setting.build, config, *own, "trace=1")
+    team["control mode"] = workers.idembed(setting.build, config, *own, "nondeterministic=all")
     if setting.device == "cpu" and threads == 1:
         team["2 ranks"] = workers.idembed(setting.build, config, *own, ranks=2)
     for name, options in setting.peers().items():
@@ -97,7 +102,7 @@ def take_turns(setting: Setting, team: dict[str, Worker]) -> dict[str, Times]:
     times = {name: Times() for name in team}
     for worker in team.values():
         worker.ask("steps", WARMUP_STEPS)
-    for _ in range(setting.rounds):
+    for _ in range(setting.turns):
         for name, worker in team.items():
             let_threads_sleep()
             worker.ask("steps", 1)  # refills the caches

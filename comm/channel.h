@@ -49,8 +49,8 @@ IDM_NODISCARD idm_status idm_host_channel_create(idm_comm *comm, idm_backend *ba
 /* Local: loads NCCL. If it cannot, `why_not` says why. */
 bool idm_nccl_available(idm_error *why_not);
 
-/* Collective, with one status on all ranks: NCCL on the CUDA backend's stream, started by `comm`.
- */
+/* Collective, with one status on all ranks: NCCL on the CUDA backend's stream, started
+ * by `comm`. */
 IDM_NODISCARD idm_status idm_nccl_channel_create(idm_comm *comm, idm_backend *backend,
                                                  idm_channel **out, idm_error *error);
 

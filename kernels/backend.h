@@ -3,8 +3,8 @@
  * Copies and ops are queued on one stream, in order, and may run at any time up to the next
  * `synchronize`, which also reports the first failure among them. Argument structs are read before
  * the call returns. Ops allocate nothing: `scratch` is backend memory from `allocate`, at least as
- * large as the matching query said, with any contents. A query's answer also covers smaller sizes.
- */
+ * large as the matching query said, with any contents. A query's answer also covers
+ * smaller sizes. */
 #ifndef IDM_KERNELS_BACKEND_H
 #define IDM_KERNELS_BACKEND_H
 

@@ -104,8 +104,8 @@ IDM_API int64_t idm_tables_width(const idm_tables *tables);
 /* The updates so far, those before a loaded file was saved included. */
 IDM_API int64_t idm_tables_steps_done(const idm_tables *tables);
 
-/* This rank's CUDA device and the cudaStream_t that its work is queued on; on the CPU, -1 and NULL.
- */
+/* This rank's CUDA device and the cudaStream_t that its work is queued on; on the CPU, -1
+ * and NULL. */
 IDM_API int idm_tables_gpu(const idm_tables *tables);
 IDM_API void *idm_tables_stream(const idm_tables *tables);
 
@@ -142,8 +142,8 @@ IDM_API IDM_NODISCARD idm_status idm_tables_sum_samples(idm_tables *tables, int6
                                                         float *sum, idm_error *error);
 
 /* The same, from one vector for each of this rank's blocks, which the caller has summed in any way
- * that depends on that block alone. Adding its samples in order gives the bits of the call above.
- */
+ * that depends on that block alone. Adding its samples in order gives the bits of the
+ * call above. */
 IDM_API IDM_NODISCARD idm_status idm_tables_sum_blocks(idm_tables *tables, int64_t batch,
                                                        const float *values, int64_t width,
                                                        float *sum, idm_error *error);
@@ -160,8 +160,8 @@ IDM_API IDM_NODISCARD idm_status idm_tables_read_rows(idm_tables *tables, int64_
  * replacing any file there atomically.
  *
  * Every rank passes the same path, on a file system they share. Returns IDM_ERR_IO if the file
- * cannot be written, IDM_ERR_NUMERIC if a weight is not finite; the tables are then still usable.
- */
+ * cannot be written, IDM_ERR_NUMERIC if a weight is not finite; the tables are then
+ * still usable. */
 IDM_API IDM_NODISCARD idm_status idm_tables_save(idm_tables *tables, const char *path,
                                                  idm_error *error);
 

@@ -1,5 +1,5 @@
-/* The idembed program: picks the command, and turns its status into a message and an exit status.
- */
+/* The idembed program: picks the command, and turns its status into a message and an
+ * exit status. */
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>

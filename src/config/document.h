@@ -48,8 +48,8 @@ IDM_NODISCARD idm_status idm_document_parse(idm_document *document, idm_origin o
                                             const char *text, int64_t length, idm_node **out,
                                             idm_error *error);
 
-/* Applies "dotted.key=value" to the root, which is a map. `assignment` must outlive the document.
- */
+/* Applies "dotted.key=value" to the root, which is a map. `assignment` must outlive
+ * the document. */
 IDM_NODISCARD idm_status idm_document_override(idm_document *document, const char *assignment,
                                                idm_error *error);
 

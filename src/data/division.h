@@ -26,8 +26,8 @@ static inline bool idm_holds_out(const idm_division *division, int64_t position)
 IDM_NODISCARD idm_status idm_division_count(idm_division *division, int64_t positions,
                                             int64_t *held, idm_error *error);
 
-/* After counting: the position of a sample of the test split if `held`, else of the training one.
- */
+/* After counting: the position of a sample of the test split if `held`, else of the
+ * training one. */
 int64_t idm_division_position(const idm_division *division, bool held, int64_t sample);
 
 #endif

@@ -1,5 +1,5 @@
-/* A window that moves over a file's text: UTF-8 with no byte-order mark, every line ending in LF.
- */
+/* A window that moves over a file's text: UTF-8 with no byte-order mark, every line ending
+ * in LF. */
 #ifndef IDM_DATA_STREAM_H
 #define IDM_DATA_STREAM_H
 

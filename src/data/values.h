@@ -1,7 +1,7 @@
 /* What one trimmed value means. This is part of the numerics version; docs/data.md defines it.
  *
- * Functions that return text give NULL, or what is wrong as the end of a sentence about the value.
- */
+ * Functions that return text give NULL, or what is wrong as the end of a sentence about
+ * the value. */
 #ifndef IDM_DATA_VALUES_H
 #define IDM_DATA_VALUES_H
 

@@ -5,8 +5,8 @@
 #include "base/error.h"
 #include "data/cells.h"
 
-/* Finds the bytes of `member` inside `archive`, without reading them. Messages begin with `path`.
- */
+/* Finds the bytes of `member` inside `archive`, without reading them. Messages begin
+ * with `path`. */
 IDM_NODISCARD idm_status idm_zip_find(idm_span archive, const char *path, const char *member,
                                       idm_span *found, idm_error *error);
 

@@ -45,8 +45,8 @@ typedef struct sightings {
     uint64_t mask;
 } sightings;
 
-/* In how many levels, from the lowest, this is the row's first sighting among the level's samples.
- */
+/* In how many levels, from the lowest, this is the row's first sighting among the
+ * level's samples. */
 static int levels_new_in(const sightings *seen, int64_t table, int64_t row, uint32_t block) {
     const uint64_t key = (uint64_t)(table * IDM_MAX_ROWS + row + 1);
     uint64_t slot = idm_draw(key, 0) & seen->mask;

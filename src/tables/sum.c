@@ -1,8 +1,8 @@
 /* The sum over samples of the caller's vectors, in host memory.
  *
  * Each rank sums the complete subtrees of its blocks. One all-to-all brings every subtree's sum for
- * a slice of the columns to one rank, which finishes the tree; a second returns the slices to all.
- */
+ * a slice of the columns to one rank, which finishes the tree; a second returns the slices
+ * to all. */
 #include <inttypes.h>
 
 #include "base/error.h"

@@ -113,8 +113,8 @@ static idm_status backward(idm_trainer *trainer, int64_t samples, idm_error *err
     idm_dlrm_backward_top(model);
     end_phase(trainer, IDM_PHASE_DENSE_BACKWARD);
     IDM_TRY(backward_bottom(trainer, error));
-    /* A GPU updates the tables beside the bottom's layers, and a CPU while their gradients travel.
-     */
+    /* A GPU updates the tables beside the bottom's layers, and a CPU while their
+     * gradients travel. */
     if (!is_host) IDM_TRY(update_tables(trainer, error));
     idm_dlrm_end_backward(model);
     IDM_TRY(idm_replicated_begin_update(&model->parameters, samples, error));

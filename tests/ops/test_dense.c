@@ -26,8 +26,8 @@ static layer_case layer_for(rng *r) {
 
 static int64_t floats_in(const idm_matrix *m) { return m->rows * m->stride; }
 
-/* Rows are aligned and not, in turn; the padding holds values that must neither count nor change.
- */
+/* Rows are aligned and not, in turn; the padding holds values that must neither count
+ * nor change. */
 static idm_matrix random_matrix(rng *r, int64_t rows, int64_t cols, flavour kind) {
     const int64_t stride = r->seed % 2 ? cols + random_in(r, 0, 3) : idm_round_up(cols, 4);
     idm_matrix m = {rig_floats(r, rows * stride, kind), rows, cols, stride};

@@ -216,8 +216,8 @@ static idm_matrix forward(const ref_model *model, int64_t first, int64_t end, id
     return x;
 }
 
-/* Updates those layers, frees `gradient` and their inputs, and returns the first input's gradient.
- */
+/* Updates those layers, frees `gradient` and their inputs, and returns the first
+ * input's gradient. */
 static idm_matrix backward(ref_model *model, int64_t first, int64_t end, idm_matrix gradient,
                            const idm_matrix *inputs) {
     for (int64_t i = end - 1; i >= first; i--) {

@@ -14,8 +14,8 @@ typedef struct ref_tensor {
 
 typedef struct ref_model {
     const idm_config *config;
-    /* fp16 and bf16 tables are held widened. A cross layer is two layers, V and W; V has no bias.
-     */
+    /* fp16 and bf16 tables are held widened. A cross layer is two layers, V and W; V has
+     * no bias. */
     ref_tensor tables[REF_MAX_TABLES], weights[REF_MAX_LAYERS], biases[REF_MAX_LAYERS];
     int64_t layers, steps;
 } ref_model;

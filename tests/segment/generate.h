@@ -28,8 +28,8 @@ typedef enum scale {
     SCALE_COUNT
 } scale;
 
-/* Consecutive seeds go through the family's reductions, types and activations; the rest is drawn.
- */
+/* Consecutive seeds go through the family's reductions, types and activations; the rest
+ * is drawn. */
 problem random_problem(family kind, scale size, int64_t seed);
 
 /* Replaces the values by small integers, so that sums are exact in any order. */

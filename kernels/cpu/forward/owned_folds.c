@@ -10,8 +10,8 @@
 #include "kernels/cpu/forward/sort_ids.h"
 #include "kernels/cpu/forward/streaming.h"
 
-/* Many threads do better with a full sort, in which none reads everything or owns a long segment.
- */
+/* Many threads do better with a full sort, in which none reads everything or owns a
+ * long segment. */
 enum { MOST_OWNERS = 8, MOST_WORKERS = 16 };
 enum { CACHED_CELLS = 1 << 18, BUCKET_BITS = 15, GRAIN = 32768, AHEAD = 24 };
 

@@ -81,8 +81,8 @@ static void reduce_to_partial(const idm_source *source, int64_t first, int64_t c
     IDM_ISA(idm_reduce_bags)(&plain, &bag, partial, window);
 }
 
-/* The partial result of one or more entries of a segment, in the worker's memory; NULL on a fault.
- */
+/* The partial result of one or more entries of a segment, in the worker's memory; NULL on
+ * a fault. */
 static idm_real *reduce_range(const idm_walk *walk, const idm_source *source, int64_t from,
                               int64_t to, int worker) {
     const idm_segments *s = &walk->segments;

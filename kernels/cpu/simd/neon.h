@@ -1,5 +1,5 @@
-/* Four lanes: NEON on AArch64, where it follows IEEE 754 in the mode that base/float_mode.h sets.
- */
+/* Four lanes: NEON on AArch64, where it follows IEEE 754 in the mode that
+ * base/float_mode.h sets. */
 #ifndef IDM_KERNELS_CPU_SIMD_NEON_H
 #define IDM_KERNELS_CPU_SIMD_NEON_H
 

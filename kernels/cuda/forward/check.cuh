@@ -25,8 +25,8 @@ struct FaultSearch {
     FaultSearch(Scratch &scratch, const idm_segments &searched, idm_fault *result)
         : segments(searched), fault(result), state(scratch.take<SearchState>(1)) {}
 
-    /* Also zeroes the first `bytes` of `next`, the array that was taken from the scratch after it.
-     */
+    /* Also zeroes the first `bytes` of `next`, the array that was taken from the scratch
+     * after it. */
     void reset(Gpu &gpu, const void *next = nullptr, size_t bytes = 0) const {
         const uintptr_t distance =
             reinterpret_cast<uintptr_t>(next) - reinterpret_cast<uintptr_t>(state);
@@ -106,8 +106,8 @@ struct FaultSearch {
 /* The `check` op, with a search that has been reset. `offsets` may be NULL. */
 void check_segments(Gpu &gpu, const FaultSearch &search, int64_t *offsets);
 
-/* Writes count + 1 offsets for the sorted keys of unsorted ids, where `count` marks a dropped one.
- */
+/* Writes count + 1 offsets for the sorted keys of unsorted ids, where `count` marks a
+ * dropped one. */
 void offsets_of_keys(Gpu &gpu, const FaultSearch &search, const uint32_t *keys, int64_t *offsets);
 
 } // namespace idm

@@ -5,8 +5,8 @@
 namespace idm {
 namespace {
 
-/* Calls `move(place, column)` for each of a lane's vectors in the row, with its place in the shard.
- */
+/* Calls `move(place, column)` for each of a lane's vectors in the row, with its place in
+ * the shard. */
 template <int Width, class Move>
 IDM_DEVICE void for_each_vector(const Team &team, const idm_shard *shard, int64_t row, Move move) {
     const auto dim = static_cast<int>(read(&shard->dim));

@@ -29,8 +29,8 @@ __global__ void __launch_bounds__(block_threads)
     search.finish(gridDim.x);
 }
 
-/* The stable sort of unsorted ids. It carries the entries' numbers, or rows of one float as such.
- */
+/* The stable sort of unsorted ids. It carries the entries' numbers, or rows of one float
+ * as such. */
 struct Sort {
     uint32_t *keys = nullptr, *sorted_keys = nullptr, *numbers = nullptr, *carried = nullptr;
     void *memory = nullptr;

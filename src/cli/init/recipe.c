@@ -1,5 +1,5 @@
-/* The sizes of a draft's split, tables, layers and steps. They follow the data, never the machine.
- */
+/* The sizes of a draft's split, tables, layers and steps. They follow the data, never
+ * the machine. */
 #include "cli/init/draft.h"
 #include "kernels/common/random.h"
 

@@ -25,8 +25,8 @@ void idm_axis_settle_steps(idm_axis *axis);
 
 double idm_axis_place(const idm_axis *axis, double value);
 
-/* Grid lines between the other direction's coordinates `start` and `end`, with labels at `start`.
- */
+/* Grid lines between the other direction's coordinates `start` and `end`, with labels
+ * at `start`. */
 void idm_axis_draw_x(FILE *out, const idm_axis *axis, double start, double end);
 void idm_axis_draw_y(FILE *out, const idm_axis *axis, double start, double end);
 

@@ -13,8 +13,8 @@ static void put_quoted_part(FILE *out, const char *text) {
     }
 }
 
-/* A spreadsheet runs a cell that starts like a formula, quoted or not, unless an apostrophe leads.
- */
+/* A spreadsheet runs a cell that starts like a formula, quoted or not, unless an
+ * apostrophe leads. */
 static void put_first_part(FILE *out, const char *text) {
     const char first = text[strspn(text, " ")];
     if (first && strchr("=+-@", first)) fputc('\'', out);

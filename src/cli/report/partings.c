@@ -1,5 +1,5 @@
-/* Compares each run with one earlier run, so that the work grows with the runs and not their pairs.
- */
+/* Compares each run with one earlier run, so that the work grows with the runs and not
+ * their pairs. */
 #include "cli/diff/runs.h"
 #include "cli/report/settings.h"
 

@@ -1,5 +1,5 @@
-/* A value over the steps, in bounded memory: neighbours merge into spans that keep their extremes.
- */
+/* A value over the steps, in bounded memory: neighbours merge into spans that keep
+ * their extremes. */
 #ifndef IDM_CLI_REPORT_SERIES_H
 #define IDM_CLI_REPORT_SERIES_H
 

@@ -1,5 +1,5 @@
-/* Segment ops on values for which another order, a missing fma or a flush to zero gives other bits.
- */
+/* Segment ops on values for which another order, a missing fma or a flush to zero gives
+ * other bits. */
 #include <xxhash.h>
 
 #include "base/alloc.h"

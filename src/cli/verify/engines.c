@@ -53,8 +53,8 @@ static idm_status add_chosen_isas(const idm_words *isas, const idm_comm *world,
     return IDM_OK;
 }
 
-/* Collective: `found` becomes whether all ranks have what `name` needs; if not, `why_not` is why.
- */
+/* Collective: `found` becomes whether all ranks have what `name` needs; if not, `why_not`
+ * is why. */
 static idm_status find_everywhere(idm_comm *world, const char *name, bool is_required, bool *found,
                                   idm_error *why_not, idm_error *error) {
     idm_describe(why_not, "%s cannot run on rank %d: %s", name, world->rank, why_not->message);

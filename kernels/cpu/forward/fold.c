@@ -5,7 +5,7 @@
 #include "kernels/cpu/strip.h"
 
 /* With eight lanes, sums take 128 columns in one pass, even if an accumulator has to spill. */
-enum { WIDEST = IDM_LANES == 8 ? 16 : IDM_STRIP_VECTORS, LEVELS = 6, LINES_AHEAD = 96 };
+enum { WIDEST = IDM_LANES == 8 ? 16 : IDM_STRIP_VECTORS, LEVELS = 6, LINES_AHEAD = 128 };
 _Static_assert(IDM_WINDOW == IDM_RUN << (LEVELS - 1), "the stack holds the tree of a window");
 
 typedef struct strip {
@@ -92,16 +92,17 @@ IDM_SPECIALISED void fold_strip(int n, idm_step step, idm_dtype dtype, strip *s)
             IDM_UNROLL
             for (int v = 0; v < vectors; v++) sum[v] = idm_vec_splat(idm_start_of(step));
             for (const int64_t stop = idm_min(i + IDM_RUN, end); i < stop; i++) {
-                const char *later = bags.rows[i + ahead];
+                const char *later = bags.rows[i + ahead] + first * bytes;
+                const char *row = bags.rows[i] + first * bytes;
+                /* Or the compiler keeps each vector's offset in a register, and runs out. */
+                __asm__("" : "+r"(later), "+r"(row));
                 IDM_UNROLL
-                for (int at = 0; at < width; at += IDM_LINE)
-                    __builtin_prefetch(later + first * bytes + at);
-                if (may_straddle) __builtin_prefetch(later + (last + live) * bytes - 1);
+                for (int at = 0; at < width; at += IDM_LINE) __builtin_prefetch(later + at);
+                if (may_straddle) __builtin_prefetch(later + (last - first + live) * bytes - 1);
                 const idm_vec factor =
                     idm_vec_splat(step == IDM_ADD_SCALED              ? bags.factors[i]
                                   : step == IDM_LEAST && bags.factors ? sign * bags.factors[i]
                                                                       : sign);
-                const char *row = bags.rows[i] + first * bytes;
                 IDM_UNROLL
                 for (int v = 0; v < vectors; v++) {
                     const int64_t at = v < vectors - 1 ? (int64_t)v * IDM_LANES : last - first;

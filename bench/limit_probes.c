@@ -7,6 +7,7 @@
 #include "bench/probes.h"
 
 enum { CHAINS = 12, STEPS = 1 << 22, TRIES = 7, PART_BYTES = 1 << 28, ROWS = 1 << 18, LINE = 64 };
+enum { BYTES_AHEAD = 64 * LINE };
 
 typedef struct job {
     char *memory; /* PART_BYTES for each thread */
@@ -61,17 +62,26 @@ static void copy_half(void *context, int64_t task, int worker) {
     memcpy(part + PART_BYTES / 2, part, PART_BYTES / 2);
 }
 
-/* Nothing waits for these loads, so the core has as many lines on their way as it can. */
+static uint64_t next_row(uint64_t *state, uint64_t row_bytes) {
+    *state = *state * 6364136223846793005u + 1442695040888963407u;
+    return (*state >> 32) % PART_BYTES & -row_bytes;
+}
+
+/* Each line is prefetched and later read, because a busy core may drop a prefetch. */
 static void touch_rows(void *context, int64_t task, int worker) {
     (void)worker;
     const job *j = context;
     const char *part = j->memory + task * PART_BYTES;
     const uint64_t row_bytes = (uint64_t)j->row_bytes;
-    uint64_t state = j->seed;
+    uint64_t state = j->seed, ahead = j->seed;
+    for (uint64_t at = 0; at < BYTES_AHEAD; at += row_bytes) next_row(&ahead, row_bytes);
     for (int i = 0; i < ROWS; i++) {
-        state = state * 6364136223846793005u + 1442695040888963407u;
-        const uint64_t row = (state >> 32) % PART_BYTES & -row_bytes;
-        for (uint64_t at = 0; at < row_bytes; at += LINE) __builtin_prefetch(part + row + at, 0, 2);
+        const char *later = part + next_row(&ahead, row_bytes);
+        const volatile char *row = part + next_row(&state, row_bytes);
+        for (uint64_t at = 0; at < row_bytes; at += LINE) {
+            __builtin_prefetch(later + at, 0, 2);
+            (void)row[at];
+        }
     }
 }
 

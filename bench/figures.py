@@ -29,12 +29,12 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 @dataclass
 class Target:
     work: str
-    least: float
+    least: float | None  # None for a figure that only explains another
     measured: dict[int, float] = field(default_factory=dict)  # by threads
 
     @property
     def met(self) -> bool:
-        return min(self.measured.values()) >= self.least
+        return self.least is None or min(self.measured.values()) >= self.least
 
 
 @dataclass
@@ -42,5 +42,5 @@ class Findings:
     targets: dict[str, Target] = field(default_factory=dict)
     tables: dict[str, str] = field(default_factory=dict)  # by their names in docs/performance.md
 
-    def record(self, work: str, least: float, threads: int, value: float) -> None:
+    def record(self, work: str, least: float | None, threads: int, value: float) -> None:
         self.targets.setdefault(work, Target(work, least)).measured[threads] = value

@@ -44,7 +44,8 @@ def summary(findings: Findings, thread_counts: list[int]) -> str:
     for target in findings.targets.values():
         values = [target.measured.get(threads) for threads in thread_counts]
         cells = [f"{value:.2f}" if value else "" for value in values]
-        rows.append([target.work, f"{target.least:.2f}", *cells, "" if target.met else "missed"])
+        least = "" if target.least is None else f"{target.least:.2f}"
+        rows.append([target.work, least, *cells, "" if target.met else "missed"])
     columns = [f"{threads} thread{'s' * (threads > 1)}" for threads in thread_counts]
     return table(["speed as a ratio", "target", *columns, ""], rows)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import workers
 import yaml
 from figures import Findings, let_threads_sleep, ratio, table, with_spread
-from workers import BENCH, Worker
+from workers import BENCH, Unconnected, Worker
 
 PEER_TARGETS = {"kaggle": 2.0, "multihot": 4.0}
 TRACE_ALLOWANCES = {"kaggle": 0.03, "multihot": 0.10}
@@ -16,6 +16,8 @@ WARMUP_STEPS = 5
 CHECKED_STEPS = 4
 CHECKED_ROWS = 5000
 LOSS_TOLERANCE = 2e-4
+
+Team = dict[str, Worker | Unconnected]
 
 
 @dataclass(frozen=True)
@@ -75,22 +77,27 @@ def check_agreement(setting: Setting, workload: str) -> None:
             raise SystemExit(f"{name} has the losses {losses} on {workload}, idembed {expected}")
 
 
-def start_workers(setting: Setting, workload: str, threads: int) -> dict[str, Worker]:
+def start_workers(setting: Setting, workload: str, threads: int) -> Team:
     config, batches = config_of(workload), setting.folder / workload
     own = [f"device={setting.device}", f"threads={threads}"]
-    team = {"idembed": workers.idembed(setting.build, config, *own)}
+    ours = workers.idembed(setting.build, config, *own)
     steps = WARMUP_STEPS + setting.turns * (setting.steps_per_turn + 1)
-    team["idembed"].ask("batches", steps, batches)
+    ours.ask("batches", steps, batches)
+    team: Team = {"idembed": ours}
     team["with the trace"] = workers.idembed(setting.build, config, *own, "trace=1")
     team["control mode"] = workers.idembed(setting.build, config, *own, "nondeterministic=all")
     if setting.device == "cpu" and threads == 1:
         team["2 ranks"] = workers.idembed(setting.build, config, *own, ranks=2)
+        half = f"set=train.batch={yaml.safe_load(config.read_text())['train']['batch'] // 2}"
+        team["2 unconnected halves"] = Unconnected(
+            *(workers.idembed(setting.build, config, *own, half) for _ in range(2))
+        )
     for name, options in setting.peers().items():
         team[name] = workers.peer(config, batches, *options, f"--threads={threads}")
     return team
 
 
-def start_avx2_workers(setting: Setting, workload: str, threads: int) -> dict[str, Worker]:
+def start_avx2_workers(setting: Setting, workload: str, threads: int) -> Team:
     config, batches = config_of(workload), setting.folder / workload
     return {
         "idembed, AVX2": workers.idembed(setting.build, config, "isa=avx2", f"threads={threads}"),
@@ -98,7 +105,7 @@ def start_avx2_workers(setting: Setting, workload: str, threads: int) -> dict[st
     }
 
 
-def take_turns(setting: Setting, team: dict[str, Worker]) -> dict[str, Times]:
+def take_turns(setting: Setting, team: Team) -> dict[str, Times]:
     times = {name: Times() for name in team}
     for worker in team.values():
         worker.ask("steps", WARMUP_STEPS)
@@ -121,7 +128,7 @@ def judge(findings: Findings, workload: str, threads: int, times: dict[str, Time
     def against(theirs: str, ours: str = "idembed") -> float:
         return ratio(times[theirs].steps, times[ours].steps)
 
-    def record(work: str, least: float, value: float) -> None:
+    def record(work: str, least: float | None, value: float) -> None:
         findings.record(f"`{workload}` step{work}", least, threads, value)
 
     on_cpu = "TorchRec" in times
@@ -135,6 +142,7 @@ def judge(findings: Findings, workload: str, threads: int, times: dict[str, Time
     record(" against PyTorch, both on AVX2", 1.0, avx2)
     if "2 ranks" in times:
         record(" on 2 ranks against 1", 1.7, against("idembed", "2 ranks"))
+        record(" in 2 unconnected halves", None, against("idembed", "2 unconnected halves"))
     least = 1 / (1 + TRACE_ALLOWANCES[workload])
     record(" with the trace against without", least, against("idembed", "with the trace"))
 

@@ -39,8 +39,15 @@ class Worker:
         )
 
     def ask(self, verb: str, count: int, path: Path | str = "") -> dict[str, Any]:
-        assert self.process.stdin and self.process.stdout
+        self.request(verb, count, path)
+        return self.answer()
+
+    def request(self, verb: str, count: int, path: Path | str = "") -> None:
+        assert self.process.stdin
         print(verb, count, path, file=self.process.stdin, flush=True)
+
+    def answer(self) -> dict[str, Any]:
+        assert self.process.stdout
         for line in self.process.stdout:
             if line.startswith("{"):  # libraries print too
                 answer: dict[str, Any] = json.loads(line)
@@ -49,6 +56,23 @@ class Worker:
 
     def close(self) -> None:
         self.process.communicate()
+
+
+class Unconnected:
+    """Workers that step at the same time and exchange nothing. The slowest one answers."""
+
+    def __init__(self, *members: Worker) -> None:
+        self.members = members
+
+    def ask(self, verb: str, count: int) -> dict[str, Any]:
+        for member in self.members:
+            member.request(verb, count)
+        answers = [member.answer() for member in self.members]
+        return max(answers, key=lambda one: sum(one["phases"].values()) - one["phases"]["data"])
+
+    def close(self) -> None:
+        for member in self.members:
+            member.close()
 
 
 def idembed(build: Path, config: Path, *options: str, ranks: int = 1) -> Worker:

@@ -31,19 +31,21 @@ install_packages() {
         apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
+# These three take further packages, since one run of apt is much faster than several.
 install_build_packages() {
     install_packages build-essential cmake ninja-build pkg-config openmpi-bin libopenmpi-dev libyaml-dev \
-        libjansson-dev libxxhash-dev zlib1g-dev libzstd-dev
+        libjansson-dev libxxhash-dev zlib1g-dev libzstd-dev "$@"
 }
 
 install_test_packages() {
-    install_build_packages
-    install_packages libcmocka-dev clang iproute2
+    install_build_packages libcmocka-dev clang iproute2 "$@"
     # The sanitizers' runtime is a package of its own on newer systems only.
     local runtime
     runtime=libclang-rt-$(clang -dumpversion | cut -d . -f 1)-dev
     if apt-cache show "$runtime" &>/dev/null; then install_packages "$runtime"; fi
 }
+
+install_lint_packages() { install_test_packages clang-tidy shellcheck git "$@"; }
 
 # python_environment DIR REQUIREMENTS...: makes sure that DIR has those files' packages.
 python_environment() {
@@ -54,12 +56,6 @@ python_environment() {
     for file; do
         "$folder/bin/pip" install --quiet --disable-pip-version-check --requirement "$file"
     done
-}
-
-install_lint_tools() {
-    install_test_packages
-    install_packages clang-tidy shellcheck git
-    python_environment build/venv tests/requirements.txt .ci/requirements.txt
 }
 
 # build DIR [CMAKE_OPTION...] [-- TARGET...]

@@ -13,6 +13,7 @@ from workers import BENCH, Unconnected, Worker
 PEER_TARGETS = {"kaggle": 2.0, "multihot": 4.0}
 TRACE_ALLOWANCES = {"kaggle": 0.03, "multihot": 0.10}
 WARMUP_STEPS = 5
+SETTLING_STEPS = 5  # until a core that was idle has its full speed
 CHECKED_STEPS = 4
 CHECKED_ROWS = 5000
 LOSS_TOLERANCE = 2e-4
@@ -86,15 +87,25 @@ def start_workers(setting: Setting, workload: str, threads: int) -> Team:
     team: Team = {"idembed": ours}
     team["with the trace"] = workers.idembed(setting.build, config, *own, "trace=1")
     team["control mode"] = workers.idembed(setting.build, config, *own, "nondeterministic=all")
-    if setting.device == "cpu" and threads == 1:
-        team["2 ranks"] = workers.idembed(setting.build, config, *own, ranks=2)
-        half = f"set=train.batch={yaml.safe_load(config.read_text())['train']['batch'] // 2}"
-        team["2 unconnected halves"] = Unconnected(
-            *(workers.idembed(setting.build, config, *own, half) for _ in range(2))
-        )
     for name, options in setting.peers().items():
         team[name] = workers.peer(config, batches, *options, f"--threads={threads}")
     return team
+
+
+def start_scaling_workers(setting: Setting, workload: str) -> Team:
+    config = config_of(workload)
+    half = f"set=train.batch={yaml.safe_load(config.read_text())['train']['batch'] // 2}"
+
+    def start(*options: str, ranks: int = 1) -> Worker:
+        return workers.idembed(
+            setting.build, config, "device=cpu", "threads=1", *options, ranks=ranks
+        )
+
+    return {
+        "1 rank": start(),
+        "2 ranks": start(ranks=2),
+        "2 unconnected halves": Unconnected(start(half), start(half)),
+    }
 
 
 def start_avx2_workers(setting: Setting, workload: str, threads: int) -> Team:
@@ -105,14 +116,15 @@ def start_avx2_workers(setting: Setting, workload: str, threads: int) -> Team:
     }
 
 
-def take_turns(setting: Setting, team: Team) -> dict[str, Times]:
+def take_turns(setting: Setting, team: Team, uncounted: int = 1) -> dict[str, Times]:
+    """A turn starts with `uncounted` steps, which refill the caches."""
     times = {name: Times() for name in team}
     for worker in team.values():
         worker.ask("steps", WARMUP_STEPS)
     for _ in range(setting.turns):
         for name, worker in team.items():
             let_threads_sleep()
-            worker.ask("steps", 1)  # refills the caches
+            worker.ask("steps", uncounted)
             phases = worker.ask("steps", setting.steps_per_turn)["phases"]
             if setting.device == "cpu":  # a GPU works while its batches are made
                 phases.pop("data", None)
@@ -141,8 +153,8 @@ def judge(findings: Findings, workload: str, threads: int, times: dict[str, Time
     avx2 = against("PyTorch, AVX2", "idembed, AVX2") if held else against("PyTorch")
     record(" against PyTorch, both on AVX2", 1.0, avx2)
     if "2 ranks" in times:
-        record(" on 2 ranks against 1", 1.7, against("idembed", "2 ranks"))
-        record(" in 2 unconnected halves", None, against("idembed", "2 unconnected halves"))
+        record(" on 2 ranks against 1", 1.7, against("1 rank", "2 ranks"))
+        record(" in 2 unconnected halves", None, against("1 rank", "2 unconnected halves"))
     least = 1 / (1 + TRACE_ALLOWANCES[workload])
     record(" with the trace against without", least, against("idembed", "with the trace"))
 
@@ -160,6 +172,9 @@ def measure(
             times = take_turns(setting, start_workers(setting, workload, threads))
             if has_avx512:
                 times |= take_turns(setting, start_avx2_workers(setting, workload, threads))
+            if device == "cpu" and threads == 1:
+                team = start_scaling_workers(setting, workload)
+                times |= take_turns(setting, team, SETTLING_STEPS)
             judge(findings, workload, threads, times)
             results[f"`{workload}`, {threads}"] = times
 

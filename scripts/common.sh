@@ -9,6 +9,12 @@ export PRTE_MCA_hwloc_default_binding_policy=none
 # They are all on this host, so its other interfaces do not matter.
 export OMPI_MCA_btl_tcp_if_include=lo
 
+BUILD_PACKAGES=(build-essential cmake ninja-build pkg-config openmpi-bin libopenmpi-dev libyaml-dev
+    libjansson-dev libxxhash-dev zlib1g-dev libzstd-dev)
+TEST_PACKAGES=("${BUILD_PACKAGES[@]}" libcmocka-dev clang iproute2)
+LINT_PACKAGES=(clang-tidy shellcheck git)
+PYTHON_PACKAGES=(python3 python3-venv ca-certificates)
+
 step() { printf '\n== %s (%ds)\n' "$*" "$SECONDS" >&2; }
 
 # install_packages PACKAGE...: those that are missing. Without apt, it only names them.
@@ -31,31 +37,31 @@ install_packages() {
         apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
-# These three take further packages, since one run of apt is much faster than several.
-install_build_packages() {
-    install_packages build-essential cmake ninja-build pkg-config openmpi-bin libopenmpi-dev libyaml-dev \
-        libjansson-dev libxxhash-dev zlib1g-dev libzstd-dev "$@"
-}
+install_build_packages() { install_packages "${BUILD_PACKAGES[@]}"; }
 
 install_test_packages() {
-    install_build_packages libcmocka-dev clang iproute2 "$@"
+    install_packages "${TEST_PACKAGES[@]}"
     # The sanitizers' runtime is a package of its own on newer systems only.
     local runtime
     runtime=libclang-rt-$(clang -dumpversion | cut -d . -f 1)-dev
     if apt-cache show "$runtime" &>/dev/null; then install_packages "$runtime"; fi
 }
 
-install_lint_packages() { install_test_packages clang-tidy shellcheck git "$@"; }
-
 # python_environment DIR REQUIREMENTS...: makes sure that DIR has those files' packages.
 python_environment() {
     local folder=$1 file
     shift
-    install_packages python3 python3-venv ca-certificates
+    install_packages "${PYTHON_PACKAGES[@]}"
     [[ -x $folder/bin/pip ]] || python3 -m venv "$folder"
     for file; do
         "$folder/bin/pip" install --quiet --disable-pip-version-check --requirement "$file"
     done
+}
+
+install_lint_tools() {
+    install_test_packages
+    install_packages "${LINT_PACKAGES[@]}"
+    python_environment build/venv tests/requirements.txt .ci/requirements.txt
 }
 
 # build DIR [CMAKE_OPTION...] [-- TARGET...]

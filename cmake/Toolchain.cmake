@@ -29,9 +29,14 @@ add_library(idm_headers INTERFACE)
 target_include_directories(idm_headers INTERFACE
   ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
 
-# idm_module(NAME SOURCES ... [USES ...]): product code, held to the stricter warnings.
+# idm_module(NAME [SOURCES ...] [FOLDER DIR] [USES ...]): product code, held to the stricter
+# warnings. FOLDER adds every C file in or below DIR.
 function(idm_module name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;USES")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "FOLDER" "SOURCES;USES")
+  if(arg_FOLDER)
+    file(GLOB_RECURSE found CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/${arg_FOLDER}/*.c)
+    list(APPEND arg_SOURCES ${found})
+  endif()
   add_library(${name} OBJECT ${arg_SOURCES})
   target_link_libraries(${name} PUBLIC idm_headers ${arg_USES})
   target_compile_options(${name} PRIVATE "$<$<COMPILE_LANGUAGE:C>:-Wconversion>")

@@ -93,7 +93,8 @@ static void read_feature(idm_reader *reader, const idm_node *node, const json_t 
                          const idm_config *config, idm_feature_config *feature) {
     const idm_data_config *data = &config->data;
     const idm_node *map = idm_read_map(
-        reader, node, IDM_WORDS("column", "table", "ids", "pooling", "weights", "bag"));
+        reader, node,
+        IDM_WORDS("column", "table", "ids", "pooling", "weights", "bag", "separator", "spelling"));
     feature->table = read_table_name(reader, idm_require(reader, map, "table"), numbers, config);
     if (data->format != IDM_FORMAT_SYNTHETIC) idm_require(reader, map, "column");
     feature->column = idm_read_input_column(reader, idm_node_find(map, "column"), data);
@@ -103,6 +104,7 @@ static void read_feature(idm_reader *reader, const idm_node *node, const json_t 
         (idm_id_mapping)idm_read_choice(reader, idm_node_find(map, "ids"), idm_id_mapping_names);
     feature->pooling =
         (idm_reduction)idm_read_choice(reader, idm_node_find(map, "pooling"), idm_pooling_names);
+    idm_read_cell_keys(reader, map, data, feature);
     read_bag(reader, idm_synthetic_key(reader, map, "bag", data), feature);
 }
 
@@ -248,9 +250,9 @@ static double read_target_auc(idm_reader *reader, const idm_node *node,
 
 static void read_train(idm_reader *reader, const idm_node *node, idm_config *config) {
     idm_train_config *train = &config->train;
-    const idm_node *map = idm_read_map(
-        reader, node,
-        IDM_WORDS("batch", "epochs", "steps", "eval_every", "target_auc", "init_from"));
+    const idm_node *map = idm_read_map(reader, node,
+                                       IDM_WORDS("batch", "epochs", "steps", "eval_every",
+                                                 "target_auc", "init_from", "continue_from"));
     train->batch = idm_read_integer(reader, idm_require(reader, map, "batch"), 1, IDM_MAX_BATCH, 1);
     const idm_node *epochs = idm_node_find(map, "epochs"), *steps = idm_node_find(map, "steps");
     if (epochs && steps) idm_refuse(reader, steps, "give train.epochs or train.steps, not both");
@@ -260,6 +262,10 @@ static void read_train(idm_reader *reader, const idm_node *node, idm_config *con
         idm_read_integer(reader, idm_node_find(map, "eval_every"), 0, IDM_MAX_COUNT, 0);
     train->target_auc = read_target_auc(reader, idm_node_find(map, "target_auc"), &config->data);
     train->init_from = idm_read_path(reader, idm_node_find(map, "init_from"), NULL);
+    const idm_node *parent = idm_node_find(map, "continue_from");
+    train->continue_from = idm_read_path(reader, parent, NULL);
+    if (parent && train->init_from)
+        idm_refuse(reader, parent, "give train.init_from or train.continue_from, not both");
 }
 
 static idm_status read_config(const idm_node *node, idm_config *config, idm_error *error) {

@@ -13,6 +13,8 @@
 #define IDM_MAX_BAG ((int64_t)1 << 20)
 #define IDM_MAX_COUNT ((int64_t)1 << 48) /* of samples, steps or epochs */
 
+enum { IDM_MAX_SEPARATOR_BYTES = 8 };
+
 typedef enum idm_data_format {
     IDM_FORMAT_CSV,
     IDM_FORMAT_CRITEO,
@@ -23,13 +25,42 @@ typedef enum idm_data_format {
 typedef enum idm_split { IDM_TRAIN, IDM_VALIDATION, IDM_TEST, IDM_SPLIT_COUNT } idm_split;
 typedef enum idm_id_mapping { IDM_IDS_HASH, IDM_IDS_INDEX, IDM_IDS_MOD } idm_id_mapping;
 typedef enum idm_model_type { IDM_MODEL_DLRM, IDM_MODEL_DCNV2 } idm_model_type;
-typedef enum idm_init { IDM_INIT_XAVIER, IDM_INIT_TORCH } idm_init;
+typedef enum idm_init { IDM_INIT_XAVIER, IDM_INIT_TORCH, IDM_INIT_TORCHREC } idm_init;
 
 typedef enum idm_transform {
     IDM_TRANSFORM_NONE,
     IDM_TRANSFORM_LOG1P,
     IDM_TRANSFORM_STANDARDIZE
 } idm_transform;
+
+/* How text is read. `exact` is the reading of checkpoints and prepared files of format 1. A config
+ * that leaves it open takes that of the stored file it builds on, and otherwise reads canonically.
+ */
+typedef enum idm_spelling {
+    IDM_SPELLING_OPEN,
+    IDM_SPELLING_CANONICAL,
+    IDM_SPELLING_EXACT
+} idm_spelling;
+
+typedef enum idm_comparison {
+    IDM_NO_COMPARISON,
+    IDM_AT_LEAST,
+    IDM_AT_MOST,
+    IDM_ABOVE,
+    IDM_BELOW
+} idm_comparison;
+
+typedef struct idm_names {
+    char **items;
+    int64_t count;
+} idm_names;
+
+/* Which labels count as 1. With no value at all, labels must be binary. */
+typedef struct idm_positive_config {
+    idm_names values; /* as written; with a comparison, its whole text is the only one */
+    idm_comparison comparison;
+    double threshold;
+} idm_positive_config;
 
 typedef enum idm_distribution { IDM_UNIFORM, IDM_ZIPF } idm_distribution;
 
@@ -57,6 +88,12 @@ typedef struct idm_data_config {
     bool shuffle;
     idm_split_config splits[IDM_SPLIT_COUNT];
     double test_fraction; /* 0 for none */
+    idm_names split_by;   /* the columns that decide a sample's side; none: its position does */
+    char *separator;      /* between cells; NULL if it is found in each file */
+    char *encoding;       /* a name that iconv knows; NULL for UTF-8 */
+    idm_names columns;    /* of files with no header */
+    idm_positive_config positive;
+    idm_spelling spelling; /* of lines and quotes, and the default of the features */
     idm_distribution distribution;
     double exponent;
 } idm_data_config;
@@ -75,6 +112,8 @@ typedef struct idm_feature_config {
     int64_t table; /* an index into the tables */
     idm_id_mapping ids;
     idm_reduction pooling;
+    char *separator; /* between a cell's values; NULL for the default */
+    idm_spelling spelling;
     int64_t min_bag, max_bag; /* of synthetic data */
 } idm_feature_config;
 
@@ -102,10 +141,10 @@ typedef struct idm_optimizer_config {
 
 typedef struct idm_train_config {
     int64_t batch;
-    int64_t epochs, steps; /* one of the two is -1 */
-    int64_t eval_every;    /* 0: only after the last step */
-    double target_auc;     /* 0 for none; else there is a validation or a test split */
-    char *init_from;       /* a path to open, or NULL */
+    int64_t epochs, steps;           /* one of the two is -1 */
+    int64_t eval_every;              /* 0: only after the last step */
+    double target_auc;               /* 0 for none; else there is a validation or a test split */
+    char *init_from, *continue_from; /* paths to open; at least one is NULL */
 } idm_train_config;
 
 struct idm_config {
@@ -120,6 +159,11 @@ struct idm_config {
     idm_train_config train;
     struct idm_arena *arena; /* owns every string and array above */
 };
+
+/* Whether a format's samples are, or once were, parsed from text. */
+static inline bool idm_comes_from_text(idm_data_format format) {
+    return format != IDM_FORMAT_SYNTHETIC && format != IDM_FORMAT_TORCHREC;
+}
 
 /* The config as JSON that loads as the same config; NULL without memory. Without `paths` it
  * leaves out every file name, and so says nothing about where the run took place. */

@@ -1,4 +1,7 @@
 /* The keys under `data`, and the rules for the columns that other sections name. */
+#include <iconv.h>
+#include <math.h>
+
 #include "config/names.h"
 #include "config/reader.h"
 
@@ -103,14 +106,125 @@ static void read_splits(idm_reader *reader, const idm_node *map, idm_data_config
         idm_refuse(reader, fraction, "give data.test or data.test_fraction, not both");
 }
 
+/* As idm_node_find, for a key about text. A prepared file's config may keep those that made it. */
+static const idm_node *text_key(idm_reader *reader, const idm_node *map, const char *key,
+                                const idm_data_config *data) {
+    const idm_node *node = idm_node_find(map, key);
+    if (!node || idm_comes_from_text(data->format)) return node;
+    idm_refuse(reader, node, "data.format %s has no text for this key to apply to",
+               idm_format_names[data->format]);
+    return NULL;
+}
+
+static char *read_text(idm_reader *reader, const idm_node *node) {
+    if (!node) return NULL;
+    if (node->kind != IDM_NODE_SCALAR) idm_refuse(reader, node, "expected text; put it in quotes");
+    return idm_allocated(reader, idm_arena_format(reader->arena, "%s", node->text));
+}
+
+static idm_names read_texts(idm_reader *reader, const idm_node *node) {
+    const idm_items items = idm_read_items(reader, node, IDM_NODE_LIST, 1, IDM_MAX_INPUTS);
+    char **texts =
+        idm_allocated(reader, idm_arena_alloc(reader->arena, items.count, sizeof *texts));
+    const idm_node *item = items.first;
+    for (int64_t i = 0; i < items.count && reader->status == IDM_OK; i++, item = item->next)
+        texts[i] = read_text(reader, item);
+    return (idm_names){.items = texts, .count = reader->status == IDM_OK ? items.count : 0};
+}
+
+static idm_names read_column_list(idm_reader *reader, const idm_node *node) {
+    const idm_names names = read_texts(reader, node);
+    json_t *seen = idm_allocated(reader, json_object());
+    for (int64_t i = 0; i < names.count && reader->status == IDM_OK; i++) {
+        const char *name = idm_checked_name(reader, node, names.items[i]);
+        if (!name) break;
+        if (json_object_get(seen, name)) idm_refuse(reader, node, "'%s' is listed twice", name);
+        if (json_object_set_new_nocheck(seen, name, json_true())) idm_allocated(reader, NULL);
+    }
+    json_decref(seen);
+    return names;
+}
+
+static char *read_separator(idm_reader *reader, const idm_node *node) {
+    char *text = read_text(reader, node);
+    if (!text) return NULL;
+    /* Outside double quotes, YAML leaves this escape as two characters. */
+    if (strcmp(text, "\\t") == 0) memcpy(text, "\t", sizeof "\t");
+    if (!*text || strlen(text) > IDM_MAX_SEPARATOR_BYTES || strpbrk(text, "\"\r\n"))
+        idm_refuse(reader, node, "a separator is 1 to %d bytes, with no double quote or line end",
+                   IDM_MAX_SEPARATOR_BYTES);
+    return text;
+}
+
+static char *read_encoding(idm_reader *reader, const idm_node *node) {
+    char *name = idm_read_name(reader, node, NULL);
+    if (!name || reader->status != IDM_OK) return NULL;
+    /* After a slash come iconv's options for dropping or replacing what it cannot convert. */
+    iconv_t converter = iconv_open("UTF-8", name);
+    const bool known = (intptr_t)converter != -1;
+    if (known) iconv_close(converter);
+    if (!known || strchr(name, '/'))
+        idm_refuse(reader, node, "unknown encoding '%s'; `iconv -l` lists the names", name);
+    return name;
+}
+
+static idm_positive_config read_positive(idm_reader *reader, const idm_node *node) {
+    idm_positive_config positive = {.values = read_texts(reader, node)};
+    for (int64_t i = 0; i < positive.values.count; i++) {
+        const char *text = positive.values.items[i];
+        if (!*text) idm_refuse(reader, node, "is empty; put a comparison in quotes, as \">=4\"");
+        if (*text == '=' || strncmp(text, "!=", 2) == 0)
+            idm_refuse(reader, node, "is '%s'; use >=, <=, > or <, or list the values", text);
+        if (*text != '<' && *text != '>') continue;
+        int sign = 0;
+        while (strncmp(text, idm_comparison_names[sign], strlen(idm_comparison_names[sign])) != 0)
+            sign++;
+        const char *number = text + strlen(idm_comparison_names[sign]);
+        /* Text such as ">50K" is a value. */
+        if (!idm_parse_real(reader, number + strspn(number, " "), &positive.threshold)) continue;
+        positive.comparison = (idm_comparison)(sign + 1);
+        if (positive.values.count > 1 || !isfinite(positive.threshold))
+            idm_refuse(reader, node, "give one comparison with a finite number, or list values");
+    }
+    return positive;
+}
+
+static idm_spelling read_spelling(idm_reader *reader, const idm_node *node, idm_spelling fallback) {
+    return node ? (idm_spelling)(idm_read_choice(reader, node, idm_spelling_names) + 1) : fallback;
+}
+
+void idm_read_cell_keys(idm_reader *reader, const idm_node *map, const idm_data_config *data,
+                        idm_feature_config *feature) {
+    feature->separator = read_separator(reader, text_key(reader, map, "separator", data));
+    feature->spelling =
+        read_spelling(reader, text_key(reader, map, "spelling", data), data->spelling);
+}
+
+static void read_text_keys(idm_reader *reader, const idm_node *map, idm_data_config *data) {
+    data->separator = read_separator(reader, text_key(reader, map, "separator", data));
+    data->encoding = read_encoding(reader, text_key(reader, map, "encoding", data));
+    data->positive = read_positive(reader, text_key(reader, map, "positive", data));
+    data->spelling =
+        read_spelling(reader, text_key(reader, map, "spelling", data), IDM_SPELLING_OPEN);
+    const idm_node *columns = text_key(reader, map, "columns", data);
+    data->columns = read_column_list(reader, columns);
+    if (columns && data->format == IDM_FORMAT_CRITEO)
+        idm_refuse(reader, columns, "the criteo format has its own columns; use data.format csv");
+    /* It may stay when data.test replaces the fraction, and then has no effect. */
+    data->split_by = read_column_list(reader, text_key(reader, map, "split_by", data));
+    if (data->test_fraction == 0.0) data->split_by.count = 0;
+}
+
 void idm_read_data_section(idm_reader *reader, const idm_node *node, idm_data_config *data) {
     const idm_node *map = idm_read_map(
         reader, node,
         IDM_WORDS("train", "validation", "test", "test_fraction", "format", "seed", "label",
-                  "numeric", "numeric_transform", "shuffle", "distribution", "exponent"));
+                  "numeric", "numeric_transform", "shuffle", "distribution", "exponent", "split_by",
+                  "separator", "columns", "encoding", "positive", "spelling"));
     data->format =
         (idm_data_format)idm_read_choice(reader, idm_node_find(map, "format"), idm_format_names);
     read_splits(reader, map, data);
+    read_text_keys(reader, map, data);
     data->seed = (uint64_t)idm_read_integer(reader, idm_node_find(map, "seed"), 0, INT64_MAX, 0);
     data->shuffle = idm_read_boolean(reader, idm_node_find(map, "shuffle"), true);
 

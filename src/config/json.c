@@ -54,10 +54,28 @@ static json_t *files_json(const idm_split_config *split) {
     return list;
 }
 
+static json_t *names_json(idm_names names) {
+    json_t *list = json_array();
+    for (int64_t i = 0; i < names.count; i++) list = with_item(list, json_string(names.items[i]));
+    return list;
+}
+
+/* These three leave out a key that is not set. */
+static json_t *with_text(json_t *object, const char *key, const char *text) {
+    return text ? with_key(object, key, json_string(text)) : object;
+}
+
+static json_t *with_names(json_t *object, const char *key, idm_names names) {
+    return names.count > 0 ? with_key(object, key, names_json(names)) : object;
+}
+
+static json_t *with_spelling(json_t *object, idm_spelling spelling) {
+    if (spelling == IDM_SPELLING_OPEN) return object;
+    return with_text(object, "spelling", idm_spelling_names[spelling - 1]);
+}
+
 static json_t *data_json(const idm_data_config *data, bool paths) {
-    json_t *numeric = json_array();
-    for (int64_t i = 0; i < data->numeric_count; i++)
-        numeric = with_item(numeric, json_string(data->numeric[i]));
+    json_t *numeric = names_json((idm_names){data->numeric, data->numeric_count});
     json_t *json = json_pack("{ss sI ss so ss sb}", "format", idm_format_names[data->format],
                              "seed", (json_int_t)data->seed, "label", data->label, "numeric",
                              numeric, "numeric_transform", idm_transform_names[data->transform],
@@ -71,6 +89,12 @@ static json_t *data_json(const idm_data_config *data, bool paths) {
     }
     if (data->test_fraction > 0.0)
         json = with_key(json, "test_fraction", json_real(data->test_fraction));
+    json = with_names(json, "split_by", data->split_by);
+    json = with_text(json, "separator", data->separator);
+    json = with_text(json, "encoding", data->encoding);
+    json = with_names(json, "columns", data->columns);
+    json = with_names(json, "positive", data->positive.values);
+    json = with_spelling(json, data->spelling);
     if (data->format != IDM_FORMAT_SYNTHETIC) return json;
     json = with_key(json, "distribution", json_string(idm_distribution_names[data->distribution]));
     return data->distribution == IDM_ZIPF ? with_key(json, "exponent", json_real(data->exponent))
@@ -112,6 +136,9 @@ static json_t *features_json(const idm_config *config) {
                                  config->tables[feature->table].name, "ids",
                                  idm_id_mapping_names[feature->ids], "pooling",
                                  idm_pooling_names[feature->pooling], "weights", feature->weights);
+        json = with_text(json, "separator", feature->separator);
+        if (feature->spelling != config->data.spelling)
+            json = with_spelling(json, feature->spelling);
         if (synthetic)
             json = with_key(
                 json, "bag",
@@ -156,8 +183,10 @@ static json_t *train_json(const idm_train_config *train, bool paths) {
                   (json_int_t)(by_steps ? train->steps : train->epochs), "eval_every",
                   (json_int_t)train->eval_every);
     if (train->target_auc > 0.0) json = with_key(json, "target_auc", json_real(train->target_auc));
-    return paths && train->init_from ? with_key(json, "init_from", path_json(train->init_from))
-                                     : json;
+    if (paths && train->init_from) json = with_key(json, "init_from", path_json(train->init_from));
+    if (paths && train->continue_from)
+        json = with_key(json, "continue_from", path_json(train->continue_from));
+    return json;
 }
 
 json_t *idm_config_to_json(const idm_config *config, bool paths) {

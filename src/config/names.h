@@ -12,4 +12,8 @@ extern const char *const idm_dtype_names[];
 extern const char *const idm_pooling_names[];
 extern const char *const idm_optimizer_names[];
 
+/* These two start at the enum's second value, since its first stands for a key that is absent. */
+extern const char *const idm_spelling_names[];
+extern const char *const idm_comparison_names[];
+
 #endif

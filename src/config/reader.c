@@ -110,31 +110,31 @@ typedef struct numeral {
 } numeral;
 
 /* Drops the underscores of 1_000. Leaves nothing of what cannot be a decimal number. */
-static numeral numeral_of(const idm_node *node) {
+static numeral numeral_of(const char *text) {
     numeral result = {""};
-    const size_t length = strlen(node->text);
-    if (length >= sizeof result.text || strspn(node->text, "0123456789_+-.eE") != length)
-        return result;
+    const size_t length = strlen(text);
+    if (length >= sizeof result.text || strspn(text, "0123456789_+-.eE") != length) return result;
     for (size_t from = 0, to = 0; from < length; from++)
-        if (node->text[from] != '_') result.text[to++] = node->text[from];
+        if (text[from] != '_') result.text[to++] = text[from];
     return result;
 }
 
-static bool parse_real(const idm_reader *reader, const idm_node *node, double *value) {
-    const numeral number = numeral_of(node);
+bool idm_parse_real(const idm_reader *reader, const char *text, double *value) {
+    const numeral number = numeral_of(text);
     char *end = NULL;
     *value = strtod_l(number.text, &end, reader->c_locale);
     return *number.text && !*end;
 }
 
 static bool parse_integer(const idm_reader *reader, const idm_node *node, int64_t *value) {
-    const numeral number = numeral_of(node);
+    const numeral number = numeral_of(node->text);
     char *end = NULL;
     errno = 0;
     *value = strtoll(number.text, &end, 10);
     if (*number.text && !*end) return errno == 0;
     double real = 0.0; /* 1e6 and 16.0 are whole too */
-    if (!parse_real(reader, node, &real) || !(real > -0x1p53 && real < 0x1p53)) return false;
+    if (!idm_parse_real(reader, node->text, &real) || !(real > -0x1p53 && real < 0x1p53))
+        return false;
     *value = (int64_t)real;
     /* "10.000" is ten thousand in much of the world. */
     const bool grouped = *end == '.' && strlen(end) == 4 && strspn(end + 1, "0") == 3;
@@ -156,7 +156,7 @@ int64_t idm_read_integer(idm_reader *reader, const idm_node *node, int64_t least
 double idm_read_real(idm_reader *reader, const idm_node *node, double fallback) {
     double value = 0.0;
     if (!node) return fallback;
-    if (parse_real(reader, node, &value)) return value;
+    if (idm_parse_real(reader, node->text, &value)) return value;
     refuse_value(reader, node, "a number such as 0.05");
     return fallback;
 }

@@ -45,6 +45,8 @@ idm_items idm_read_items(idm_reader *reader, const idm_node *node, idm_node_kind
 int64_t idm_read_integer(idm_reader *reader, const idm_node *node, int64_t least, int64_t most,
                          int64_t fallback);
 double idm_read_real(idm_reader *reader, const idm_node *node, double fallback);
+/* False unless all of `text` is a decimal number. */
+bool idm_parse_real(const idm_reader *reader, const char *text, double *value);
 bool idm_read_boolean(idm_reader *reader, const idm_node *node, bool fallback);
 
 /* An index into `names`; the first is the fallback. */
@@ -65,6 +67,10 @@ void idm_read_data_section(idm_reader *reader, const idm_node *node, idm_data_co
 
 /* The name of a column that the model reads. */
 char *idm_read_input_column(idm_reader *reader, const idm_node *node, const idm_data_config *data);
+
+/* The keys of a feature that say how its cells are read. */
+void idm_read_cell_keys(idm_reader *reader, const idm_node *map, const idm_data_config *data,
+                        idm_feature_config *feature);
 
 /* As idm_node_find, for a key that only synthetic data may have. */
 const idm_node *idm_synthetic_key(idm_reader *reader, const idm_node *map, const char *key,

@@ -111,6 +111,15 @@ const char *idm_data_warning(const idm_data *data) {
 
 uint64_t idm_data_digest(const idm_data *data) { return data->source->digest; }
 
+uint64_t idm_data_split_digest(const idm_data *data, idm_split split) {
+    return data->source->split_digests[split];
+}
+
+idm_status idm_data_check_unchanged(const idm_data *data, idm_error *error) {
+    const idm_source *source = data->source;
+    return source->ops->check_unchanged ? source->ops->check_unchanged(source, error) : IDM_OK;
+}
+
 const double *idm_data_means(const idm_data *data) { return data->statistics.means; }
 
 const double *idm_data_deviations(const idm_data *data) { return data->statistics.deviations; }

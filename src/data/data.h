@@ -44,6 +44,12 @@ const char *idm_data_warning(const idm_data *data);
 /* Of the parsed samples of all splits, not of the files' bytes. */
 uint64_t idm_data_digest(const idm_data *data);
 
+/* Of one split's parsed samples and their order. It does not depend on which split they are. */
+uint64_t idm_data_split_digest(const idm_data *data, idm_split split);
+
+/* Local: IDM_ERR_DATA if a file that this rank still reads has changed since it was opened. */
+IDM_NODISCARD idm_status idm_data_check_unchanged(const idm_data *data, idm_error *error);
+
 /* What `standardize` subtracts from each numeric column, and then divides by; NULL without it. */
 const double *idm_data_means(const idm_data *data);
 const double *idm_data_deviations(const idm_data *data);

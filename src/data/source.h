@@ -28,6 +28,8 @@ typedef struct idm_source_ops {
     /* `count` numeric columns of one training sample, from column `first` on. */
     void (*read_numbers)(const idm_source *source, int64_t sample, int64_t first, int64_t count,
                          float *out);
+    /* Fails if a file has changed since it was opened. NULL if no file is read after the start. */
+    idm_status (*check_unchanged)(const idm_source *source, idm_error *error);
 } idm_source_ops;
 
 /* An implementation's own struct begins with this one. */

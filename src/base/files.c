@@ -31,6 +31,23 @@ int idm_write_at(int fd, const void *data, int64_t bytes, int64_t offset) {
     return 0;
 }
 
+bool idm_identify_file(const char *path, idm_file_identity *identity) {
+    struct stat info;
+    if (stat(path, &info) != 0 || !S_ISREG(info.st_mode)) return false;
+    *identity = (idm_file_identity){info.st_dev, info.st_ino};
+    return true;
+}
+
+int idm_read_start(const char *path, void *data, int64_t bytes) {
+    idm_file_identity unused;
+    if (!idm_identify_file(path, &unused)) return EINVAL;
+    const int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0) return errno;
+    const int failure = idm_read_at(fd, data, bytes, 0);
+    close(fd);
+    return failure;
+}
+
 static int make_directory(const char *path) {
     if (mkdir(path, 0777) == 0) return 0;
     const int failure = errno;

@@ -2,6 +2,7 @@
 #ifndef IDM_BASE_FILES_H
 #define IDM_BASE_FILES_H
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -16,6 +17,28 @@ static inline idm_status idm_written(int failure, const char *path, idm_error *e
 /* ENODATA if the file ends first. */
 int idm_read_at(int fd, void *data, int64_t bytes, int64_t offset);
 int idm_write_at(int fd, const void *data, int64_t bytes, int64_t offset);
+
+/* Reads the first bytes of a regular file. It does not open a pipe or a device. */
+int idm_read_start(const char *path, void *data, int64_t bytes);
+
+enum { IDM_SAFETENSORS_START = 10 };
+
+/* Whether a file's first bytes are a header's 64-bit length, below 4 GiB, and a JSON object. */
+static inline bool idm_starts_as_safetensors(const void *bytes) {
+    return memcmp((const char *)bytes + 4, "\0\0\0\0{\"", IDM_SAFETENSORS_START - 4) == 0;
+}
+
+/* It is the same for every name of a file. */
+typedef struct idm_file_identity {
+    uint64_t device, inode;
+} idm_file_identity;
+
+/* False unless `path` is a regular file. */
+bool idm_identify_file(const char *path, idm_file_identity *identity);
+
+static inline bool idm_same_file(idm_file_identity a, idm_file_identity b) {
+    return a.device == b.device && a.inode == b.inode;
+}
 
 /* As mkdir -p. */
 int idm_make_directories(const char *path);

@@ -2,14 +2,16 @@
 #include "data/prepare.h"
 
 #include <inttypes.h>
+#include <libgen.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
 #include "base/alloc.h"
+#include "base/files.h"
 #include "cli/commands.h"
 #include "cli/options.h"
 #include "cli/terminal.h"
-#include "data/joined.h"
+#include "data/inputs.h"
 #include "device/device.h"
 #include "train/consistency.h"
 
@@ -82,39 +84,18 @@ static idm_status read_arguments(int argc, char **argv, arguments *a, idm_error 
                     a->config_path ? "--out FILE" : "a CONFIG");
 }
 
-static bool is_file(const char *path, idm_file_identity wanted) {
-    idm_file_identity identity;
-    return idm_identify_file(path, &identity) && idm_same_file(identity, wanted);
-}
-
-static bool is_input(const arguments *a, const idm_data_config *data, idm_file_identity out) {
-    const char *extension = strrchr(a->out, '.');
-    bool found = is_file(a->config_path, out) ||
-                 (data->format == IDM_FORMAT_TORCHREC && extension &&
-                  (!strcmp(extension, ".npy") || !strcmp(extension, ".npz")));
-    for (idm_split split = IDM_TRAIN; split < IDM_SPLIT_COUNT; split++) {
-        for (int64_t i = 0; i < data->splits[split].file_count; i++) {
-            idm_file_list files;
-            const idm_file_config *entry = &data->splits[split].files[i];
-            if (idm_list_entry(data->format, split, entry, &files, NULL) == IDM_OK)
-                for (int64_t j = 0; j < files.count; j++)
-                    found |= is_file(files.items[j].path, out);
-            idm_file_list_release(&files);
-        }
-    }
-    return found;
-}
-
 static idm_status check_out(const arguments *a, const idm_config *config, idm_error *error) {
     struct stat info;
-    idm_file_identity out;
-    if (stat(a->out, &info) != 0 && a->out[strlen(a->out) - 1] != '/') return IDM_OK;
-    if (!idm_identify_file(a->out, &out))
+    const bool exists = stat(a->out, &info) == 0;
+    if (exists ? !S_ISREG(info.st_mode) : a->out[strlen(a->out) - 1] == '/')
         return idm_fail(error, IDM_ERR_INVALID, "--out %s must name a regular file", a->out);
-    if (is_input(a, &config->data, out))
-        return idm_fail(error, IDM_ERR_INVALID,
-                        "--out %s would replace an input; choose another name", a->out);
-    if (a->overwrite) return IDM_OK;
+    char *copy = strdup(a->out);
+    /* If the folder cannot be made, opening the file will say why. */
+    if (copy) (void)idm_make_directories(dirname(copy));
+    free(copy);
+    const idm_inputs inputs = {.config_path = a->config_path, .config = config};
+    IDM_TRY(idm_spare_inputs("--out", a->out, &inputs, error));
+    if (!exists || a->overwrite) return IDM_OK;
     return idm_fail(error, IDM_ERR_INVALID, "%s exists; replace it with --overwrite", a->out);
 }
 

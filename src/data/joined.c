@@ -96,29 +96,6 @@ idm_joined *idm_joined_create(const idm_config *config) {
     return joined;
 }
 
-static bool ends_with(const char *text, const char *end) {
-    return strlen(text) >= strlen(end) && strcmp(text + strlen(text) - strlen(end), end) == 0;
-}
-
-idm_status idm_list_entry(idm_data_format format, idm_split split, const idm_file_config *entry,
-                          idm_file_list *list, idm_error *error) {
-    const bool prefix = format == IDM_FORMAT_TORCHREC && !ends_with(entry->path, IDM_DENSE_SUFFIX);
-    const char *suffix = prefix ? IDM_DENSE_SUFFIX : "";
-    idm_file_config whole = *entry;
-    whole.path = idm_format("%s%s", entry->path, suffix);
-    whole.pattern = entry->pattern ? idm_format("%s%s", entry->pattern, suffix) : NULL;
-    idm_data_config alone = {.format = format};
-    alone.splits[split] = (idm_split_config){.files = &whole, .file_count = 1};
-    *list = (idm_file_list){0};
-    const idm_status status = whole.path && (whole.pattern || !entry->pattern)
-                                  ? idm_list_files(&alone, list, error)
-                                  : idm_out_of_memory(error, "the list of files");
-    for (int64_t i = 0; i < list->count; i++) list->items[i].entry = entry;
-    free(whole.path);
-    free(whole.pattern);
-    return status;
-}
-
 /* `seen` counts the rows of the entry's files so far. */
 static void cut_to_rows(idm_stretch *stretch, const idm_file_config *entry, int64_t *seen) {
     const int64_t from = idm_max(entry->from - *seen, 0);

@@ -72,14 +72,6 @@ IDM_NODISCARD idm_status idm_join_prepared(idm_joined *joined, const idm_data_op
 IDM_NODISCARD idm_status idm_join_torchrec(idm_joined *joined, const idm_data_options *options,
                                            idm_error *error);
 
-/* The files of one entry; in the torchrec format, each day's dense file. Release the list either
- * way. */
-IDM_NODISCARD idm_status idm_list_entry(idm_data_format format, idm_split split,
-                                        const idm_file_config *entry, idm_file_list *list,
-                                        idm_error *error);
-
-#define IDM_DENSE_SUFFIX "_dense.npy"
-
 /* Without memory, NULL. It is destroyed as a source. */
 idm_joined *idm_joined_create(const idm_config *config);
 

@@ -32,10 +32,3 @@ void idm_unmap_file(idm_mapping *mapping) {
     if (mapping->bytes) munmap((void *)mapping->bytes, (size_t)mapping->size);
     *mapping = (idm_mapping){0};
 }
-
-bool idm_identify_file(const char *path, idm_file_identity *identity) {
-    struct stat info;
-    if (stat(path, &info) != 0 || !S_ISREG(info.st_mode)) return false;
-    *identity = (idm_file_identity){info.st_dev, info.st_ino};
-    return true;
-}

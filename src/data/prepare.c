@@ -76,7 +76,7 @@ idm_status idm_prepare(const idm_config *config, const char *path, int64_t piece
         status = write_file(config, &options, &writer, comm, threads, &source, error);
     if (status == IDM_OK) {
         *result = (idm_preparation){
-            .digest = source->digest, .bytes = writer.file.size, .warning = source->warning};
+            .digest = source->digest, .bytes = writer.size, .warning = source->warning};
         memcpy(result->samples, source->samples, sizeof result->samples);
     }
     if (source) source->ops->destroy(source);

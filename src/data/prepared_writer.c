@@ -1,10 +1,12 @@
 #include "data/prepared_writer.h"
 
+#include <fcntl.h>
+
 #include "base/files.h"
 #include "data/prepared_format.h"
 #include "idembed/version.h"
 
-enum { ALIGNMENT = 8, READ_BYTES = 1 << 18, READ_ENTRIES = 1 << 12 };
+enum { ALIGNMENT = 8, READ_BYTES = 1 << 18, READ_ENTRIES = 1 << 12, WRITEBACK_BYTES = 8 << 20 };
 
 static int64_t description_start(const idm_config *config) {
     return IDM_SIZE_OF(idm_prepared_header) + 2 * config->data.numeric_count * IDM_SIZE_OF(double);
@@ -29,6 +31,23 @@ static idm_status lay_out_head(idm_prepared_writer *writer, idm_error *error) {
     return status;
 }
 
+static idm_status write_to(idm_output *output, const void *bytes, int64_t count, idm_error *error) {
+    if (fwrite_unlocked(bytes, 1, (size_t)count, output->file) == (size_t)count) return IDM_OK;
+    return idm_output_flush(output, error);
+}
+
+static idm_status append(idm_prepared_writer *writer, const void *bytes, int64_t count,
+                         idm_error *error) {
+    const int64_t from = writer->size / WRITEBACK_BYTES * WRITEBACK_BYTES;
+    IDM_TRY(write_to(&writer->file, bytes, count, error));
+    writer->size += count;
+    if (writer->size - from < WRITEBACK_BYTES) return IDM_OK;
+    /* The disk starts early, so that the sync at the end has little left to wait for. */
+    IDM_TRY(idm_output_flush(&writer->file, error));
+    (void)sync_file_range(fileno(writer->file.file), from, WRITEBACK_BYTES, SYNC_FILE_RANGE_WRITE);
+    return IDM_OK;
+}
+
 idm_status idm_prepared_writer_start(idm_prepared_writer *writer, const idm_config *config,
                                      const char *path, idm_error *error) {
     writer->config = config;
@@ -36,23 +55,20 @@ idm_status idm_prepared_writer_start(idm_prepared_writer *writer, const idm_conf
     writer->numbers = idm_calloc(config->data.numeric_count, sizeof *writer->numbers);
     if (!writer->tallies || !writer->numbers) return idm_out_of_memory(error, "the statistics");
     IDM_TRY(lay_out_head(writer, error));
-    IDM_TRY(idm_new_file_create(&writer->file, path, false, error));
+    IDM_TRY(idm_output_open(&writer->file, "--out", path, error));
+    if (!writer->file.target)
+        return idm_fail(error, IDM_ERR_INVALID, "--out %s must name a regular file", path);
     for (int split = 0; split < IDM_SPLIT_COUNT; split++)
-        IDM_TRY(idm_new_file_create(&writer->indexes[split], path, true, error));
-    return idm_new_file_append(&writer->file, writer->head.bytes, writer->head.size, error);
+        IDM_TRY(idm_output_open_scratch(&writer->indexes[split], &writer->file, error));
+    return append(writer, writer->head.bytes, writer->head.size, error);
 }
 
 void idm_prepared_writer_release(idm_prepared_writer *writer) {
-    idm_new_file_release(&writer->file);
-    for (int split = 0; split < IDM_SPLIT_COUNT; split++)
-        idm_new_file_release(&writer->indexes[split]);
+    idm_output_close(&writer->file);
+    for (int split = 0; split < IDM_SPLIT_COUNT; split++) idm_output_close(&writer->indexes[split]);
     idm_buffer_release(&writer->head);
     free(writer->tallies);
     free(writer->numbers);
-}
-
-static int64_t samples_in(const idm_prepared_writer *writer, idm_split split) {
-    return writer->indexes[split].size / IDM_SIZE_OF(uint64_t);
 }
 
 idm_status idm_prepared_writer_add(void *context, idm_split split, const char *sample,
@@ -63,11 +79,10 @@ idm_status idm_prepared_writer_add(void *context, idm_split split, const char *s
         idm_unpack_numbers(sample, 0, columns, writer->numbers);
         idm_tally_values(writer->tallies, writer->numbers, columns);
     }
-    const uint64_t checksum = idm_record_checksum(hash, split, samples_in(writer, split));
-    IDM_TRY(
-        idm_new_file_append(&writer->indexes[split], &writer->file.size, sizeof(int64_t), error));
-    IDM_TRY(idm_new_file_append(&writer->file, &checksum, sizeof checksum, error));
-    return idm_new_file_append(&writer->file, sample, idm_load_u32(sample), error);
+    const uint64_t checksum = idm_record_checksum(hash, split, writer->samples[split]++);
+    IDM_TRY(write_to(&writer->indexes[split], &writer->size, sizeof writer->size, error));
+    IDM_TRY(append(writer, &checksum, sizeof checksum, error));
+    return append(writer, sample, idm_load_u32(sample), error);
 }
 
 /* The deviations need the means, and so a second pass. It reads the file rather than map it, which
@@ -76,18 +91,18 @@ static int tally_squares(idm_prepared_writer *writer, char *window, int64_t wind
     const int64_t columns = writer->config->data.numeric_count;
     const int64_t needed =
         IDM_CHECKSUM_BYTES + IDM_PACKED_NUMBERS_AT + columns * IDM_SIZE_OF(float);
-    const int64_t samples = samples_in(writer, IDM_TRAIN);
+    const int64_t samples = writer->samples[IDM_TRAIN];
     int64_t starts[READ_ENTRIES], from = 0, to = 0;
     int failure = 0;
     for (int64_t first = 0; first < samples && !failure; first += READ_ENTRIES) {
         const int64_t count = idm_min(samples - first, READ_ENTRIES);
-        failure = idm_read_at(writer->indexes[IDM_TRAIN].fd, starts, count * IDM_SIZE_OF(*starts),
-                              first * IDM_SIZE_OF(*starts));
+        failure = idm_read_at(fileno(writer->indexes[IDM_TRAIN].file), starts,
+                              count * IDM_SIZE_OF(*starts), first * IDM_SIZE_OF(*starts));
         for (int64_t i = 0; i < count && !failure; i++) {
             if (starts[i] + needed > to) {
                 from = starts[i];
-                to = idm_min(from + window_bytes, writer->file.size);
-                failure = idm_read_at(writer->file.fd, window, to - from, from);
+                to = idm_min(from + window_bytes, writer->size);
+                failure = idm_read_at(fileno(writer->file.file), window, to - from, from);
             }
             idm_unpack_numbers(window + starts[i] - from + IDM_CHECKSUM_BYTES, 0, columns,
                                writer->numbers);
@@ -100,8 +115,8 @@ static int tally_squares(idm_prepared_writer *writer, char *window, int64_t wind
 static idm_status find_statistics(idm_prepared_writer *writer, idm_error *error) {
     const int64_t columns = writer->config->data.numeric_count;
     if (columns == 0) return IDM_OK;
-    IDM_TRY(idm_new_file_flush(&writer->file, error));
-    IDM_TRY(idm_new_file_flush(&writer->indexes[IDM_TRAIN], error));
+    IDM_TRY(idm_output_flush(&writer->file, error));
+    IDM_TRY(idm_output_flush(&writer->indexes[IDM_TRAIN], error));
     const int64_t window_bytes = READ_BYTES + columns * IDM_SIZE_OF(float);
     char *window = idm_calloc(window_bytes, 1);
     if (!window) return idm_out_of_memory(error, "the statistics");
@@ -110,37 +125,50 @@ static idm_status find_statistics(idm_prepared_writer *writer, idm_error *error)
     free(window);
     double *means = (double *)(writer->head.bytes + sizeof(idm_prepared_header));
     idm_tally_results(writer->tallies, columns, means, means + columns);
-    return idm_written(failure, writer->file.path, error);
+    return idm_written(failure, writer->file.name, error);
+}
+
+static idm_status append_index(idm_prepared_writer *writer, idm_split split, idm_error *error) {
+    idm_output *index = &writer->indexes[split];
+    IDM_TRY(idm_output_flush(index, error));
+    int64_t starts[READ_ENTRIES];
+    const int64_t size = writer->samples[split] * IDM_SIZE_OF(*starts);
+    for (int64_t at = 0; at < size; at += IDM_SIZE_OF(starts)) {
+        const int64_t count = idm_min(size - at, IDM_SIZE_OF(starts));
+        const int failure = idm_read_at(fileno(index->file), starts, count, at);
+        IDM_TRY(idm_written(failure, index->name, error));
+        IDM_TRY(append(writer, starts, count, error));
+    }
+    return IDM_OK;
 }
 
 idm_status idm_prepared_writer_finish(idm_prepared_writer *writer, const idm_source *source,
                                       idm_error *error) {
     static const char zeros[ALIGNMENT] = {0};
     const idm_data_config *data = &writer->config->data;
-    idm_new_file *file = &writer->file;
+    idm_output *file = &writer->file;
     IDM_TRY(find_statistics(writer, error));
-    IDM_TRY(
-        idm_new_file_append(file, zeros, idm_round_up(file->size, ALIGNMENT) - file->size, error));
+    IDM_TRY(append(writer, zeros, idm_round_up(writer->size, ALIGNMENT) - writer->size, error));
     idm_prepared_header header = {.version = IDM_PREPARED_VERSION,
                                   .numerics_version = IDM_NUMERICS_VERSION,
                                   .description_at = (uint64_t)description_start(writer->config),
                                   .records_at = (uint64_t)writer->head.size,
-                                  .index_at = (uint64_t)file->size,
+                                  .index_at = (uint64_t)writer->size,
                                   .test_fraction = data->test_fraction,
                                   .seed = data->test_fraction > 0.0 ? data->seed : 0,
                                   .overlaps = source->overlaps};
     memcpy(header.magic, IDM_PREPARED_MAGIC, sizeof header.magic);
     for (idm_split split = IDM_TRAIN; split < IDM_SPLIT_COUNT; split++) {
-        header.samples[split] = (uint64_t)samples_in(writer, split);
+        header.samples[split] = (uint64_t)writer->samples[split];
         header.digests[split] = source->split_digests[split];
-        IDM_TRY(idm_new_file_copy(file, &writer->indexes[split], error));
+        IDM_TRY(append_index(writer, split, error));
     }
-    IDM_TRY(idm_new_file_flush(file, error));
-    header.file_bytes = (uint64_t)file->size;
+    IDM_TRY(idm_output_flush(file, error));
+    header.file_bytes = (uint64_t)writer->size;
     memcpy(writer->head.bytes, &header, sizeof header);
     header.checksum = idm_header_checksum(writer->head.bytes, header.records_at);
     memcpy(writer->head.bytes, &header, sizeof header);
-    IDM_TRY(idm_written(idm_write_at(file->fd, writer->head.bytes, writer->head.size, 0),
-                        file->path, error));
-    return idm_new_file_publish(file, error);
+    IDM_TRY(idm_written(idm_write_at(fileno(file->file), writer->head.bytes, writer->head.size, 0),
+                        file->name, error));
+    return idm_output_finish(file, error);
 }

@@ -2,15 +2,17 @@
 #ifndef IDM_DATA_PREPARED_WRITER_H
 #define IDM_DATA_PREPARED_WRITER_H
 
-#include "data/new_file.h"
+#include "base/output.h"
+#include "data/buffer.h"
 #include "data/source.h"
 #include "data/transform.h"
 
 /* Start it zeroed. */
 typedef struct idm_prepared_writer {
     const idm_config *config;
-    idm_new_file file, indexes[IDM_SPLIT_COUNT];
-    idm_buffer head; /* all before the records */
+    idm_output file, indexes[IDM_SPLIT_COUNT]; /* an index is a scratch file until the end */
+    int64_t size, samples[IDM_SPLIT_COUNT];    /* in the file so far */
+    idm_buffer head;                           /* all before the records */
     idm_column_tally *tallies;
     float *numbers; /* of one sample */
 } idm_prepared_writer;

@@ -210,8 +210,8 @@ typedef struct day_opener {
 static idm_status name_files(day *d, const char *dense, idm_source *source, bool *multi_hot,
                              idm_error *error) {
     const int length = (int)(strlen(dense) - strlen(IDM_DENSE_SUFFIX));
-    char *single = idm_format("%.*s_sparse.npy", length, dense);
-    char *multiple = idm_format("%.*s_sparse_multi_hot.npz", length, dense);
+    char *single = idm_format("%.*s" IDM_SPARSE_SUFFIX, length, dense);
+    char *multiple = idm_format("%.*s" IDM_MULTI_HOT_SUFFIX, length, dense);
     const bool named = single && multiple;
     *multi_hot = named && access(multiple, F_OK) == 0;
     if (*multi_hot && access(single, F_OK) == 0)
@@ -220,7 +220,7 @@ static idm_status name_files(day *d, const char *dense, idm_source *source, bool
     d->paths[SPARSE] = *multi_hot ? multiple : single;
     free(*multi_hot ? single : multiple);
     d->paths[DENSE] = strdup(dense);
-    d->paths[LABELS] = idm_format("%.*s_labels.npy", length, dense);
+    d->paths[LABELS] = idm_format("%.*s" IDM_LABELS_SUFFIX, length, dense);
     d->base.path = idm_format("%.*s", length, dense);
     if (named && d->paths[DENSE] && d->paths[LABELS] && d->base.path) return IDM_OK;
     return idm_out_of_memory(error, "the list of files");

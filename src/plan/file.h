@@ -4,6 +4,7 @@
 
 #include <jansson.h>
 
+#include "base/output.h"
 #include "embedding/placement.h"
 
 enum { IDM_PLAN_FORMAT = 1 };
@@ -11,8 +12,9 @@ enum { IDM_PLAN_FORMAT = 1 };
 /* Each table's placement under its name; NULL without memory. */
 json_t *idm_plan_to_json(const idm_embedding_spec *spec, const idm_placement *plan);
 
-IDM_NODISCARD idm_status idm_plan_write(const char *path, const idm_embedding_spec *spec, int ranks,
-                                        const idm_placement *plan, idm_error *error);
+/* Writes the plan to an open output, and finishes that. */
+IDM_NODISCARD idm_status idm_plan_write(idm_output *output, const idm_embedding_spec *spec,
+                                        int ranks, const idm_placement *plan, idm_error *error);
 
 /* Fills in one placement per table. Refuses a file that is not for just these tables and ranks. */
 IDM_NODISCARD idm_status idm_plan_read(const char *path, const idm_embedding_spec *spec, int ranks,

@@ -1,8 +1,7 @@
 /* From a plan to JSON. */
-#include <errno.h>
 #include <stdio.h>
 
-#include "base/files.h"
+#include "base/error.h"
 #include "plan/file.h"
 #include "plan/plan.h"
 
@@ -47,12 +46,9 @@ static bool write_lines(FILE *file, const idm_embedding_spec *spec, int ranks,
     return fputs("\n  }\n}\n", file) != EOF;
 }
 
-idm_status idm_plan_write(const char *path, const idm_embedding_spec *spec, int ranks,
+idm_status idm_plan_write(idm_output *output, const idm_embedding_spec *spec, int ranks,
                           const idm_placement *plan, idm_error *error) {
-    FILE *file = fopen(path, "we");
-    if (!file)
-        return idm_fail(error, IDM_ERR_INVALID, "%s: cannot write: %s", path, strerror(errno));
-    bool written = write_lines(file, spec, ranks, plan);
-    if (fclose(file) != 0) written = false;
-    return idm_written(written ? 0 : errno ? errno : EIO, path, error);
+    if (write_lines(output->file, spec, ranks, plan)) return idm_output_finish(output, error);
+    IDM_TRY(idm_output_flush(output, error));
+    return idm_out_of_memory(error, "the plan");
 }

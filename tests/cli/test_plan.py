@@ -151,5 +151,5 @@ def test_a_refusal_names_its_cause_and_writes_nothing(options, parts, tmp_path):
 
 
 def test_the_config_is_not_overwritten(config):
-    expect_error(run("plan", config, "--ranks=2", f"--out={config}"), 0, 2, "replace the config")
+    expect_error(run("plan", config, "--ranks=2", f"--out={config}"), 0, 2, "input, the config")
     assert config.read_text(encoding="utf-8") == CONFIG

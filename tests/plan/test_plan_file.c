@@ -59,7 +59,10 @@ static void format_1_is_written(void **state) {
     (void)state;
     idm_error error;
     char text[TEXT_SIZE];
-    assert_ok(idm_plan_write(path, &spec, RANKS, expected, &error));
+    idm_output output = {0};
+    assert_ok(idm_output_open(&output, "--out", path, &error));
+    assert_ok(idm_plan_write(&output, &spec, RANKS, expected, &error));
+    idm_output_close(&output);
     load(path, text);
     assert_string_equal(text, fixture);
 }

@@ -1,6 +1,5 @@
 /* idembed plan */
 #include <stdio.h>
-#include <sys/stat.h>
 
 #include "base/alloc.h"
 #include "base/error.h"
@@ -9,6 +8,7 @@
 #include "cli/plan/data.h"
 #include "cli/plan/report.h"
 #include "config/spelling.h"
+#include "data/inputs.h"
 #include "plan/file.h"
 #include "plan/survey.h"
 
@@ -123,12 +123,6 @@ static idm_status take_option(void *context, int option, const char *value, idm_
     return IDM_OK;
 }
 
-static bool are_one_file(const char *path, const char *other_path) {
-    struct stat file, other;
-    return stat(path, &file) == 0 && stat(other_path, &other) == 0 && S_ISREG(file.st_mode) &&
-           file.st_dev == other.st_dev && file.st_ino == other.st_ino;
-}
-
 static idm_status read_arguments(int argc, char **argv, arguments *a, idm_error *error) {
     if (!a->overrides) return idm_out_of_memory(error, "the arguments");
     IDM_TRY(idm_read_options(argc, argv, known_options, take_option, a, error));
@@ -136,12 +130,11 @@ static idm_status read_arguments(int argc, char **argv, arguments *a, idm_error 
     if (!a->config_path || !a->ranks)
         return idm_fail(error, IDM_ERR_INVALID, "plan needs %s; try 'idembed plan --help'",
                         a->config_path ? "--ranks N" : "a CONFIG");
-    if (a->out_path && are_one_file(a->out_path, a->config_path))
-        return idm_fail(error, IDM_ERR_INVALID, "--out %s would replace the config", a->out_path);
     return idm_plan_check_wish(a->plan_path, a->sharding, error);
 }
 
-static idm_status make_plan(const arguments *a, const idm_plan_report *report, idm_error *error) {
+static idm_status make_plan(const arguments *a, const idm_plan_report *report, idm_output *out,
+                            idm_error *error) {
     const idm_workload *workload = &report->workload;
     const int ranks = (int)a->ranks;
     IDM_TRY(a->plan_path
@@ -151,12 +144,12 @@ static idm_status make_plan(const arguments *a, const idm_plan_report *report, i
         idm_plan_check(workload, &a->hardware, report->plan, report->costs, error);
     /* The memory that is lacking is not this process's. */
     if (fit != IDM_OK) return IDM_ERR_INVALID;
-    if (a->out_path)
-        IDM_TRY(idm_plan_write(a->out_path, workload->spec, ranks, report->plan, error));
+    if (a->out_path) IDM_TRY(idm_plan_write(out, workload->spec, ranks, report->plan, error));
     return idm_plan_print(report, a->json, error);
 }
 
-static idm_status plan_config(const arguments *a, const idm_config *config, idm_error *error) {
+static idm_status plan_config(const arguments *a, const idm_config *config, idm_output *out,
+                              idm_error *error) {
     idm_table_spec *tables = idm_calloc(config->table_count, sizeof *tables);
     idm_feature_spec *features = idm_calloc(config->feature_count, sizeof *features);
     idm_plan_report report = {.config = config,
@@ -168,7 +161,7 @@ static idm_status plan_config(const arguments *a, const idm_config *config, idm_
         const idm_embedding_spec spec = idm_spec_of_config(config, tables, features);
         status = idm_survey_start_of_data(config, &spec, (int)a->ranks, &report.workload,
                                           &report.sampled, error);
-        if (status == IDM_OK) status = make_plan(a, &report, error);
+        if (status == IDM_OK) status = make_plan(a, &report, out, error);
     } else {
         status = idm_out_of_memory(error, "the plan");
     }
@@ -187,7 +180,12 @@ static idm_status plan_alone(int argc, char **argv, idm_error *error) {
     if (status == IDM_OK && a.help) fputs(usage, stdout);
     if (status == IDM_OK && !a.help)
         status = idm_config_load(a.config_path, a.overrides, a.override_count, &config, error);
-    if (config) status = plan_config(&a, config, error);
+    const idm_inputs inputs = {.config_path = a.config_path, .plan = a.plan_path, .config = config};
+    idm_output out = {0};
+    if (config && a.out_path)
+        status = idm_output_open_sparing(&out, "--out", a.out_path, &inputs, error);
+    if (config && status == IDM_OK) status = plan_config(&a, config, &out, error);
+    idm_output_close(&out);
     idm_config_destroy(config);
     free(a.overrides);
     return status;

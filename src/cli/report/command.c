@@ -1,9 +1,10 @@
 /* idembed report */
 #include "cli/report/report.h"
 
-#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
 
-#include "base/files.h"
+#include "base/output.h"
 #include "cli/commands.h"
 #include "cli/options.h"
 #include "comm/comm.h"
@@ -49,20 +50,37 @@ static idm_status take_option(void *context, int option, const char *value, idm_
     return IDM_OK;
 }
 
-/* To standard output if `path` is NULL. */
-static idm_status write_to(const char *path, void (*writer)(const idm_report *, FILE *),
-                           const idm_report *report, idm_error *error) {
-    FILE *file = path ? fopen(path, "we") : stdout;
-    if (!file)
-        return idm_fail(error, IDM_ERR_INVALID, "%s: cannot write: %s", path, strerror(errno));
-    writer(report, file);
-    /* A reader that has seen enough, as `head` has, is no failure. */
-    int failure = (fflush(file) != 0 || ferror(file)) && errno != EPIPE ? errno : 0;
-    if (path && fclose(file) != 0 && !failure) failure = errno;
-    return idm_written(failure, path ? path : "standard output", error);
+typedef struct outputs {
+    idm_output page, csv;
+} outputs;
+
+static idm_status open_outputs(const arguments *a, outputs *out, idm_error *error) {
+    IDM_TRY(idm_output_open(&out->page, "--out", a->out, error));
+    out->page.reader_may_leave = true;
+    if (!a->csv) return IDM_OK;
+    char *target = idm_output_target(a->csv);
+    const bool same = target && out->page.target ? !strcmp(target, out->page.target)
+                                                 : a->out && !strcmp(a->out, a->csv);
+    free(target);
+    if (same) return idm_fail(error, IDM_ERR_INVALID, "--out and --csv are both '%s'", a->out);
+    IDM_TRY(idm_output_open(&out->csv, "--csv", a->csv, error));
+    out->csv.reader_may_leave = true;
+    return IDM_OK;
 }
 
-static idm_status carry_out(int argc, char **argv, idm_report *report, idm_error *error) {
+/* Neither file is replaced until both are written. */
+static idm_status write_outputs(const idm_report *report, outputs *out, idm_error *error) {
+    if (out->csv.file) {
+        idm_report_write_csv(report, out->csv.file);
+        IDM_TRY(idm_output_flush(&out->csv, error));
+    }
+    idm_report_write_page(report, out->page.file);
+    IDM_TRY(idm_output_finish(&out->page, error));
+    return out->csv.file ? idm_output_finish(&out->csv, error) : IDM_OK;
+}
+
+static idm_status carry_out(int argc, char **argv, idm_report *report, outputs *out,
+                            idm_error *error) {
     arguments a = {.runs = idm_arena_alloc(&report->arena, argc, sizeof *a.runs),
                    .group_by = idm_arena_alloc(&report->arena, argc, sizeof *a.group_by)};
     IDM_TRY(idm_report_built(a.runs && a.group_by, error));
@@ -74,8 +92,7 @@ static idm_status carry_out(int argc, char **argv, idm_report *report, idm_error
     if (a.run_count == 0)
         return idm_fail(error, IDM_ERR_INVALID,
                         "report needs the directory of a run; try 'idembed report --help'");
-    if (a.out && a.csv && !strcmp(a.out, a.csv))
-        return idm_fail(error, IDM_ERR_INVALID, "--out and --csv are both '%s'", a.out);
+    IDM_TRY(open_outputs(&a, out, error));
     IDM_TRY(idm_report_read(report, a.runs, a.run_count, error));
     IDM_TRY(idm_report_find_keys(report, a.group_by, a.group_by_count, error));
     IDM_TRY(idm_report_compare(report, error));
@@ -89,16 +106,19 @@ static idm_status carry_out(int argc, char **argv, idm_report *report, idm_error
                 "idembed: warning: the CSV leaves out %lld of %lld runs, which are unfinished or "
                 "have no run.json\n",
                 (long long)left_out, (long long)report->run_count);
-        IDM_TRY(write_to(a.csv, idm_report_write_csv, report, error));
     }
-    return write_to(a.out, idm_report_write_page, report, error);
+    return write_outputs(report, out, error);
 }
 
 idm_status idm_report_command(int argc, char **argv, idm_comm *world, int *exit_status,
                               idm_error *error) {
     *exit_status = IDM_EXIT_DONE;
     idm_report report = {0};
-    const idm_status status = world->rank == 0 ? carry_out(argc, argv, &report, error) : IDM_OK;
+    outputs out = {0};
+    const idm_status status =
+        world->rank == 0 ? carry_out(argc, argv, &report, &out, error) : IDM_OK;
+    idm_output_close(&out.page);
+    idm_output_close(&out.csv);
     idm_report_release(&report);
     return idm_agree(world, status, error);
 }

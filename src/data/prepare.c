@@ -13,8 +13,10 @@ typedef struct copier {
 static idm_status copy_samples(copier *c, idm_split split, int64_t first, idm_error *error) {
     const idm_source *source = c->source;
     const idm_config *config = c->writer->config;
-    const idm_selection selection = {split, c->batch.scratch,
-                                     idm_min(source->samples[split] - first, IDM_TASK_SAMPLES)};
+    const idm_selection selection = {.split = split,
+                                     .samples = c->batch.scratch,
+                                     .count =
+                                         idm_min(source->samples[split] - first, IDM_TASK_SAMPLES)};
     for (int64_t i = 0; i < selection.count; i++) selection.samples[i] = first + i;
     IDM_TRY(source->ops->locate(source, &selection, error));
     IDM_TRY(

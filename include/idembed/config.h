@@ -12,6 +12,7 @@ typedef struct idm_config idm_config;
 
 /* Reads the YAML file at `path`, then applies each "dotted.key=YAML value" of `overrides` in turn.
  *
+ * `path` may also be a run's directory or its run.json, for the config that the run had.
  * Relative paths in the file start at its directory, those in an override at the working
  * directory. No argument is kept. Returns IDM_ERR_INVALID, naming file, line and key. */
 IDM_API IDM_NODISCARD idm_status idm_config_load(const char *path, const char *const *overrides,

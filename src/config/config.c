@@ -4,8 +4,10 @@
 #include <errno.h>
 #include <float.h>
 #include <stdio.h>
+#include <sys/stat.h>
 
 #include "base/alloc.h"
+#include "base/files.h"
 #include "base/float_mode.h"
 #include "config/names.h"
 #include "config/reader.h"
@@ -290,6 +292,16 @@ static idm_status read_config(const idm_node *node, idm_config *config, idm_erro
     return reader.status;
 }
 
+/* A run's run.json stands for the config that it holds. */
+static idm_node *config_within(idm_node *root) {
+    const bool is_summary = root->kind == IDM_NODE_MAP && idm_node_find(root, "numerics_version");
+    idm_node *config = is_summary ? idm_node_find(root, "config") : NULL;
+    if (!config) return root;
+    config->parent = NULL;
+    config->key = NULL;
+    return config;
+}
+
 static idm_status resolve(const char *text, int64_t length, const char *path,
                           const char *const *overrides, size_t override_count, idm_config **out,
                           idm_error *error) {
@@ -299,6 +311,7 @@ static idm_status resolve(const char *text, int64_t length, const char *path,
     idm_document document = {0};
     idm_status status = idm_document_parse(&document, (idm_origin){.text = path}, text, length,
                                            &document.root, error);
+    if (status == IDM_OK) document.root = config_within(document.root);
     for (size_t i = 0; i < override_count && status == IDM_OK; i++)
         if (document.root->kind == IDM_NODE_MAP || document.root->kind == IDM_NODE_NULL)
             status = idm_document_override(&document, overrides[i], error);
@@ -318,9 +331,8 @@ idm_status idm_config_parse(const char *text, const char *path, const char *cons
     return resolve(text, (int64_t)strlen(text), path, overrides, override_count, out, error);
 }
 
-idm_status idm_config_load(const char *path, const char *const *overrides, size_t override_count,
-                           idm_config **out, idm_error *error) {
-    *out = NULL;
+static idm_status load_file(const char *path, const char *const *overrides, size_t override_count,
+                            idm_config **out, idm_error *error) {
     /* One byte more shows that a file is too large. Pages that stay unused cost nothing. */
     const size_t room = (size_t)IDM_MAX_CONFIG_BYTES + 1;
     char *text = malloc(room);
@@ -334,6 +346,19 @@ idm_status idm_config_load(const char *path, const char *const *overrides, size_
         status = resolve(text, (int64_t)length, path, overrides, override_count, out, error);
     if (file) fclose(file);
     free(text);
+    return status;
+}
+
+idm_status idm_config_load(const char *path, const char *const *overrides, size_t override_count,
+                           idm_config **out, idm_error *error) {
+    *out = NULL;
+    struct stat info;
+    if (stat(path, &info) != 0 || !S_ISDIR(info.st_mode))
+        return load_file(path, overrides, override_count, out, error);
+    char *summary = idm_format("%s/run.json", path);
+    const idm_status status = summary ? load_file(summary, overrides, override_count, out, error)
+                                      : idm_out_of_memory(error, "the config");
+    free(summary);
     return status;
 }
 

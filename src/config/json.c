@@ -60,7 +60,7 @@ static json_t *names_json(idm_names names) {
     return list;
 }
 
-/* These three leave out a key that is not set. */
+/* These three leave out a key that is at its default. */
 static json_t *with_text(json_t *object, const char *key, const char *text) {
     return text ? with_key(object, key, json_string(text)) : object;
 }
@@ -69,9 +69,10 @@ static json_t *with_names(json_t *object, const char *key, idm_names names) {
     return names.count > 0 ? with_key(object, key, names_json(names)) : object;
 }
 
-static json_t *with_spelling(json_t *object, idm_spelling spelling) {
-    if (spelling == IDM_SPELLING_OPEN) return object;
-    return with_text(object, "spelling", idm_spelling_names[spelling - 1]);
+static json_t *with_spelling(json_t *object, idm_spelling spelling, idm_spelling fallback) {
+    const bool exact = spelling == IDM_SPELLING_EXACT;
+    if (exact == (fallback == IDM_SPELLING_EXACT)) return object;
+    return with_text(object, "spelling", exact ? "exact" : "canonical");
 }
 
 static json_t *data_json(const idm_data_config *data, bool paths) {
@@ -94,7 +95,7 @@ static json_t *data_json(const idm_data_config *data, bool paths) {
     json = with_text(json, "encoding", data->encoding);
     json = with_names(json, "columns", data->columns);
     json = with_names(json, "positive", data->positive.values);
-    json = with_spelling(json, data->spelling);
+    json = with_spelling(json, data->spelling, IDM_SPELLING_CANONICAL);
     if (data->format != IDM_FORMAT_SYNTHETIC) return json;
     json = with_key(json, "distribution", json_string(idm_distribution_names[data->distribution]));
     return data->distribution == IDM_ZIPF ? with_key(json, "exponent", json_real(data->exponent))
@@ -137,8 +138,7 @@ static json_t *features_json(const idm_config *config) {
                                  idm_id_mapping_names[feature->ids], "pooling",
                                  idm_pooling_names[feature->pooling], "weights", feature->weights);
         json = with_text(json, "separator", feature->separator);
-        if (feature->spelling != config->data.spelling)
-            json = with_spelling(json, feature->spelling);
+        json = with_spelling(json, feature->spelling, config->data.spelling);
         if (synthetic)
             json = with_key(
                 json, "bag",

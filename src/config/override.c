@@ -95,6 +95,35 @@ static bool is_utf8(const char *text) {
     return valid;
 }
 
+static bool is_from_file(const idm_node *node) { return node && !node->origin.is_override; }
+
+/* A file that names both of these seeds, as run.json does, would leave `seed` nothing to decide. */
+static void remove_seeds(idm_node *seeds) {
+    if (!seeds || seeds->kind != IDM_NODE_MAP || !idm_node_find(seeds, "init") ||
+        !idm_node_find(seeds, "shuffle"))
+        return;
+    static const char *const keys[] = {"init", "shuffle", "rounding"};
+    for (int64_t i = 0; i < IDM_COUNT_OF(keys); i++) {
+        idm_node *seed = idm_node_find(seeds, keys[i]);
+        if (is_from_file(seed)) replace(seed, NULL);
+    }
+}
+
+/* Removes the keys that would contradict the override of `path`, or leave it without effect. */
+static void remove_rivals(const char *path, const idm_node *value) {
+    static const char *const rivals[][2] = {{"train.steps", "epochs"},
+                                            {"train.epochs", "steps"},
+                                            {"train.init_from", "continue_from"},
+                                            {"train.continue_from", "init_from"},
+                                            {"data.test", "test_fraction"}};
+    if (strcmp(path, "seed") == 0) remove_seeds(idm_node_find(value->parent, "seeds"));
+    for (int64_t i = 0; i < IDM_COUNT_OF(rivals); i++) {
+        idm_node *rival =
+            strcmp(path, rivals[i][0]) == 0 ? idm_node_find(value->parent, rivals[i][1]) : NULL;
+        if (rival) replace(rival, NULL);
+    }
+}
+
 idm_status idm_document_override(idm_document *document, const char *assignment, idm_error *error) {
     const idm_origin origin = {.text = assignment, .is_override = true};
     const char *equals = strchr(assignment, '=');
@@ -111,11 +140,6 @@ idm_status idm_document_override(idm_document *document, const char *assignment,
                                error));
     IDM_TRY(assign(document, path, value, error));
 
-    const char *rival = strcmp(path, "train.steps") == 0    ? "epochs"
-                        : strcmp(path, "train.epochs") == 0 ? "steps"
-                                                            : NULL;
-    if (!rival || value->kind == IDM_NODE_NULL) return IDM_OK;
-    idm_node *displaced = idm_node_find(value->parent, rival);
-    if (displaced) replace(displaced, NULL);
+    if (value->kind != IDM_NODE_NULL) remove_rivals(path, value);
     return IDM_OK;
 }

@@ -30,6 +30,16 @@ typedef struct idm_timings {
     int64_t bytes_mark;                  /* and the comm's count then */
 } idm_timings;
 
+/* The stored model that a run began from. */
+typedef struct idm_lineage {
+    char parent[17];    /* its digest in hexadecimal, IDM_UNKNOWN_PARENT, or empty for none */
+    bool continued;     /* by train.continue_from, and not by train.init_from */
+    int64_t first_step; /* the parent's step if it is continued, else 0 */
+} idm_lineage;
+
+/* A checkpoint of format 1 does not say what it began from. */
+#define IDM_UNKNOWN_PARENT "unknown"
+
 struct idm_trainer {
     const idm_config *config;
     idm_device device;
@@ -43,6 +53,7 @@ struct idm_trainer {
     idm_dlrm *model;
     struct idm_tracer *tracer; /* in `memory`; NULL unless steps are traced */
 
+    idm_lineage lineage;
     int64_t steps_done, steps_planned, steps_per_epoch;
     idm_batch batches[2]; /* this rank's shares; a GPU's steps take turns with them */
     float *block_losses;
@@ -50,6 +61,18 @@ struct idm_trainer {
     bool failed;
     idm_timings timings;
 };
+
+/* Where the step after `steps_done` reads. */
+typedef struct idm_position {
+    int64_t epoch, batch; /* both from 0 */
+} idm_position;
+
+/* A continued run begins a new epoch, the one that a single run over its data would begin next. */
+static inline idm_position idm_position_after(const idm_trainer *trainer, int64_t steps_done) {
+    const int64_t first = trainer->lineage.first_step, each = trainer->steps_per_epoch;
+    return (idm_position){idm_ceil_div(first, each) + (steps_done - first) / each,
+                          (steps_done - first) % each};
+}
 
 /* idm_trainer_create. `earlier_data` is read on rank 0, as by idm_check_same_data. */
 IDM_NODISCARD idm_status idm_trainer_open(const idm_config *config, idm_comm *comm,

@@ -27,6 +27,7 @@ struct idm_data {
     gather job; /* of the read under way */
     idm_shuffle shuffle;
     bool in_background;
+    idm_buffer copies; /* holds an idm_buffer for each task of a read */
 };
 
 static idm_status share_statistics(idm_data *data, const idm_data_options *options, idm_comm *comm,
@@ -89,6 +90,9 @@ idm_status idm_data_open(const idm_config *config, const idm_data_options *optio
 void idm_data_close(idm_data *data) {
     if (!data) return;
     if (data->source) data->source->ops->destroy(data->source);
+    for (int64_t task = 0; task < data->copies.size / IDM_SIZE_OF(idm_buffer); task++)
+        idm_buffer_release((idm_buffer *)data->copies.bytes + task);
+    idm_buffer_release(&data->copies);
     free(data->statistics.means);
     free(data);
 }
@@ -128,7 +132,8 @@ static idm_selection selection_of(const gather *job, int64_t task) {
     const int64_t row = task * IDM_TASK_SAMPLES;
     return (idm_selection){.split = job->split,
                            .samples = job->batch->scratch + row,
-                           .count = idm_min(IDM_TASK_SAMPLES, job->count - row)};
+                           .count = idm_min(IDM_TASK_SAMPLES, job->count - row),
+                           .copies = (idm_buffer *)job->data->copies.bytes + task};
 }
 
 static idm_status select_samples(const gather *job, int64_t task, idm_error *error) {
@@ -189,6 +194,8 @@ idm_status idm_data_begin_read(idm_data *data, idm_split split, int64_t epoch, i
     }
 
     const int64_t tasks = idm_ceil_div(count, IDM_TASK_SAMPLES);
+    while (data->copies.size < tasks * IDM_SIZE_OF(idm_buffer))
+        IDM_TRY(idm_buffer_append(&data->copies, &(idm_buffer){0}, sizeof(idm_buffer), error));
     idm_threads_run(data->threads, tasks, select_task, job);
     int64_t ids = 0;
     for (int64_t task = 0; task < tasks; task++) {

@@ -99,6 +99,17 @@ def test_days_train_as_their_text_does_and_can_be_prepared(tmp_path, monkeypatch
     assert run_bytes(tmp_path / "prepared") == run_bytes(tmp_path / "arrays")
 
 
+def test_a_folder_gives_its_days_in_order(tmp_path):
+    (tmp_path / "days").mkdir()
+    config = write_config(tmp_path, train="days")
+    expect_error(try_train(config, tmp_path / "folder"), 0, 2, "no file whose name ends in _dense")
+    for number, rows in DAYS.items():
+        write_day(tmp_path / "days" / f"day_{number}", make_day(rows, number, False))
+    train(config, tmp_path / "folder")
+    train(write_config(tmp_path, train=["days/day_2", "days/day_10"]), tmp_path / "list")
+    assert run_bytes(tmp_path / "folder") == run_bytes(tmp_path / "list")
+
+
 def test_faulty_days_are_explained(tmp_path):
     config = write_config(tmp_path, train="day_0")
     day = make_day(20, 0, False)

@@ -6,11 +6,17 @@
 #include <string.h>
 #include <zlib.h>
 #include <zstd.h>
+#include <zstd_errors.h>
 
-enum { GZIP_WINDOW = 16 + MAX_WBITS, ZSTD_LONGEST_WINDOW = 30 };
+#include "data/file_stamp.h"
+#include "data/foreign.h"
+
+enum { GZIP_WINDOW = 16 + MAX_WBITS };
 
 struct idm_archive {
     FILE *file;
+    idm_file_stamp stamp; /* as the file was opened */
+    bool has_given;       /* any bytes to the caller */
     bool is_gzip;
     z_stream gzip;
     ZSTD_DCtx *zstd;
@@ -19,16 +25,24 @@ struct idm_archive {
     unsigned char input_bytes[IDM_BLOCK_BYTES];
 };
 
-static idm_status read_file(FILE *file, void *bytes, size_t room, size_t *got, idm_error *error) {
-    *got = fread(bytes, 1, room, file);
-    return ferror(file) ? idm_fail(error, IDM_ERR_DATA, "cannot read: %s", strerror(errno))
-                        : IDM_OK;
+/* Bytes count as read only if the file is still as it was, so no mix of two versions is parsed. */
+static idm_status read_file(idm_archive *archive, void *bytes, size_t room, size_t *got,
+                            idm_error *error) {
+    const size_t count = fread(bytes, 1, room, archive->file);
+    *got = 0;
+    int failure = ferror(archive->file) ? errno : 0;
+    idm_file_stamp now = archive->stamp;
+    if (!failure && now.is_regular)
+        failure = idm_stamp_file(fileno(archive->file), NULL, count < room, &now);
+    if (failure) return idm_fail(error, IDM_ERR_DATA, "cannot read: %s", strerror(failure));
+    IDM_TRY(idm_compare_stamps(&archive->stamp, &now, error));
+    *got = count;
+    return IDM_OK;
 }
 
 static idm_status refill(idm_archive *archive, idm_error *error) {
     archive->input = (ZSTD_inBuffer){.src = archive->input_bytes};
-    return read_file(archive->file, archive->input_bytes, IDM_BLOCK_BYTES, &archive->input.size,
-                     error);
+    return read_file(archive, archive->input_bytes, IDM_BLOCK_BYTES, &archive->input.size, error);
 }
 
 static bool starts_with(const idm_archive *archive, size_t offset, const char *magic) {
@@ -37,17 +51,7 @@ static bool starts_with(const idm_archive *archive, size_t offset, const char *m
 }
 
 static idm_status choose_decoder(idm_archive *archive, idm_error *error) {
-    static const struct {
-        size_t offset;
-        const char *magic, *name;
-    } foreign[] = {{0, "PK\3\4", "a zip archive or a spreadsheet"},
-                   {4, "1AY&SY", "compressed with bzip2"},
-                   {0, "\3757zXZ", "compressed with xz"},
-                   {0, "PAR1\25", "a Parquet file"}};
-    for (int64_t i = 0; i < IDM_COUNT_OF(foreign); i++)
-        if (starts_with(archive, foreign[i].offset, foreign[i].magic))
-            return idm_fail(error, IDM_ERR_DATA, "is %s; give text, plain or with gzip or zstd",
-                            foreign[i].name);
+    IDM_TRY(idm_refuse_foreign(archive->input_bytes, archive->input.size, error));
     if (starts_with(archive, 0, "\x1f\x8b")) {
         archive->is_gzip = inflateInit2(&archive->gzip, GZIP_WINDOW) == Z_OK;
         if (!archive->is_gzip) return idm_out_of_memory(error, "gzip");
@@ -56,7 +60,9 @@ static idm_status choose_decoder(idm_archive *archive, idm_error *error) {
     if (starts_with(archive, 0, "\x28\xb5\x2f\xfd") || starts_with(archive, 1, "\x2a\x4d\x18")) {
         archive->zstd = ZSTD_createDCtx();
         if (!archive->zstd) return idm_out_of_memory(error, "zstd");
-        ZSTD_DCtx_setParameter(archive->zstd, ZSTD_d_windowLogMax, ZSTD_LONGEST_WINDOW);
+        /* By default the decoder refuses the large windows of `zstd --long`. */
+        ZSTD_DCtx_setParameter(archive->zstd, ZSTD_d_windowLogMax,
+                               ZSTD_dParam_getBounds(ZSTD_d_windowLogMax).upperBound);
     }
     return IDM_OK;
 }
@@ -66,11 +72,11 @@ idm_status idm_archive_open(const char *path, idm_archive **out, idm_error *erro
     idm_archive *archive = calloc(1, sizeof *archive);
     if (!archive) return idm_out_of_memory(error, "reading a file");
     archive->file = fopen(path, "rbe");
-    idm_status status = IDM_ERR_DATA;
-    if (archive->file)
-        status = refill(archive, error);
-    else
-        idm_describe(error, "cannot open: %s", strerror(errno));
+    const int failure =
+        archive->file ? idm_stamp_file(fileno(archive->file), NULL, true, &archive->stamp) : errno;
+    idm_status status = archive->file && !failure
+                            ? refill(archive, error)
+                            : idm_fail(error, IDM_ERR_DATA, "cannot open: %s", strerror(failure));
     if (status == IDM_OK) status = choose_decoder(archive, error);
     if (status == IDM_OK)
         *out = archive;
@@ -114,6 +120,8 @@ static idm_status step_zstd(idm_archive *archive, ZSTD_outBuffer *output, idm_er
     const size_t result = ZSTD_decompressStream(archive->zstd, output, &archive->input);
     archive->between_members = result == 0;
     if (!ZSTD_isError(result)) return IDM_OK;
+    if (ZSTD_getErrorCode(result) == ZSTD_error_memory_allocation)
+        return idm_out_of_memory(error, "the window of the zstd data");
     return idm_fail(error, IDM_ERR_DATA, "cannot decompress the zstd data: %s",
                     ZSTD_getErrorName(result));
 }
@@ -138,8 +146,8 @@ static idm_status copy_plain(idm_archive *archive, ZSTD_outBuffer *output, idm_e
     const size_t held = (size_t)idm_min((int64_t)(input->size - input->pos), (int64_t)output->size);
     memcpy(output->dst, archive->input_bytes + input->pos, held);
     input->pos += held;
-    const idm_status status = read_file(archive->file, (char *)output->dst + held,
-                                        output->size - held, &output->pos, error);
+    const idm_status status =
+        read_file(archive, (char *)output->dst + held, output->size - held, &output->pos, error);
     output->pos += held;
     return status;
 }
@@ -147,9 +155,12 @@ static idm_status copy_plain(idm_archive *archive, ZSTD_outBuffer *output, idm_e
 idm_status idm_archive_read(idm_archive *archive, char *bytes, int64_t room, int64_t *got,
                             idm_error *error) {
     ZSTD_outBuffer output = {.dst = bytes, .size = (size_t)room};
-    const idm_status status = archive->is_gzip || archive->zstd
-                                  ? decompress(archive, &output, error)
-                                  : copy_plain(archive, &output, error);
+    const bool compressed = archive->is_gzip || archive->zstd;
+    const idm_status status =
+        compressed ? decompress(archive, &output, error) : copy_plain(archive, &output, error);
+    *got = 0;
+    if (compressed && !archive->has_given) IDM_TRY(idm_refuse_foreign(bytes, output.pos, error));
+    archive->has_given = true;
     *got = (int64_t)output.pos;
     return status;
 }

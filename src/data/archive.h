@@ -1,4 +1,5 @@
-/* A file's bytes, decompressed if they start as gzip or zstd does. Pipes work too. */
+/* A file's bytes, decompressed if they start as gzip or zstd does. Pipes work too. A regular
+ * file that changes while it is read is an error. */
 #ifndef IDM_DATA_ARCHIVE_H
 #define IDM_DATA_ARCHIVE_H
 

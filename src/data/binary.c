@@ -21,13 +21,16 @@ static idm_status scan_run(scan *s, int64_t run, idm_error *error) {
     const int64_t first = idm_part_start(samples, RUNS, run);
     const int64_t count = idm_min(idm_part_start(samples, RUNS, run + 1) - first, s->longest);
     uint64_t sum = 0;
-    for (int64_t sample = first; sample < first + count; sample++) {
+    idm_buffer scratch = {0};
+    idm_status status = IDM_OK;
+    for (int64_t sample = first; sample < first + count && status == IDM_OK; sample++) {
         uint64_t hash = 0;
-        IDM_TRY(idm_joined_hash(s->joined, s->split, sample, &hash, error));
+        status = idm_joined_hash(s->joined, s->split, sample, &scratch, &hash, error);
         sum += idm_sample_term(hash, sample);
     }
+    idm_buffer_release(&scratch);
     s->sums[run] = sum;
-    return IDM_OK;
+    return status;
 }
 
 static void scan_task(void *context, int64_t run, int worker) {

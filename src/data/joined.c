@@ -1,6 +1,6 @@
 #include "data/joined.h"
 
-#include "base/files.h"
+#include "data/packed.h"
 
 static int64_t position_of(const idm_joined *joined, idm_split split, int64_t sample) {
     if (!joined->divided || split == IDM_VALIDATION) return joined->starts[split] + sample;
@@ -19,6 +19,13 @@ static file_row row_at(const idm_joined *joined, int64_t position) {
     return (file_row){low->file, low->first_row + position - low->position};
 }
 
+/* A fault in a file that has changed is only a symptom, so the change is reported instead. */
+static idm_status check_row(file_row at, idm_buffer *copies, idm_error *error) {
+    const idm_status status = at.file->ops->check(at.file, at.row, copies, error);
+    if (status == IDM_ERR_DATA) IDM_TRY(at.file->ops->check_unchanged(at.file, error));
+    return status;
+}
+
 /* Separate loops, so that the cache misses overlap. Leaves each sample's position. */
 static idm_status joined_locate(const idm_source *source, const idm_selection *selection,
                                 idm_error *error) {
@@ -28,11 +35,30 @@ static idm_status joined_locate(const idm_source *source, const idm_selection *s
         const file_row at = row_at(joined, selection->samples[i]);
         at.file->ops->prefetch(at.file, at.row);
     }
-    for (int64_t i = 0; i < selection->count; i++) {
-        const file_row at = row_at(joined, selection->samples[i]);
-        IDM_TRY(at.file->ops->check(at.file, at.row, error));
-    }
-    return IDM_OK;
+    idm_buffer copies = *selection->copies; /* other threads' buffers share its cache line */
+    copies.size = 0;
+    idm_status status = IDM_OK;
+    for (int64_t i = 0; i < selection->count && status == IDM_OK; i++)
+        status = check_row(row_at(joined, selection->samples[i]), &copies, error);
+    *selection->copies = copies;
+    return status;
+}
+
+static int64_t count_copied_ids(const idm_source *source, const idm_selection *selection) {
+    (void)source;
+    const char *sample = selection->copies->bytes;
+    int64_t ids = 0;
+    for (int64_t i = 0; i < selection->count; i++, sample += idm_load_u32(sample))
+        ids += idm_packed_ids(sample);
+    return ids;
+}
+
+static void fill_from_copies(const idm_source *source, const idm_selection *selection, int64_t row,
+                             int64_t first_id, const idm_batch *batch) {
+    const idm_config *config = ((const idm_joined *)source)->config;
+    const char *sample = selection->copies->bytes;
+    for (int64_t i = 0; i < selection->count; i++, sample += idm_load_u32(sample))
+        first_id = idm_unpack_sample(config, sample, row + i, first_id, batch);
 }
 
 static int64_t joined_count_ids(const idm_source *source, const idm_selection *selection) {
@@ -64,10 +90,21 @@ static void joined_read_numbers(const idm_source *source, int64_t sample, int64_
 }
 
 idm_status idm_joined_hash(const idm_joined *joined, idm_split split, int64_t sample,
-                           uint64_t *hash, idm_error *error) {
+                           idm_buffer *scratch, uint64_t *hash, idm_error *error) {
     const file_row at = row_at(joined, position_of(joined, split, sample));
-    IDM_TRY(at.file->ops->check(at.file, at.row, error));
-    *hash = at.file->ops->hash(at.file, at.row);
+    scratch->size = 0;
+    IDM_TRY(check_row(at, scratch, error));
+    *hash =
+        at.file->ops->hash ? at.file->ops->hash(at.file, at.row) : idm_packed_hash(scratch->bytes);
+    return IDM_OK;
+}
+
+static idm_status joined_check_unchanged(const idm_source *source, idm_error *error) {
+    const idm_joined *joined = (const idm_joined *)source;
+    for (int64_t i = 0; i < joined->stretch_count; i++) {
+        const idm_mapped *file = joined->stretches[i].file;
+        IDM_TRY(file->ops->check_unchanged(file, error));
+    }
     return IDM_OK;
 }
 
@@ -84,15 +121,23 @@ static void joined_destroy(idm_source *source) {
 }
 
 idm_joined *idm_joined_create(const idm_config *config) {
-    static const idm_source_ops ops = {.destroy = joined_destroy,
-                                       .locate = joined_locate,
-                                       .count_ids = joined_count_ids,
-                                       .fill = joined_fill,
-                                       .read_numbers = joined_read_numbers};
+    static const idm_source_ops in_place = {.destroy = joined_destroy,
+                                            .locate = joined_locate,
+                                            .count_ids = joined_count_ids,
+                                            .fill = joined_fill,
+                                            .read_numbers = joined_read_numbers,
+                                            .check_unchanged = joined_check_unchanged};
+    static const idm_source_ops copying = {.destroy = joined_destroy,
+                                           .locate = joined_locate,
+                                           .count_ids = count_copied_ids,
+                                           .fill = fill_from_copies,
+                                           .read_numbers = joined_read_numbers,
+                                           .check_unchanged = joined_check_unchanged};
+    const idm_source_ops *ops = config->data.format == IDM_FORMAT_PREPARED ? &copying : &in_place;
     idm_joined *joined = malloc(sizeof *joined);
     if (joined)
         *joined = (idm_joined){
-            .base = {.ops = &ops}, .config = config, .division = idm_division_of(&config->data)};
+            .base = {.ops = ops}, .config = config, .division = idm_division_of(&config->data)};
     return joined;
 }
 

@@ -11,17 +11,20 @@
 
 typedef struct idm_mapped idm_mapped;
 
-/* Any number of threads may call these at once. All after `check` need a row that has passed it. */
+/* Any number of threads may call these at once, while the file may be changing. */
 typedef struct idm_mapped_ops {
     void (*close)(idm_mapped *file);
+    idm_status (*check_unchanged)(const idm_mapped *file, idm_error *error);
     void (*prefetch)(const idm_mapped *file, int64_t row);
-    idm_status (*check)(const idm_mapped *file, int64_t row, idm_error *error);
+    void (*read_numbers)(const idm_mapped *file, int64_t row, int64_t first, int64_t count,
+                         float *out);
+    /* A format whose bytes say how to read on cannot trust them twice. It appends the row to
+     * `copies` as a packed sample, checks that copy, and leaves the ops below NULL. */
+    idm_status (*check)(const idm_mapped *file, int64_t row, idm_buffer *copies, idm_error *error);
     int64_t (*count_ids)(const idm_mapped *file, int64_t row);
     /* Writes sample `at` of the batch, with its ids from `first_id` on; returns where they end. */
     int64_t (*fill)(const idm_mapped *file, int64_t row, int64_t at, int64_t first_id,
                     const idm_batch *batch);
-    void (*read_numbers)(const idm_mapped *file, int64_t row, int64_t first, int64_t count,
-                         float *out);
     uint64_t (*hash)(const idm_mapped *file, int64_t row);
 } idm_mapped_ops;
 
@@ -75,8 +78,8 @@ IDM_NODISCARD idm_status idm_join_torchrec(idm_joined *joined, const idm_data_op
 /* Without memory, NULL. It is destroyed as a source. */
 idm_joined *idm_joined_create(const idm_config *config);
 
-/* Checks a sample of a split, and gives its hash. */
+/* Checks a sample of a split, and gives its hash. `scratch` is the calling thread's own. */
 IDM_NODISCARD idm_status idm_joined_hash(const idm_joined *joined, idm_split split, int64_t sample,
-                                         uint64_t *hash, idm_error *error);
+                                         idm_buffer *scratch, uint64_t *hash, idm_error *error);
 
 #endif

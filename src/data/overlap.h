@@ -2,8 +2,8 @@
 #ifndef IDM_DATA_OVERLAP_H
 #define IDM_DATA_OVERLAP_H
 
+#include "base/files.h"
 #include "config/config.h"
-#include "data/mapping.h"
 
 typedef struct idm_file_use {
     idm_split split;

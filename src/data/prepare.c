@@ -7,7 +7,7 @@ typedef struct copier {
     const idm_source *source;
     idm_prepared_writer *writer;
     idm_batch batch;
-    idm_buffer packed;
+    idm_buffer packed, copies;
 } copier;
 
 static idm_status copy_samples(copier *c, idm_split split, int64_t first, idm_error *error) {
@@ -16,7 +16,8 @@ static idm_status copy_samples(copier *c, idm_split split, int64_t first, idm_er
     const idm_selection selection = {.split = split,
                                      .samples = c->batch.scratch,
                                      .count =
-                                         idm_min(source->samples[split] - first, IDM_TASK_SAMPLES)};
+                                         idm_min(source->samples[split] - first, IDM_TASK_SAMPLES),
+                                     .copies = &c->copies};
     for (int64_t i = 0; i < selection.count; i++) selection.samples[i] = first + i;
     IDM_TRY(source->ops->locate(source, &selection, error));
     IDM_TRY(
@@ -41,7 +42,8 @@ static idm_status copy_source(const idm_source *source, idm_prepared_writer *wri
             status = copy_samples(&c, split, at, error);
     idm_batch_release(&c.batch);
     idm_buffer_release(&c.packed);
-    return status;
+    idm_buffer_release(&c.copies);
+    return status == IDM_OK ? source->ops->check_unchanged(source, error) : status;
 }
 
 static idm_status write_file(const idm_config *config, const idm_data_options *options,

@@ -1,21 +1,39 @@
 /* The JSON in a prepared file that says what was baked into it. */
+#include <libgen.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
 #include "base/error.h"
 #include "config/names.h"
+#include "data/file_list.h"
 #include "data/prepared_format.h"
+#include "data/prepared_reading.h"
 
 enum { UNKNOWN_SIZE = -1 };
 
+/* The size of all the files of an entry. */
+static int64_t size_of_entry(const idm_file_config *entry) {
+    idm_file_list files;
+    bool known = idm_list_entry(IDM_FORMAT_CSV, IDM_TEST, entry, &files, NULL) == IDM_OK;
+    int64_t size = 0;
+    for (int64_t i = 0; i < files.count && known; i++) {
+        struct stat info;
+        known = stat(files.items[i].path, &info) == 0 && S_ISREG(info.st_mode);
+        if (known) size += info.st_size;
+    }
+    idm_file_list_release(&files);
+    return known ? size : UNKNOWN_SIZE;
+}
+
 /* Without the directory, so that the bytes do not depend on where the work was done. */
 static json_t *describe_entry(const idm_file_config *entry) {
-    struct stat info;
-    const bool sized = stat(entry->path, &info) == 0 && S_ISREG(info.st_mode);
-    const char *slash = strrchr(entry->path, '/');
-    return json_pack("{so s[II] sI}", "name", idm_path_as_json(slash ? slash + 1 : entry->path),
-                     "rows", (json_int_t)entry->from, (json_int_t)entry->to, "bytes",
-                     (json_int_t)(sized ? info.st_size : UNKNOWN_SIZE));
+    char *path = strdup(entry->path);
+    if (!path) return NULL;
+    json_t *json = json_pack("{so s[II] sI}", "name", idm_path_as_json(basename(path)), "rows",
+                             (json_int_t)entry->from, (json_int_t)entry->to, "bytes",
+                             (json_int_t)size_of_entry(entry));
+    free(path);
+    return json;
 }
 
 static json_t *describe_feature(const idm_config *config, int64_t f) {
@@ -25,10 +43,9 @@ static json_t *describe_feature(const idm_config *config, int64_t f) {
                      (json_int_t)config->tables[feature->table].rows);
 }
 
-json_t *idm_describe_preparation(const idm_config *config) {
+static json_t *describe_columns(const idm_config *config) {
     const idm_data_config *data = &config->data;
-    json_t *json = json_pack("{ss s[] s[] s[] s[]}", "label", data->label, "numeric", "features",
-                             idm_split_name(IDM_VALIDATION), idm_split_name(IDM_TEST));
+    json_t *json = json_pack("{ss s[] s[]}", "label", data->label, "numeric", "features");
     int failures = 0;
     for (int64_t c = 0; c < data->numeric_count; c++)
         failures |=
@@ -36,6 +53,18 @@ json_t *idm_describe_preparation(const idm_config *config) {
     for (int64_t f = 0; f < config->feature_count; f++)
         failures |=
             json_array_append_new(json_object_get(json, "features"), describe_feature(config, f));
+    if (!failures) return json;
+    json_decref(json);
+    return NULL;
+}
+
+json_t *idm_describe_preparation(const idm_config *config, const json_t *stored) {
+    const idm_data_config *data = &config->data;
+    json_t *json = describe_columns(config);
+    int failures = json_object_update_new(
+        json, json_pack("{so so s[] s[]}", "reading", idm_reading_of_config(config, stored),
+                        "split_by", idm_names_as_json(data->split_by),
+                        idm_split_name(IDM_VALIDATION), idm_split_name(IDM_TEST)));
     for (idm_split split = IDM_VALIDATION; split < IDM_SPLIT_COUNT; split++)
         for (int64_t i = 0; i < data->splits[split].file_count; i++)
             failures |= json_array_append_new(json_object_get(json, idm_split_name(split)),
@@ -108,7 +137,7 @@ static idm_status compare_all(const idm_config *config, const json_t *ours, cons
 
 idm_status idm_check_preparation(const json_t *description, const idm_config *config,
                                  const char *path, idm_error *error) {
-    json_t *ours = idm_describe_preparation(config);
+    json_t *ours = describe_columns(config);
     const idm_status status = ours ? compare_all(config, ours, description, path, error)
                                    : idm_out_of_memory(error, "the config");
     json_decref(ours);
@@ -122,8 +151,9 @@ bool idm_was_prepared_from(const json_t *description, const idm_config *config, 
     for (int64_t i = 0; i < named->file_count && same; i++) {
         json_t *ours = describe_entry(&named->files[i]);
         const json_t *theirs = json_array_get(entries, (size_t)i);
-        /* The text may be gone by now. */
-        if (json_integer_value(json_object_get(ours, "bytes")) == UNKNOWN_SIZE)
+        /* The text may be gone by now, and format 1 has no size for a glob. */
+        if (json_integer_value(json_object_get(ours, "bytes")) == UNKNOWN_SIZE ||
+            json_integer_value(json_object_get(theirs, "bytes")) == UNKNOWN_SIZE)
             json_object_set(ours, "bytes", json_object_get(theirs, "bytes"));
         same = json_equal(ours, theirs);
         json_decref(ours);

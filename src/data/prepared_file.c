@@ -3,6 +3,7 @@
 #include <float.h>
 #include <math.h>
 
+#include "data/prepared_reading.h"
 #include "idembed/version.h"
 
 enum { CACHE_LINE = 64, PREFETCHED_BYTES = 256 };
@@ -11,15 +12,11 @@ static uint64_t record_start(const idm_prepared_file *file, int64_t row) {
     return idm_load_u64(file->mapping.bytes + file->header.index_at + row * IDM_SIZE_OF(uint64_t));
 }
 
-static const char *sample_at(const idm_mapped *mapped, int64_t row) {
-    const idm_prepared_file *file = (const idm_prepared_file *)mapped;
-    return file->mapping.bytes + record_start(file, row) + IDM_CHECKSUM_BYTES;
-}
-
 static void file_close(idm_mapped *mapped) {
     idm_prepared_file *file = (idm_prepared_file *)mapped;
     idm_unmap_file(&file->mapping);
     json_decref(file->description);
+    json_decref(file->reading);
     free(mapped->path);
     free(file);
 }
@@ -32,47 +29,67 @@ static void file_prefetch(const idm_mapped *mapped, int64_t row) {
         __builtin_prefetch(file->mapping.bytes + at);
 }
 
-static uint64_t file_hash(const idm_mapped *mapped, int64_t row) {
-    return idm_packed_hash(sample_at(mapped, row));
+/* The sample of a row, or NULL unless `bytes` of it lie among the records. */
+static const char *sample_at(const idm_prepared_file *file, uint64_t start, uint64_t bytes) {
+    const uint64_t end = file->header.index_at;
+    if (start < file->header.records_at || start > end || IDM_CHECKSUM_BYTES + bytes > end - start)
+        return NULL;
+    return file->mapping.bytes + start + IDM_CHECKSUM_BYTES;
 }
 
-/* Anyone can compute a checksum, so what it covers is checked as well. */
-static bool is_sound(const idm_prepared_file *file, int64_t row, idm_split split) {
-    const uint64_t start = record_start(file, row), end = file->header.index_at;
-    if (start < file->header.records_at || start > end - IDM_CHECKSUM_BYTES - IDM_PACKED_NUMBERS_AT)
-        return false;
-    const char *record = file->mapping.bytes + start, *sample = record + IDM_CHECKSUM_BYTES;
-    return idm_load_u32(sample) <= end - start - IDM_CHECKSUM_BYTES &&
-           idm_load_u64(record) ==
-               idm_record_checksum(idm_packed_hash(sample), split, row - file->first_rows[split]) &&
-           idm_packed_is_valid(file->config, sample);
+/* Another prepared file, copied over this one, has valid records too. The copy begins with the
+ * header, whose checksum covers the digests of the samples. */
+static bool has_its_header(const idm_prepared_file *file) {
+    return idm_load_u64(file->mapping.bytes + offsetof(idm_prepared_header, checksum)) ==
+           file->header.checksum;
 }
 
-static idm_status file_check(const idm_mapped *mapped, int64_t row, idm_error *error) {
+static idm_status file_check_unchanged(const idm_mapped *mapped, idm_error *error) {
+    const idm_prepared_file *file = (const idm_prepared_file *)mapped;
+    const bool same_header = has_its_header(file);
+    IDM_TRY(idm_mapping_check_unchanged(&file->mapping, mapped->path, error));
+    if (same_header) return IDM_OK;
+    return idm_fail(
+        error, IDM_ERR_DATA,
+        "%s: the file changed while it was read: it has another header; " IDM_CHANGE_CURE,
+        mapped->path);
+}
+
+static idm_status file_check(const idm_mapped *mapped, int64_t row, idm_buffer *copies,
+                             idm_error *error) {
     const idm_prepared_file *file = (const idm_prepared_file *)mapped;
     idm_split split = IDM_TEST;
     while (row < file->first_rows[split]) split--;
-    if (is_sound(file, row, split)) return IDM_OK;
+    const int64_t number = row - file->first_rows[split];
+    const uint64_t start = record_start(file, row);
+    const char *sample = sample_at(file, start, IDM_PACKED_NUMBERS_AT);
+    const uint32_t size = sample ? idm_load_u32(sample) : 0;
+    if (size >= IDM_PACKED_NUMBERS_AT && sample_at(file, start, size)) {
+        IDM_TRY(idm_buffer_append(copies, sample, size, error));
+        const char *copy = copies->bytes + copies->size - size;
+        /* Anyone can compute a checksum, so what it covers is checked as well. */
+        if (idm_load_u32(copy) == size &&
+            idm_load_u64(sample - IDM_CHECKSUM_BYTES) ==
+                idm_record_checksum(idm_packed_hash(copy), split, number) &&
+            idm_packed_is_valid(file->config, copy) && has_its_header(file))
+            return IDM_OK;
+    }
     return idm_fail(error, IDM_ERR_DATA,
                     "%s: the file is damaged: sample %lld of its %s split fails its checksum; copy "
                     "or prepare it again",
-                    mapped->path, (long long)(row - file->first_rows[split]),
-                    idm_split_name(split));
+                    mapped->path, (long long)number, idm_split_name(split));
 }
 
-static int64_t file_count_ids(const idm_mapped *mapped, int64_t row) {
-    return idm_packed_ids(sample_at(mapped, row));
-}
-
-static int64_t file_fill(const idm_mapped *mapped, int64_t row, int64_t at, int64_t first_id,
-                         const idm_batch *batch) {
-    return idm_unpack_sample(((const idm_prepared_file *)mapped)->config, sample_at(mapped, row),
-                             at, first_id, batch);
-}
-
+/* The row has been checked, so it can be out of bounds only in a file that has changed since. */
 static void file_read_numbers(const idm_mapped *mapped, int64_t row, int64_t first, int64_t count,
                               float *out) {
-    idm_unpack_numbers(sample_at(mapped, row), first, count, out);
+    const idm_prepared_file *file = (const idm_prepared_file *)mapped;
+    const char *sample = sample_at(file, record_start(file, row),
+                                   IDM_PACKED_NUMBERS_AT + (uint64_t)(first + count) * sizeof *out);
+    if (sample)
+        idm_unpack_numbers(sample, first, count, out);
+    else
+        memset(out, 0, (size_t)count * sizeof *out);
 }
 
 static bool has_magic(const idm_mapping *mapping) {
@@ -81,14 +98,9 @@ static bool has_magic(const idm_mapping *mapping) {
 }
 
 bool idm_is_prepared_file(const char *path) {
-    idm_mapping mapping;
-    idm_file_identity identity;
-    /* Opening a pipe would disturb its writer. */
-    if (!idm_identify_file(path, &identity) || idm_map_file(path, &mapping, NULL) != IDM_OK)
-        return false;
-    const bool prepared = has_magic(&mapping);
-    idm_unmap_file(&mapping);
-    return prepared;
+    char start[sizeof IDM_PREPARED_MAGIC - 1];
+    return idm_read_start(path, start, sizeof start) == 0 &&
+           memcmp(start, IDM_PREPARED_MAGIC, sizeof start) == 0;
 }
 
 #define refuse(file, format, ...)                                                                  \
@@ -120,10 +132,10 @@ static idm_status read_header(idm_prepared_file *file, idm_error *error) {
                       "prepare', or set data.format to this file's format");
     if (size < sizeof *header) return refuse_header(file, error);
     memcpy(header, file->mapping.bytes, sizeof *header);
-    if (header->version != IDM_PREPARED_VERSION)
-        return refuse(file,
-                      "it has format version %llu, but this idembed reads %d; prepare it again",
-                      (unsigned long long)header->version, IDM_PREPARED_VERSION);
+    if (header->version < 1 || header->version > IDM_PREPARED_VERSION)
+        return refuse(
+            file, "it has format version %llu, but this idembed reads 1 to %d; prepare it again",
+            (unsigned long long)header->version, IDM_PREPARED_VERSION);
     if (!sections_fit(header) || header->records_at > size ||
         header->checksum != idm_header_checksum(file->mapping.bytes, header->records_at))
         return refuse_header(file, error);
@@ -152,15 +164,27 @@ static bool statistics_are_usable(const idm_prepared_file *file) {
     return true;
 }
 
+/* The fingerprint takes in the reading, since ranks must record the same one. */
+static idm_status find_reading(idm_prepared_file *file, idm_error *error) {
+    json_t *stored = json_object_get(file->description, "reading");
+    const bool implied = file->header.version == 1;
+    if (implied ? stored != NULL : !idm_reading_is_valid(stored, file->config))
+        return refuse_header(file, error);
+    file->reading = implied ? idm_reading_of_format_1(file->config) : json_incref(stored);
+    char *text = json_dumps(file->reading, JSON_ENCODE_ANY | JSON_SORT_KEYS);
+    if (!text) return idm_out_of_memory(error, "the data");
+    file->base.fingerprint = XXH3_64bits(text, strlen(text));
+    free(text);
+    return IDM_OK;
+}
+
 idm_status idm_prepared_open(const char *path, const idm_config *config, idm_prepared_file **out,
                              idm_error *error) {
     static const idm_mapped_ops ops = {.close = file_close,
+                                       .check_unchanged = file_check_unchanged,
                                        .prefetch = file_prefetch,
-                                       .check = file_check,
-                                       .count_ids = file_count_ids,
-                                       .fill = file_fill,
                                        .read_numbers = file_read_numbers,
-                                       .hash = file_hash};
+                                       .check = file_check};
     idm_prepared_file *file = *out = malloc(sizeof *file);
     if (!file) return idm_out_of_memory(error, "the data");
     *file = (idm_prepared_file){.base = {.ops = &ops, .path = strdup(path)}, .config = config};
@@ -173,12 +197,13 @@ idm_status idm_prepared_open(const char *path, const idm_config *config, idm_pre
                                    header->records_at - header->description_at, 0, NULL);
     if (!json_is_object(file->description)) return refuse_header(file, error);
     IDM_TRY(idm_check_preparation(file->description, config, path, error));
+    IDM_TRY(find_reading(file, error));
     if (!statistics_are_usable(file) ||
         !(header->test_fraction >= 0.0 && header->test_fraction < 1.0))
         return refuse_header(file, error);
     for (int split = 1; split < IDM_SPLIT_COUNT; split++)
         file->first_rows[split] = file->first_rows[split - 1] + (int64_t)header->samples[split - 1];
-    file->base.identity = file->mapping.identity;
+    file->base.identity = file->mapping.stamp.identity;
     for (int split = 0; split < IDM_SPLIT_COUNT; split++)
         file->base.fingerprint = idm_draw(file->base.fingerprint, header->digests[split]);
     return IDM_OK;

@@ -10,11 +10,12 @@ typedef struct idm_prepared_file {
     const idm_config *config;
     idm_mapping mapping;
     idm_prepared_header header;
-    json_t *description;
+    json_t *description, *reading;
     int64_t first_rows[IDM_SPLIT_COUNT];
 } idm_prepared_file;
 
-/* Checks all up to the records, and that the config fits. Close `*out`, if set, either way. */
+/* Checks all up to the records, and that the config's columns and tables fit. Close `*out`, if set,
+ * either way. */
 IDM_NODISCARD idm_status idm_prepared_open(const char *path, const idm_config *config,
                                            idm_prepared_file **out, idm_error *error);
 

@@ -13,7 +13,7 @@
 
 #define IDM_PREPARED_MAGIC "\x89IDMDAT\n"
 
-enum { IDM_PREPARED_VERSION = 1, IDM_CHECKSUM_BYTES = 8 };
+enum { IDM_PREPARED_VERSION = 2, IDM_CHECKSUM_BYTES = 8 };
 
 typedef struct idm_prepared_header {
     char magic[8];
@@ -39,10 +39,11 @@ static inline uint64_t idm_record_checksum(uint64_t hash, idm_split split, int64
 }
 
 /* What the config bakes into the samples, and where the held-out ones came from; NULL without
- * memory. */
-json_t *idm_describe_preparation(const idm_config *config);
+ * memory. `stored` is the reading of the prepared files that the samples come from, or NULL. */
+json_t *idm_describe_preparation(const idm_config *config, const json_t *stored);
 
-/* Refuses, by key, a config that would have baked in something else than the file `path` has. */
+/* Refuses, by key, a config that would have baked in something else than the file `path` has. The
+ * reading and the split are checked apart from this. */
 IDM_NODISCARD idm_status idm_check_preparation(const json_t *description, const idm_config *config,
                                                const char *path, idm_error *error);
 

@@ -1,6 +1,9 @@
 /* Which samples of which prepared files a config means. docs/binary-data.md has the rules. */
+#include "data/prepared_splits.h"
+
 #include "base/text.h"
 #include "data/prepared_file.h"
+#include "data/prepared_reading.h"
 
 typedef enum how_named {
     BY_PATH,       /* the entry names the file */
@@ -14,7 +17,44 @@ typedef struct chooser {
     how_named how;
     int64_t opened;             /* for this split */
     int64_t divided, undivided; /* training files, by whether they had a test_fraction */
+    /* The reading that all files must share, and the first file that had it. */
+    json_t *reading;
+    char *reading_path;
 } chooser;
+
+static void release_chooser(chooser *c) {
+    json_decref(c->reading);
+    free(c->reading_path);
+}
+
+static idm_status check_reading(chooser *c, const idm_prepared_file *file, idm_error *error) {
+    const char *path = file->base.path;
+    if (c->reading) {
+        IDM_TRY(idm_check_same_reading(c->reading, c->reading_path, file->reading, path, error));
+    } else if (!json_is_null(file->reading)) {
+        c->reading = json_incref(file->reading);
+        c->reading_path = strdup(path);
+        if (!c->reading_path) return idm_out_of_memory(error, "the data");
+    }
+    return idm_check_reading(file->reading, c->joined->config, path, error);
+}
+
+/* The cells that data.split_by names are not in the file, so only `prepare` can split by them. */
+static idm_status check_split_by(const idm_data_config *data, const idm_prepared_file *file,
+                                 idm_error *error) {
+    if (file->header.test_fraction == 0.0 && data->split_by.count > 0)
+        return idm_fail(error, IDM_ERR_INVALID,
+                        "data.split_by needs the text, but %s was prepared with no test_fraction; "
+                        "prepare the data again with both keys",
+                        file->base.path);
+    json_t *ours = idm_names_as_json(data->split_by);
+    if (!ours) return idm_out_of_memory(error, "the config");
+    const idm_status status = idm_check_prepared_value(
+        "data.split_by", ours, json_object_get(file->description, "split_by"), file->base.path,
+        error);
+    json_decref(ours);
+    return status;
+}
 
 static idm_status check_division(chooser *c, const idm_prepared_file *file, idm_error *error) {
     const idm_data_config *data = &c->joined->config->data;
@@ -38,7 +78,7 @@ static idm_status check_division(chooser *c, const idm_prepared_file *file, idm_
             "data.seed is %llu, but the test split of %s was drawn with %llu; change it "
             "back, or prepare the data again",
             (unsigned long long)data->seed, file->base.path, (unsigned long long)file->header.seed);
-    return IDM_OK;
+    return check_split_by(data, file, error);
 }
 
 static idm_status check_old_entries(const chooser *c, const idm_prepared_file *file,
@@ -74,6 +114,7 @@ static idm_status open_stretch(void *context, const char *path, idm_stretch *str
     if (!file) return status;
     stretch->file = &file->base;
     IDM_TRY(status);
+    IDM_TRY(check_reading(c, file, error));
     if (c->split == IDM_TRAIN) IDM_TRY(check_division(c, file, error));
     if (file->header.overlaps && c->split != IDM_TRAIN)
         idm_source_warn_of_overlap(
@@ -122,23 +163,64 @@ bool idm_prepared_implies_split(const idm_config *config, idm_split split) {
     if (!c.joined) return true;
     const bool implied = join_split(&c, split, BY_DEFAULT, NULL) != IDM_OK || c.joined->rows > 0;
     c.joined->base.ops->destroy(&c.joined->base);
+    release_chooser(&c);
     return implied;
 }
 
-idm_status idm_join_prepared(idm_joined *joined, const idm_data_options *options,
-                             idm_error *error) {
+static idm_status join_splits(chooser *c, const idm_data_options *options, idm_error *error) {
+    idm_joined *joined = c->joined;
     const idm_data_config *data = &joined->config->data;
-    chooser c = {.joined = joined};
     if (idm_config_to_read(joined->config, options).data.splits[IDM_TRAIN].file_count > 0)
-        IDM_TRY(join_split(&c, IDM_TRAIN, BY_PATH, error));
-    joined->divided = c.undivided > 0;
+        IDM_TRY(join_split(c, IDM_TRAIN, BY_PATH, error));
+    joined->divided = c->undivided > 0;
     for (idm_split split = IDM_VALIDATION; split < IDM_SPLIT_COUNT; split++) {
         if (options->skipped[split]) continue;
         if (data->splits[split].file_count > 0)
             IDM_TRY(join_split(
-                &c, split, names_prepared_files(data, split) ? BY_PATH : BY_OLD_ENTRIES, error));
-        else if (!names_held_out(data) || (split == IDM_TEST && c.divided > 0))
-            IDM_TRY(join_split(&c, split, BY_DEFAULT, error));
+                c, split, names_prepared_files(data, split) ? BY_PATH : BY_OLD_ENTRIES, error));
+        else if (!names_held_out(data) || (split == IDM_TEST && c->divided > 0))
+            IDM_TRY(join_split(c, split, BY_DEFAULT, error));
     }
     return IDM_OK;
+}
+
+idm_status idm_join_prepared(idm_joined *joined, const idm_data_options *options,
+                             idm_error *error) {
+    chooser c = {.joined = joined};
+    const idm_status status = join_splits(&c, options, error);
+    release_chooser(&c);
+    return status;
+}
+
+/* A held-out split that names no prepared file comes from the training files. */
+static idm_split first_split_named(const idm_data_config *data, const bool *skipped) {
+    for (idm_split split = IDM_TRAIN; skipped && split < IDM_SPLIT_COUNT; split++)
+        if (!skipped[split] && data->splits[split].file_count > 0 &&
+            names_prepared_files(data, split))
+            return split;
+    return IDM_TRAIN;
+}
+
+json_t *idm_prepared_reading(const idm_config *config, const bool *skipped) {
+    const idm_data_config *data = &config->data;
+    if (data->format != IDM_FORMAT_PREPARED) return NULL;
+    const idm_split split = first_split_named(data, skipped);
+    idm_file_list files = {0};
+    idm_prepared_file *file = NULL;
+    json_t *reading = NULL;
+    if (data->splits[split].file_count > 0 &&
+        idm_list_entry(data->format, split, data->splits[split].files, &files, NULL) == IDM_OK &&
+        idm_prepared_open(files.items[0].path, config, &file, NULL) == IDM_OK)
+        reading = json_incref(file->reading);
+    if (file) file->base.ops->close(&file->base);
+    idm_file_list_release(&files);
+    return reading;
+}
+
+idm_status idm_prepared_lend_reading(idm_config *config, const bool *skipped, idm_arena **arena,
+                                     idm_error *error) {
+    json_t *reading = idm_prepared_reading(config, skipped);
+    const idm_status status = reading ? idm_lend_reading(reading, config, arena, error) : IDM_OK;
+    json_decref(reading);
+    return status;
 }

@@ -4,6 +4,7 @@
 
 #include "base/files.h"
 #include "data/prepared_format.h"
+#include "data/prepared_splits.h"
 #include "idembed/version.h"
 
 enum { ALIGNMENT = 8, READ_BYTES = 1 << 18, READ_ENTRIES = 1 << 12, WRITEBACK_BYTES = 8 << 20 };
@@ -14,7 +15,9 @@ static int64_t description_start(const idm_config *config) {
 
 /* The header and the statistics stay zero for now. */
 static idm_status lay_out_head(idm_prepared_writer *writer, idm_error *error) {
-    json_t *description = idm_describe_preparation(writer->config);
+    json_t *stored = idm_prepared_reading(writer->config, NULL);
+    json_t *description = idm_describe_preparation(writer->config, stored);
+    json_decref(stored);
     char *text = json_dumps(description, JSON_COMPACT | JSON_SORT_KEYS);
     json_decref(description);
     if (!text) return idm_out_of_memory(error, "the config");

@@ -44,6 +44,13 @@ static void day_close(idm_mapped *file) {
     free(d);
 }
 
+static idm_status day_check_unchanged(const idm_mapped *file, idm_error *error) {
+    const day *d = (const day *)file;
+    for (int part = 0; part < PARTS; part++)
+        IDM_TRY(idm_mapping_check_unchanged(&d->mappings[part], d->paths[part], error));
+    return IDM_OK;
+}
+
 static void prefetch_row(const idm_npy *array, int64_t row) {
     __builtin_prefetch(idm_npy_at(array, row, 0));
     __builtin_prefetch(idm_npy_at(array, row, array->columns - 1));
@@ -76,7 +83,9 @@ static float label_of(const day *d, int64_t row) {
     return d->labels.data && idm_npy_real(&d->labels, row, 0) == 1.0 ? 1.0f : 0.0f;
 }
 
-static idm_status day_check(const idm_mapped *file, int64_t row, idm_error *error) {
+static idm_status day_check(const idm_mapped *file, int64_t row, idm_buffer *copies,
+                            idm_error *error) {
+    (void)copies;
     const day *d = (const day *)file;
     const double label = d->labels.data ? idm_npy_real(&d->labels, row, 0) : 0.0;
     if (label != 0.0 && label != 1.0)
@@ -92,6 +101,9 @@ static idm_status day_check(const idm_mapped *file, int64_t row, idm_error *erro
     }
     for (int64_t f = 0; f < d->config->feature_count; f++)
         if (d->features[f].is_index) IDM_TRY(check_indexes(d, f, row, error));
+    for (int part = 0; part < PARTS; part++)
+        if (idm_mapping_has_faulted(d->mappings[part].guard))
+            return day_check_unchanged(file, error);
     return IDM_OK;
 }
 
@@ -229,6 +241,7 @@ static idm_status name_files(day *d, const char *dense, idm_source *source, bool
 static idm_status open_day(void *context, const char *dense, idm_stretch *stretch,
                            idm_error *error) {
     static const idm_mapped_ops ops = {.close = day_close,
+                                       .check_unchanged = day_check_unchanged,
                                        .prefetch = day_prefetch,
                                        .check = day_check,
                                        .count_ids = day_count_ids,
@@ -250,7 +263,7 @@ static idm_status open_day(void *context, const char *dense, idm_stretch *stretc
     IDM_TRY(read_part(d, DENSE, DENSE_COLUMNS, &d->dense, error));
     if (!opener->labels_unused) IDM_TRY(read_part(d, LABELS, 1, &d->labels, error));
     IDM_TRY(read_features(d, multi_hot, error));
-    d->base.identity = d->mappings[DENSE].identity;
+    d->base.identity = d->mappings[DENSE].stamp.identity;
     d->base.fingerprint = idm_draw((uint64_t)d->dense.rows, (uint64_t)d->ids);
     stretch->count = d->dense.rows;
     return IDM_OK;

@@ -5,8 +5,11 @@ import random
 
 import pytest
 from program import ROOT, expect_error, run, run_bytes, train, try_train
+from safetensors.numpy import load_file
 
 CONFIG = ROOT / "tests" / "fixtures" / "prepared-1" / "config.yaml"
+RELEASED = ROOT / "tests" / "fixtures" / "prepared-1-ids"
+WITH_READING = ROOT / "tests" / "fixtures" / "prepared-2" / "config.yaml"
 
 
 @pytest.fixture(name="text")
@@ -81,3 +84,43 @@ def test_nothing_is_replaced_by_accident(tmp_path, text):
     twice = ["--set", f"data.validation={tmp_path}/d.csv"]
     assert "rows overlap" in prepare(out, *text, *twice, "--overwrite").err
     assert out.stat().st_size > 3000
+
+
+def tensors(path):
+    return {name: tensor.tobytes() for name, tensor in load_file(path).items()}
+
+
+def test_a_file_and_a_plan_of_the_first_release_train_what_they_trained(tmp_path):
+    config, want = RELEASED / "config.yaml", tensors(RELEASED / "trained.safetensors")
+    file = from_file(RELEASED / "data.bin")
+    train(config, tmp_path / "file", *file, "--plan", RELEASED / "plan.json", ranks=2)
+    assert tensors(tmp_path / "file" / "checkpoint.safetensors") == want
+
+    train(config, tmp_path / "exact", "--set=data.spelling=exact")
+    assert run_bytes(tmp_path / "file") == run_bytes(tmp_path / "exact")
+    train(config, tmp_path / "canonical")
+    assert tensors(tmp_path / "canonical" / "checkpoint.safetensors") != want
+
+    on_file = run("predict", config, tmp_path / "file", *file, "--split=test")
+    assert on_file.out
+    assert run("predict", config, tmp_path / "file", "--split=test").out == on_file.out
+
+
+def test_a_run_records_the_reading_that_its_file_was_prepared_with(tmp_path):
+    assert run("prepare", WITH_READING, "--out", tmp_path / "p.bin").statuses == [0]
+    open_config = tmp_path / "open.yaml"
+    open_config.write_text(
+        WITH_READING.read_text().replace(', separator: "^"', "").replace(", spelling: exact", "")
+    )
+    train(WITH_READING, tmp_path / "text")
+    train(open_config, tmp_path / "file", *from_file(tmp_path / "p.bin"), ranks=2)
+    assert run_bytes(tmp_path / "file") == run_bytes(tmp_path / "text")
+
+
+@pytest.mark.parametrize("key", ["train.init_from", "train.continue_from"])
+def test_data_is_prepared_as_the_model_that_it_builds_on_reads_it(key, tmp_path):
+    config, start = RELEASED / "config.yaml", f"--set={key}={RELEASED}/trained.safetensors"
+    assert run("prepare", config, start, "--out", tmp_path / "p.bin").statuses == [0]
+    train(config, tmp_path / "text", start)
+    train(config, tmp_path / "file", start, *from_file(tmp_path / "p.bin"))
+    assert run_bytes(tmp_path / "file") == run_bytes(tmp_path / "text")

@@ -6,11 +6,12 @@
 #include "data/buffer.h"
 #include "data/prepare.h"
 #include "data/prepared_format.h"
+#include "data/prepared_splits.h"
 #include "tests/data/fixture.h"
 
 #define PREPARED "data.format=prepared", "data.train=p.bin"
 #define STANDARDIZE "data.numeric_transform=standardize"
-#define FIXTURE IDM_SOURCE_DIR "/tests/fixtures/prepared-1/"
+#define FIXTURES IDM_SOURCE_DIR "/tests/fixtures/"
 
 /* Numbers of many sizes, gaps, and now and then a bag too long for a one-byte count. */
 static void write_samples(const char *path, int count, uint64_t key) {
@@ -163,7 +164,7 @@ static void what_was_baked_in_is_refused_by_key(void **state) {
         {"features.0.weights=w", "features.0.weights is w, but p.bin was prepared with none"},
         {"tables.b.rows=49", "tables.b.rows is 49, but p.bin was prepared with 50"},
         {"data.train=d.csv", "d.csv: it is not a prepared file"},
-        {"data.train=.", "must be a regular file"}};
+        {"data.train=/dev/null", "must be a regular file"}};
     for (int64_t i = 0; i < IDM_COUNT_OF(cases); i++)
         assert_message(SETS(PREPARED, cases[i][0]), cases[i][1]);
 }
@@ -280,14 +281,99 @@ static void rows_both_trained_on_and_held_out_get_a_warning(void **state) {
     assert_true(warns(SETS(PREPARED)));
 }
 
-static void format_1_is_still_read_and_written(void **state) {
+static void another_reading_is_refused_by_key(void **state) {
     (void)state;
-    const request text = {.config = FIXTURE "config.yaml"};
-    assert_int_equal(digest_of((request){.config = text.config,
-                                         .sets = SETS(PREPARED, "data.train=" FIXTURE "data.bin")}),
-                     digest_of(text));
+    write_samples("d.csv", 5, 13);
+#define READING "features.0.spelling=exact", "features.0.separator=^", "data.positive=1"
+    const uint64_t want = digest_with(SETS(READING));
+    prepare((request){.sets = SETS(READING)}, "p.bin");
+    assert_int_equal(digest_with(SETS(PREPARED)), want);
+    assert_int_equal(digest_with(SETS(PREPARED, READING, "data.spelling=canonical")), want);
+    static const char *const cases[][2] = {
+        {"data.spelling=exact", "data.spelling is \"exact\", but p.bin was prepared with \"canon"},
+        {"features.0.spelling=canonical", "features.0.spelling is \"canonical\", but"},
+        {"features.0.separator='|'", "features.0.separator is \"|\", but"},
+        {"features.1.separator=^",
+         "features.1.separator is \"^\", but p.bin was prepared with none"},
+        {"data.positive=0", "data.positive is [\"0\"], but p.bin was prepared with [\"1\"]"}};
+    for (int64_t i = 0; i < IDM_COUNT_OF(cases); i++)
+        assert_message(SETS(PREPARED, cases[i][0]), cases[i][1]);
+
+    prepare((request){.sets = SETS(PREPARED)}, "copy.bin");
+    assert_same_files("copy.bin", "p.bin");
+    prepare((request){.sets = SETS("features.0.spelling=exact", "data.positive=1")}, "q.bin");
+    assert_message(SETS(PREPARED, "data.train=[q.bin, p.bin]"),
+                   "features.0.separator is \"|\" in q.bin, but \"^\" in p.bin");
+    assert_message(SETS(PREPARED, "data.test=q.bin"), "prepare both with one value");
+}
+
+static void a_file_lends_its_reading_to_an_open_config(void **state) {
+    (void)state;
+    write_samples("d.csv", 5, 14);
+    prepare((request){0}, "p.bin");
+    prepare((request){.sets = SETS("data.spelling=exact", "features.0.spelling=canonical",
+                                   "features.0.separator=^")},
+            "q.bin");
+    const idm_data_options test_alone = {.skipped = {true, true, false}};
+    data_set set =
+        must_open((request){.sets = SETS(PREPARED, "data.test=q.bin"), .options = test_alone});
+    idm_config *config = set.config;
+    assert_int_equal(idm_prepared_lend_reading(config, NULL, &config->arena, NULL), IDM_OK);
+    assert_int_equal(config->data.spelling, IDM_SPELLING_OPEN);
+    assert_int_equal(config->features[0].spelling, IDM_SPELLING_OPEN);
+    assert_int_equal(idm_prepared_lend_reading(config, test_alone.skipped, &config->arena, NULL),
+                     IDM_OK);
+    assert_int_equal(config->data.spelling, IDM_SPELLING_EXACT);
+    assert_int_equal(config->features[0].spelling, IDM_SPELLING_CANONICAL);
+    assert_int_equal(config->features[1].spelling, IDM_SPELLING_EXACT);
+    assert_string_equal(config->features[0].separator, "^");
+    assert_null(config->features[1].separator);
+    close_set(&set);
+}
+
+static void split_by_is_never_replaced_by_positions(void **state) {
+    (void)state;
+    write_samples("d.csv", 200, 15);
+#define BY_CELLS "data.test_fraction=0.3", "data.split_by=[a]"
+    prepare((request){0}, "p.bin");
+    assert_message(SETS(PREPARED, BY_CELLS), "data.split_by needs the text");
+    prepare((request){.sets = SETS("data.test_fraction=0.3")}, "p.bin");
+    assert_message(SETS(PREPARED, BY_CELLS), "data.split_by is [\"a\"], but p.bin");
+    prepare((request){.sets = SETS(BY_CELLS)}, "p.bin");
+    assert_int_equal(digest_with(SETS(PREPARED, BY_CELLS)), digest_with(SETS(BY_CELLS)));
+    assert_int_equal(digest_with(SETS(PREPARED)), digest_with(SETS(BY_CELLS)));
+    assert_message(SETS(PREPARED, BY_CELLS, "data.split_by=[x]"), "prepared with [\"a\"]");
+    assert_message(SETS(PREPARED, "data.test_fraction=0.3"), "data.split_by is not set");
+}
+
+#define STORED(folder, ...)                                                                        \
+    (request) {                                                                                    \
+        .config = FIXTURES folder "/config.yaml",                                                  \
+        .sets = SETS(PREPARED, "data.train=" FIXTURES folder "/data.bin", __VA_ARGS__)             \
+    }
+
+static void format_1_is_read_as_exact(void **state) {
+    (void)state;
+    const request text = {.config = FIXTURES "prepared-1/config.yaml",
+                          .sets = SETS("data.spelling=exact")};
+    const uint64_t want = digest_of(text);
+    assert_int_equal(digest_of(STORED("prepared-1", NULL)), want);
+    assert_int_equal(digest_of(STORED("prepared-1", "features.1.separator='|'")), want);
+    data_set set = try_open(STORED("prepared-1", "data.spelling=canonical"));
+    assert_non_null(strstr(set.error.message, "was prepared with \"exact\""));
+    close_set(&set);
+
+    prepare(STORED("prepared-1", NULL), "p.bin");
+    const request copy = {.config = text.config, .sets = SETS(PREPARED, "data.spelling=exact")};
+    assert_int_equal(digest_of(copy), want);
+}
+
+static void format_2_is_read_and_written(void **state) {
+    (void)state;
+    const request text = {.config = FIXTURES "prepared-2/config.yaml"};
+    assert_int_equal(digest_of(STORED("prepared-2", NULL)), digest_of(text));
     prepare(text, "p.bin");
-    assert_same_files("p.bin", FIXTURE "data.bin");
+    assert_same_files("p.bin", FIXTURES "prepared-2/data.bin");
 }
 
 int main(void) {
@@ -300,6 +386,10 @@ int main(void) {
         cmocka_unit_test(a_right_checksum_cannot_bring_in_a_wrong_id),
         cmocka_unit_test(a_failed_write_leaves_the_old_file),
         cmocka_unit_test(rows_both_trained_on_and_held_out_get_a_warning),
-        cmocka_unit_test(format_1_is_still_read_and_written)};
+        cmocka_unit_test(another_reading_is_refused_by_key),
+        cmocka_unit_test(a_file_lends_its_reading_to_an_open_config),
+        cmocka_unit_test(split_by_is_never_replaced_by_positions),
+        cmocka_unit_test(format_1_is_read_as_exact),
+        cmocka_unit_test(format_2_is_read_and_written)};
     return cmocka_run_group_tests(tests, enter_scratch, leave_scratch);
 }

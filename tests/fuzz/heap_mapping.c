@@ -10,18 +10,14 @@ idm_status __real_idm_map_file(const char *path, idm_mapping *mapping, idm_error
 void __real_idm_unmap_file(idm_mapping *mapping);
 
 idm_status __wrap_idm_map_file(const char *path, idm_mapping *mapping, idm_error *error) {
-    *mapping = (idm_mapping){0};
-    idm_mapping real;
-    IDM_TRY(__real_idm_map_file(path, &real, error));
-    char *copy = malloc((size_t)real.size);
+    IDM_TRY(__real_idm_map_file(path, mapping, error));
+    char *copy = malloc((size_t)mapping->size);
     require(copy);
-    *mapping = real;
-    mapping->bytes = memcpy(copy, real.bytes, (size_t)real.size);
-    __real_idm_unmap_file(&real);
+    mapping->bytes = memcpy(copy, mapping->bytes, (size_t)mapping->size);
     return IDM_OK;
 }
 
 void __wrap_idm_unmap_file(idm_mapping *mapping) {
     free((void *)mapping->bytes);
-    *mapping = (idm_mapping){0};
+    __real_idm_unmap_file(mapping);
 }

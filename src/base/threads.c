@@ -1,47 +1,74 @@
+/* A region ends when its tasks are done, whoever did them, and no thread ever holds a lock. So a
+ * helper that has lost its core delays a region only if it is in the middle of that region's tasks.
+ *
+ * All atomics are sequentially consistent, which the sleeping in `wait_until` relies on. */
 #include "base/threads.h"
 
 #include <errno.h>
+#include <limits.h>
+#include <linux/futex.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdalign.h>
 #include <stdatomic.h>
 #include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "base/contention.h"
 #include "base/error.h"
 #include "base/float_mode.h"
 
 /* Longer than the serial gaps inside a step, so that a busy team never sleeps. */
 #define SPIN_SECONDS 1e-3
 
+/* A thread reads its usage this often, which takes two system calls. */
+#define USAGE_SECONDS 2e-3
+
+/* A region with this much work left outlasts a time slice, and gains from part of a core too. */
+#define LONG_REGION_SECONDS 8e-3
+
 enum { CACHE_LINE = 64 };
 
+/* An event count, on which threads sleep until a condition holds. Its lowest bit says that one may
+ * be asleep, and the others count the wake-ups. */
+typedef atomic_uint event;
+
 typedef struct worker {
-    idm_threads *team;
+    alignas(CACHE_LINE) idm_threads *team;
     pthread_t thread;
     int index;
+    idm_thread_usage usage;    /* its last reading */
+    unsigned long_region_mark; /* the team's at that reading */
 } worker;
 
-/* A counter that only rises, and that threads can wait on. */
-typedef struct gate {
-    alignas(CACHE_LINE) atomic_llong value;
-    atomic_int sleepers;
-    pthread_mutex_t mutex;
-    pthread_cond_t raised;
-} gate;
-
 struct idm_threads {
-    gate started;  /* jobs posted */
-    gate finished; /* jobs finished, counted once per helper */
-    alignas(CACHE_LINE) atomic_llong next_task;
+    /* The open region. A helper may read its description only while it has an unreported task. */
+    alignas(CACHE_LINE) atomic_llong unclaimed; /* tasks; it falls below 0 as claims fail */
     int64_t task_count;
-    idm_task_fn *task; /* NULL tells the helpers to end */
+    idm_task_fn *task;
     void *context;
-    worker *helpers;
+
+    alignas(CACHE_LINE) atomic_llong helped; /* the tasks that helpers have done, in all regions */
+
+    alignas(CACHE_LINE) atomic_int active; /* workers from this index on are parked */
+    atomic_uint long_region_mark;          /* odd while parked helpers help with a long region */
+    atomic_bool ending;
+    event posted, finished, unparked;
     int helper_count;
-    bool spin;
-    atomic_bool busy;
+    bool has_cores;
+    worker *helpers;
+
+    alignas(CACHE_LINE) atomic_llong preempted_ns; /* of all threads, in this window */
+
+    /* The thread that has set `busy` owns the rest. */
+    alignas(CACHE_LINE) atomic_bool busy;
+    int64_t awaited; /* what `helped` is when the last region ends */
+    double window_start;
+    idm_team_size size;
+    worker caller;
 };
 
 static void relax(void) {
@@ -52,59 +79,98 @@ static void relax(void) {
 #endif
 }
 
-static void gate_init(gate *g) {
-    pthread_mutex_init(&g->mutex, NULL);
-    pthread_cond_init(&g->raised, NULL);
+static void wake_all(event *e) {
+    unsigned seen = atomic_load(e);
+    /* If the exchange fails, another thread is waking the sleepers. */
+    if (seen & 1 && atomic_compare_exchange_strong(e, &seen, seen + 1))
+        (void)syscall(SYS_futex, e, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
 }
 
-static void gate_release(gate *g) {
-    pthread_mutex_destroy(&g->mutex);
-    pthread_cond_destroy(&g->raised);
+/* Adds this thread's waiting for a core to the team's. Waiting during a long region does no harm,
+ * and is left out. */
+static void report_usage(worker *self) {
+    idm_threads *team = self->team;
+    if (!team->has_cores) return;
+    const idm_thread_usage usage = idm_thread_usage_now();
+    const unsigned mark = atomic_load(&team->long_region_mark);
+    const double seconds = idm_seconds_preempted(&self->usage, &usage);
+    if (seconds > 0.0 && self->usage.wall > 0.0 && mark == self->long_region_mark && mark % 2 == 0)
+        atomic_fetch_add(&team->preempted_ns, (int64_t)(seconds * 1e9));
+    self->usage = usage;
+    self->long_region_mark = mark;
 }
 
-static void gate_raise(gate *g) {
-    atomic_fetch_add(&g->value, 1);
-    if (atomic_load(&g->sleepers) == 0) return;
-    pthread_mutex_lock(&g->mutex);
-    pthread_cond_broadcast(&g->raised);
-    pthread_mutex_unlock(&g->mutex);
+static void report_usage_if_due(worker *self, double now) {
+    if (now - self->usage.wall >= USAGE_SECONDS) report_usage(self);
 }
 
-static void gate_wait(gate *g, int64_t target, bool spin) {
-    if (spin) {
-        const double deadline = idm_now() + SPIN_SECONDS;
-        do {
-            for (int i = 0; i < 64; i++) {
-                if (atomic_load(&g->value) >= target) return;
-                relax();
-            }
-        } while (idm_now() < deadline);
-    }
-    pthread_mutex_lock(&g->mutex);
-    atomic_fetch_add(&g->sleepers, 1);
-    while (atomic_load(&g->value) < target) pthread_cond_wait(&g->raised, &g->mutex);
-    atomic_fetch_sub(&g->sleepers, 1);
-    pthread_mutex_unlock(&g->mutex);
+typedef bool condition(const worker *self);
+
+static bool spin_until(condition *holds, worker *self) {
+    const double start = idm_now();
+    report_usage_if_due(self, start);
+    do {
+        for (int i = 0; i < 64; i++) {
+            if (holds(self)) return true;
+            relax();
+        }
+    } while (idm_now() - start < SPIN_SECONDS);
+    return false;
 }
 
-static void take_tasks(idm_threads *team, int index) {
+/* Whoever makes the condition hold calls wake_all(e) afterwards. */
+static void wait_until(condition *holds, worker *self, event *e, bool spin) {
+    if (spin ? spin_until(holds, self) : holds(self)) return;
+    report_usage(self);
     for (;;) {
-        const int64_t task = atomic_fetch_add_explicit(&team->next_task, 1, memory_order_relaxed);
-        if (task >= team->task_count) return;
-        team->task(team->context, task, index);
+        const unsigned seen = atomic_fetch_or(e, 1) | 1;
+        if (holds(self)) break;
+        (void)syscall(SYS_futex, e, FUTEX_WAIT_PRIVATE, seen, NULL, NULL, 0);
     }
+    report_usage(self);
+}
+
+static bool is_active(const worker *self) { return self->index < atomic_load(&self->team->active); }
+
+static bool has_news(const worker *self) {
+    const idm_threads *team = self->team;
+    return atomic_load(&team->unclaimed) > 0 || !is_active(self) || atomic_load(&team->ending);
+}
+
+static bool helpers_are_done(const worker *self) {
+    return atomic_load(&self->team->helped) == self->team->awaited;
+}
+
+static void set_active(idm_threads *team, int active) {
+    const int before = atomic_load(&team->active);
+    if (active != before) atomic_store(&team->active, active);
+    if (active > before) wake_all(&team->unparked);
+}
+
+/* Returns how many tasks were unclaimed, and runs the first of them if there is one. A helper that
+ * comes late thus gets a task of whichever region is open by then, or none. */
+static int64_t run_next_task(idm_threads *team, int index) {
+    const int64_t unclaimed = atomic_fetch_sub(&team->unclaimed, 1);
+    if (unclaimed > 0) team->task(team->context, team->task_count - unclaimed, index);
+    return unclaimed;
 }
 
 static void *help(void *argument) {
-    const worker *self = argument;
+    worker *self = argument;
     idm_threads *team = self->team;
     (void)idm_float_mode_enter();
-    for (int64_t job = 1;; job++) {
-        gate_wait(&team->started, job, team->spin);
-        if (!team->task) return NULL;
-        take_tasks(team, self->index);
-        gate_raise(&team->finished);
+    while (!atomic_load(&team->ending)) {
+        int64_t done = 0;
+        for (int64_t unclaimed = INT64_MAX; unclaimed > 1 && is_active(self); done += unclaimed > 0)
+            unclaimed = run_next_task(team, self->index);
+        if (done > 0) {
+            atomic_fetch_add(&team->helped, done);
+            wake_all(&team->finished);
+        }
+        wait_until(is_active, self, &team->unparked, false);
+        wait_until(has_news, self, &team->posted, team->has_cores);
     }
+    return NULL;
 }
 
 /* Helpers block every signal, which leaves the program's handlers on its own threads. */
@@ -123,7 +189,7 @@ static int start_helpers(idm_threads *team, int count) {
     return failure;
 }
 
-idm_status idm_threads_create(int count, bool spin, idm_threads **out, idm_error *error) {
+idm_status idm_threads_create(int count, bool has_cores, idm_threads **out, idm_error *error) {
     *out = NULL;
     if (count < 1 || count > IDM_MAX_THREADS)
         return idm_fail(error, IDM_ERR_INVALID, "threads is %d, must be from 1 to %d", count,
@@ -131,10 +197,11 @@ idm_status idm_threads_create(int count, bool spin, idm_threads **out, idm_error
     idm_threads *team = aligned_alloc(CACHE_LINE, sizeof *team);
     if (!team) return idm_out_of_memory(error, "threads");
     memset(team, 0, sizeof *team);
-    gate_init(&team->started);
-    gate_init(&team->finished);
-    team->spin = spin;
-    team->helpers = idm_calloc(count - 1, sizeof *team->helpers);
+    atomic_init(&team->active, count);
+    team->has_cores = has_cores;
+    team->size = idm_full_team(count);
+    team->caller.team = team;
+    team->helpers = aligned_alloc(CACHE_LINE, (size_t)count * sizeof *team->helpers);
     const int failure = team->helpers ? start_helpers(team, count - 1) : ENOMEM;
     if (failure) {
         idm_threads_destroy(team);
@@ -147,34 +214,81 @@ idm_status idm_threads_create(int count, bool spin, idm_threads **out, idm_error
 
 void idm_threads_destroy(idm_threads *threads) {
     if (!threads) return;
-    threads->task = NULL;
-    gate_raise(&threads->started);
+    atomic_store(&threads->ending, true);
+    set_active(threads, IDM_MAX_THREADS);
+    wake_all(&threads->posted);
     for (int i = 0; i < threads->helper_count; i++) pthread_join(threads->helpers[i].thread, NULL);
-    gate_release(&threads->started);
-    gate_release(&threads->finished);
     free(threads->helpers);
     free(threads);
 }
 
 int idm_threads_count(const idm_threads *threads) { return threads->helper_count + 1; }
 
+/* Parks or unparks helpers once in each window, by how long the threads waited for a core. */
+static void adjust_size(idm_threads *team) {
+    const double now = idm_now();
+    if (team->window_start == 0.0) team->window_start = now;
+    if (!pthread_equal(team->caller.thread, pthread_self()))
+        team->caller = (worker){.team = team, .thread = pthread_self()};
+    report_usage_if_due(&team->caller, now);
+    const int64_t waited = atomic_load(&team->preempted_ns);
+    if (!idm_team_size_update(&team->size, now - team->window_start, (double)waited * 1e-9)) return;
+    atomic_fetch_sub(&team->preempted_ns, waited);
+    team->window_start = now;
+    set_active(team, team->size.active);
+}
+
 bool idm_threads_start(idm_threads *threads, int64_t count, idm_task_fn *task, void *context) {
     if (count <= 1 || threads->helper_count == 0 || atomic_exchange(&threads->busy, true)) {
         for (int64_t i = 0; i < count; i++) task(context, i, 0);
         return false;
     }
+    if (threads->has_cores) adjust_size(threads);
     threads->task = task;
     threads->context = context;
     threads->task_count = count;
-    atomic_store(&threads->next_task, 0);
-    gate_raise(&threads->started);
+    threads->awaited += count;
+    atomic_store(&threads->unclaimed, count);
+    wake_all(&threads->posted);
     return true;
 }
 
+static int64_t run_callers_task(idm_threads *team) {
+    const int64_t unclaimed = run_next_task(team, 0);
+    team->awaited -= unclaimed > 0;
+    return unclaimed;
+}
+
+/* Runs tasks until none is left, or until their pace shows that the region is a long one. The pace
+ * is in processor time, so that being preempted does not make a region look long. */
+static bool proves_long(idm_threads *team) {
+    const double wall = idm_now(), cpu = idm_thread_seconds();
+    for (int64_t done = 1; run_callers_task(team) > 1; done++) {
+        const double tasks_each = (double)atomic_load(&team->unclaimed) / team->size.active;
+        const double scale = tasks_each / (double)done;
+        if ((idm_now() - wall) * scale > LONG_REGION_SECONDS &&
+            (idm_thread_seconds() - cpu) * scale > LONG_REGION_SECONDS)
+            return true;
+    }
+    return false;
+}
+
 void idm_threads_finish(idm_threads *threads) {
-    take_tasks(threads, 0);
-    const int64_t jobs = atomic_load(&threads->started.value);
-    gate_wait(&threads->finished, jobs * threads->helper_count, threads->spin);
+    const bool is_full = threads->size.active == threads->size.threads;
+    const bool unpark = !is_full && proves_long(threads);
+    if (unpark) {
+        atomic_fetch_add(&threads->long_region_mark, 1);
+        set_active(threads, threads->size.threads);
+    }
+    if (is_full || unpark)
+        while (run_callers_task(threads) > 1)
+            ;
+    if (!helpers_are_done(&threads->caller))
+        wait_until(helpers_are_done, &threads->caller, &threads->finished, threads->has_cores);
+    if (unpark) {
+        set_active(threads, threads->size.active);
+        atomic_fetch_add(&threads->long_region_mark, 1);
+    }
     atomic_store(&threads->busy, false);
 }
 

@@ -1,5 +1,6 @@
 /* A team of threads that runs numbered tasks. Tasks go to whichever thread is free, so a result
- * must never depend on the worker's number. */
+ * must never depend on the worker's number. One thread may get all the tasks, so a task must never
+ * wait for a later one. */
 #ifndef IDM_BASE_THREADS_H
 #define IDM_BASE_THREADS_H
 
@@ -15,9 +16,10 @@ typedef struct idm_threads idm_threads;
 /* `worker` is below the team's count and picks per-thread scratch. */
 typedef void idm_task_fn(void *context, int64_t task, int worker);
 
-/* `count` includes the calling thread. `spin` lets idle threads poll briefly before they sleep;
- * it is only right when every thread on the host has a core. */
-IDM_NODISCARD idm_status idm_threads_create(int count, bool spin, idm_threads **out,
+/* `count` includes the calling thread. `has_cores` says that the process may use a core for each
+ * thread. Idle threads then poll briefly before they sleep, and the team parks some of its threads
+ * for as long as other processes take those cores. */
+IDM_NODISCARD idm_status idm_threads_create(int count, bool has_cores, idm_threads **out,
                                             idm_error *error);
 void idm_threads_destroy(idm_threads *threads);
 

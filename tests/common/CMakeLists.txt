@@ -1,2 +1,5 @@
 idm_test(test_scalar SOURCES test_scalar.c USES idm_reference)
 idm_test(test_dtype SOURCES test_dtype.c USES idm_reference)
+idm_test(test_threads SOURCES test_threads.c USES idm_base)
+idm_test(test_contention SOURCES test_contention.c USES idm_base)
+idm_test(test_cgroup SOURCES test_cgroup.c USES idm_base)

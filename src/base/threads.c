@@ -173,10 +173,11 @@ static void *help(void *argument) {
     return NULL;
 }
 
-/* Helpers block every signal, which leaves the program's handlers on its own threads. */
+/* Helpers block signals, which leaves the program's handlers on its own threads. */
 static int start_helpers(idm_threads *team, int count) {
     sigset_t all, callers;
     sigfillset(&all);
+    sigdelset(&all, SIGBUS); /* a fault on a mapped file that was cut must reach its handler */
     pthread_sigmask(SIG_SETMASK, &all, &callers);
     int failure = 0;
     while (team->helper_count < count && !failure) {

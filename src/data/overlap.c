@@ -1,14 +1,14 @@
 #include "data/overlap.h"
 
-#include <string.h>
 #include <xxhash.h>
 
 #include "base/alloc.h"
 #include "data/file_list.h"
 
 static bool overlaps(const idm_file_use *a, const idm_file_use *b) {
-    return idm_same_file(a->identity, b->identity) && a->numbering == b->numbering &&
-           a->from < b->to && b->from < a->to;
+    const bool comparable = a->files == b->files || (!a->counts_through && !b->counts_through);
+    return idm_same_file(a->identity, b->identity) && comparable && a->from < b->to &&
+           b->from < a->to;
 }
 
 void idm_warn_of_overlap(const idm_file_use *uses, int64_t count, idm_error *warning) {
@@ -26,28 +26,33 @@ void idm_warn_of_overlap(const idm_file_use *uses, int64_t count, idm_error *war
     }
 }
 
-/* A glob's rows run through all its files, whose lengths are not known yet. */
-static uint64_t numbering_of(const idm_file_list *files, int64_t i) {
-    const idm_file_config *entry = files->items[i].entry;
-    const bool several = (i > 0 && files->items[i - 1].entry == entry) ||
-                         (i + 1 < files->count && files->items[i + 1].entry == entry);
-    return several && entry->to >= 0 ? XXH3_64bits(entry->path, strlen(entry->path)) : 0;
+/* The rows of a glob or folder count through all its files, whose lengths are not known yet. */
+static void describe_entry(idm_file_use *uses, int64_t count, const idm_file_config *entry) {
+    uint64_t files = 0;
+    for (int64_t i = 0; i < count; i++)
+        files = XXH3_64bits_withSeed(&uses[i].identity, sizeof uses[i].identity, files);
+    for (int64_t i = 0; i < count; i++) {
+        uses[i].files = files;
+        uses[i].counts_through = count > 1 && entry->to >= 0;
+    }
 }
 
 void idm_warn_of_text_overlap(const idm_data_config *config, idm_error *warning) {
     idm_file_list files;
     const bool listed = idm_list_files(config, &files, NULL) == IDM_OK;
     idm_file_use *uses = listed ? idm_calloc(files.count, sizeof *uses) : NULL;
-    int64_t count = 0;
+    int64_t count = 0, entry_start = 0;
     for (int64_t i = 0; uses && i < files.count; i++) {
         const idm_listed_file *file = &files.items[i];
         uses[count] = (idm_file_use){.split = file->split,
                                      .path = file->path,
                                      .place = file->entry->place,
-                                     .numbering = numbering_of(&files, i),
                                      .from = file->entry->from,
                                      .to = file->entry->to < 0 ? INT64_MAX : file->entry->to};
         count += idm_identify_file(file->path, &uses[count].identity);
+        if (i + 1 < files.count && files.items[i + 1].entry == file->entry) continue;
+        describe_entry(uses + entry_start, count - entry_start, file->entry);
+        entry_start = count;
     }
     idm_warn_of_overlap(uses, count, warning);
     free(uses);

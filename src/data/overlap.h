@@ -9,8 +9,10 @@ typedef struct idm_file_use {
     idm_split split;
     const char *path, *place;
     idm_file_identity identity;
-    uint64_t numbering; /* rows can be compared only where this is equal */
     int64_t from, to;
+    /* Rows that count through several files can be compared only with those of the same files. */
+    bool counts_through;
+    uint64_t files; /* a hash of all the files of its entry */
 } idm_file_use;
 
 /* Describes the first overlap in `warning`. The uses are in the order of their splits. */

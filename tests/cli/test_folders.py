@@ -71,6 +71,18 @@ def test_a_folder_serves_every_command(config, tmp_path):
     assert "rows overlap" in both.err
 
 
+def test_rows_of_a_folder_are_compared_under_any_name(config, tmp_path):
+    write_parts(tmp_path / "parts", TRAIN, random.Random(7))
+
+    def warns(trained):
+        sets = [f"--set=data.train={trained}", "--set=data.test={path: parts/, rows: [600, 700]}"]
+        return "rows overlap" in run("prepare", config, "--out=p", "--overwrite", *sets).err
+
+    assert warns("parts")
+    assert warns("{path: 'par*', rows: [0, 601]}")
+    assert not warns("{path: parts, rows: [0, 600]}")
+
+
 def test_a_folder_of_prepared_files(config, tmp_path):
     for day, samples in ((9, TRAIN[:300]), (10, TRAIN[300:])):
         write_samples(tmp_path / "day.csv", samples)

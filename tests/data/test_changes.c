@@ -207,8 +207,8 @@ static void write_blocks(const char *path, bool compressed) {
     make_old(path);
 }
 
-static void cut(void) { assert_int_equal(truncate("t", 2 * IDM_BLOCK_BYTES), 0); }
-static void extend(void) { assert_int_equal(truncate("t", 9 * IDM_BLOCK_BYTES), 0); }
+static void cut(void) { assert_int_equal(truncate("t", (off_t)2 * IDM_BLOCK_BYTES), 0); }
+static void extend(void) { assert_int_equal(truncate("t", (off_t)9 * IDM_BLOCK_BYTES), 0); }
 static void rewrite(void) { copy_over("u", "t"); }
 static void replace(void) { assert_int_equal(rename("u", "t"), 0); }
 

@@ -1,8 +1,8 @@
 option(IDM_FUZZ "Build the libFuzzer targets; scripts/fuzz sets it, with the flags they need" OFF)
 
 # An archive, so that a program takes only the objects it calls, and none that needs a kernel.
-add_library(fuzz_targets STATIC checkpoint.c config.c prepared.c samples.c support.c text.c
-  torchrec.c)
+add_library(fuzz_targets STATIC cgroup.c checkpoint.c config.c prepared.c samples.c support.c
+  text.c torchrec.c)
 target_link_libraries(fuzz_targets PUBLIC
   idm_checkpoint idm_device idm_data idm_config idm_comm idm_base)
 
@@ -32,6 +32,7 @@ fuzz_target(criteo)
 fuzz_target(npy)
 fuzz_target(npz)
 fuzz_target(prepared)
+fuzz_target(cgroup)
 fuzz_target(config examples/*.yaml tests/*/*.yaml tests/fixtures/*/*.yaml)
 fuzz_target(checkpoint tests/fixtures/*/*.safetensors)
 

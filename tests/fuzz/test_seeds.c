@@ -42,8 +42,8 @@ static void replay(void **state) {
     }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {SEEDS_OF(csv),       SEEDS_OF(criteo),   SEEDS_OF(npy),
-                                       SEEDS_OF(npz),       SEEDS_OF(prepared), SEEDS_OF(config),
-                                       SEEDS_OF(checkpoint)};
+    const struct CMUnitTest tests[] = {SEEDS_OF(csv),        SEEDS_OF(criteo),   SEEDS_OF(npy),
+                                       SEEDS_OF(npz),        SEEDS_OF(prepared), SEEDS_OF(config),
+                                       SEEDS_OF(checkpoint), SEEDS_OF(cgroup)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -86,6 +86,9 @@ typedef struct idm_backend_ops {
     void (*scatter)(idm_backend *backend, const idm_scatter_args *args, void *scratch);
     void (*repack)(idm_backend *backend, const idm_repack_args *args);
     void (*store)(idm_backend *backend, const idm_store_args *args);
+    /* Writes the bits of the largest |value|, or 0 if there is none. A NaN is above infinity. */
+    void (*largest_magnitude)(idm_backend *backend, const float *values, int64_t count,
+                              uint32_t *bits);
 
     void (*shard_starts)(idm_backend *backend, const idm_shard_starts_args *args);
     void (*slice_sums)(idm_backend *backend, const idm_slice_args *args);

@@ -3,6 +3,7 @@
 
 #include "base/alloc.h"
 #include "base/error.h"
+#include "data/buffer.h"
 #include "data/shuffle.h"
 #include "data/transform.h"
 

@@ -2,7 +2,6 @@
 #ifndef IDM_DATA_SOURCE_H
 #define IDM_DATA_SOURCE_H
 
-#include "data/buffer.h"
 #include "data/data.h"
 #include "kernels/common/random.h"
 
@@ -13,7 +12,7 @@ typedef struct idm_selection {
     idm_split split;
     int64_t *samples; /* their numbers; each op may replace them by whatever helps the next */
     int64_t count;
-    idm_buffer *copies; /* this selection's own; `locate` may keep samples there for the next ops */
+    struct idm_buffer *copies; /* its own; `locate` may keep samples there for the next ops */
 } idm_selection;
 
 /* Any number of threads may call these at once. A missing number is a NaN. */

@@ -7,7 +7,8 @@
  *
  * They return IDM_ERR_INVALID, naming the key, if the config's tables, features, model or numeric
  * columns are not the checkpoint's; IDM_ERR_DATA if that or the data is damaged; IDM_ERR_NUMERIC if
- * a prediction is not finite. */
+ * a prediction is not finite. A split that data.test_fraction draws is IDM_ERR_INVALID unless it is
+ * known to hold no sample that the run trained on. */
 #ifndef IDEMBED_PREDICT_H
 #define IDEMBED_PREDICT_H
 
@@ -26,9 +27,13 @@ typedef struct idm_predict_options {
      * have the config's format. */
     const char *const *files;
     size_t file_count;
-    /* Called on rank 0 with warnings, and by idm_evaluate with its result; may be NULL. */
+    /* Called on rank 0 with warnings, with IDM_EVENT_START to say which samples and which step are
+     * used, and by idm_evaluate with its result; may be NULL. */
     void (*on_event)(const idm_event *event, void *context);
     void *context;
+    /* For idm_predict_rows: the columns whose cells come with each probability. */
+    const char *const *keep;
+    size_t keep_count;
 } idm_predict_options;
 
 /* Gives every rank the figures that idm_trainer_evaluate gave when the checkpoint was saved. */
@@ -48,6 +53,17 @@ IDM_API IDM_NODISCARD idm_status idm_predict(const idm_config *config, idm_comm 
                                              const idm_trainer_options *trainer_options,
                                              const idm_predict_options *options,
                                              idm_probability_fn *take, idm_error *error);
+
+/* Receives one sample: the cells of the options' `keep`, in UTF-8 and without their quotes, and its
+ * probability. The cells and the status are as for idm_probability_fn. */
+typedef idm_status idm_row_fn(const char *const *cells, float probability, void *context,
+                              idm_error *error);
+
+/* As idm_predict, but a sample at a time, so that each can be joined back to its line. */
+IDM_API IDM_NODISCARD idm_status idm_predict_rows(const idm_config *config, idm_comm *comm,
+                                                  const idm_trainer_options *trainer_options,
+                                                  const idm_predict_options *options,
+                                                  idm_row_fn *take, idm_error *error);
 
 IDM_END_C
 

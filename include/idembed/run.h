@@ -9,7 +9,7 @@ IDM_BEGIN_C
 /* Later versions may add kinds; ignore those you do not know. */
 typedef enum idm_event_kind {
     IDM_EVENT_WARNING = 0,    /* `text` says what slows the run, lets its bits vary or is missing */
-    IDM_EVENT_START = 1,      /* `text` says what the run runs on */
+    IDM_EVENT_START = 1,      /* `text` says what the run runs on, or what is scored */
     IDM_EVENT_STEP = 2,       /* `loss` is the step's */
     IDM_EVENT_EVALUATION = 3, /* `text` is the split, `evaluation` the result */
     IDM_EVENT_SAVED = 4,      /* the run's last save; `text` is the checkpoint's path */
@@ -25,6 +25,11 @@ typedef struct idm_event {
     int64_t step, steps_planned;
     double loss;
     double samples_per_second, seconds_left; /* 0 until they are known */
+    /* The rest is set by idm_evaluate and idm_predict alone. */
+    const char *const *files; /* that the samples come from */
+    size_t file_count;
+    int64_t
+        held_out; /* 1 if the run held them out, 0 if it trained on some, -1 if that is unknown */
 } idm_event;
 
 /* The numbers are the same on all ranks. */
@@ -37,13 +42,16 @@ typedef struct idm_run_options {
     /* Not 0: continues from the directory's checkpoint, starts at step 0 without one, and changes
      * nothing if no step is left. It excludes `overwrite`. */
     int64_t resume;
-    int64_t checkpoint_every; /* also saves after every multiple of this step; 0: at the end only */
+    int64_t checkpoint_every; /* also saves after every multiple of this step, unless it is 0 */
     int64_t stop_after;       /* saves and returns IDM_OK after this step; 0: after the last */
     int64_t no_trace;         /* not 0: computes no digests, and writes no trace.jsonl */
     /* Called on every rank between steps, with `context`; may be NULL. Once it returns not 0 on any
      * rank, all save at one step and return IDM_STOPPED, unless that is their last step anyway.
-     * The library installs no signal handler: let yours set a flag for this to read. */
+     * The library installs no handler for such signals: let yours set a flag for this to read. */
     int (*should_stop)(void *context);
+    /* Also saves after so many seconds, or later if saving would take over 5% of the time. 0 means
+     * 600, or with `checkpoint_every` no such save. */
+    int64_t checkpoint_seconds;
 } idm_run_options;
 
 /* Collective: trains as the config says, and writes checkpoint.safetensors, metrics.jsonl,

@@ -1,5 +1,6 @@
 #include "base/text.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -16,4 +17,10 @@ idm_real_text idm_real_as_text(double value, int digits) {
             real.text[used++] = '.';
     }
     return real;
+}
+
+idm_digest_digits idm_digest_as_text(uint64_t digest) {
+    idm_digest_digits digits;
+    snprintf(digits.text, sizeof digits.text, "%016" PRIx64, digest);
+    return digits;
 }

@@ -4,11 +4,13 @@
 #include <libgen.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <xxhash.h>
 
 #include "base/alloc.h"
 #include "base/error.h"
 #include "base/files.h"
 #include "checkpoint/mover.h"
+#include "kernels/common/random.h"
 
 /* A save or a load, and the arrays that its job reads. */
 typedef struct visit {
@@ -51,8 +53,9 @@ static void order_by_width(visit *v, const idm_tensor *tensors) {
 
 static idm_status write_header(const idm_move_job *job, json_t *metadata, int64_t *bytes,
                                idm_error *error) {
-    char *header = idm_header_encode(job->tensors, job->count, job->checksums, metadata, bytes);
-    if (!header) return idm_out_of_memory(error, "a checkpoint's header");
+    char *header = NULL;
+    IDM_TRY(idm_header_encode(job->tensors, job->count, job->checksums, metadata, &header, bytes,
+                              error));
     const int failure = idm_write_at(job->fd, header, *bytes, 0);
     free(header);
     return idm_written(failure, job->path, error);
@@ -145,6 +148,43 @@ idm_status idm_checkpoint_save(const idm_device *device, const char *path,
     return status;
 }
 
+idm_status idm_checkpoint_check_header(const idm_tensor *tensors, int64_t count, json_t *metadata,
+                                       idm_error *error) {
+    visit v;
+    char *header = NULL;
+    int64_t bytes = 0;
+    idm_status status = IDM_OK;
+    if (begin_visit(&v, NULL, NULL, count, true)) {
+        for (int64_t i = 0; i < count; i++) v.found[i].dtype = tensors[i].dtype;
+        order_by_width(&v, tensors);
+        status =
+            idm_header_encode(v.tensors, count, v.job.checksums, metadata, &header, &bytes, error);
+    } else {
+        status = idm_out_of_memory(error, "a checkpoint");
+    }
+    free(header);
+    end_visit(&v);
+    return status;
+}
+
+static uint64_t digest_term(const char *name, uint64_t checksum) {
+    return idm_draw(XXH3_64bits(name, strlen(name)), checksum);
+}
+
+idm_status idm_checkpoint_digest(const idm_reader *file, const idm_tensor *tensors, int64_t count,
+                                 uint64_t *digest, idm_error *error) {
+    *digest = 0;
+    for (int64_t i = 0; i < count; i++) {
+        idm_file_tensor found;
+        IDM_TRY(idm_reader_require(file, tensors[i].name, &found, error));
+        uint64_t checksum = found.checksum;
+        if (!found.has_checksum)
+            IDM_TRY(idm_reader_scan(file, &found, NULL, NULL, &checksum, error));
+        *digest += digest_term(found.name, checksum);
+    }
+    return IDM_OK;
+}
+
 static idm_status verify(const idm_move_job *job, idm_error *error) {
     for (int64_t i = 0; i < job->count; i++)
         if (job->stored[i].has_checksum && job->stored[i].checksum != job->checksums[i])
@@ -152,11 +192,11 @@ static idm_status verify(const idm_move_job *job, idm_error *error) {
     return IDM_OK;
 }
 
-static idm_status read_file(visit *v, const idm_tensor *tensors, idm_resumption *resumption,
-                            idm_error *error) {
+static idm_status read_file(visit *v, const idm_tensor *tensors, bool needs_step,
+                            idm_resumption *loaded, idm_error *error) {
     idm_move_job *job = &v->job;
     idm_comm *comm = job->device->comm;
-    int64_t *step = resumption ? &resumption->step : NULL;
+    int64_t *step = needs_step ? &loaded->step : NULL;
     job->fd = open_afresh(job->path, O_RDONLY | O_NONBLOCK); /* a pipe must not block us */
     idm_status status = IDM_OK;
     if (job->fd < 0)
@@ -168,30 +208,36 @@ static idm_status read_file(visit *v, const idm_tensor *tensors, idm_resumption 
     if (step) IDM_TRY(comm->ops->broadcast(comm, step, sizeof *step, 0, error));
     order_by_width(v, tensors);
     status = idm_move_tensors(job, error);
-    if (resumption) resumption->touched = status != IDM_ERR_NOMEM;
+    loaded->touched = status != IDM_ERR_NOMEM;
     IDM_TRY(status);
+    for (int64_t i = 0; i < job->count; i++)
+        loaded->digest += digest_term(job->tensors[i].name, job->checksums[i]);
     return idm_agree(comm, comm->rank == 0 ? verify(job, error) : IDM_OK, error);
 }
 
 static idm_status load(const idm_device *device, const char *path, const idm_tensor *tensors,
-                       int64_t count, idm_resumption *resumption, idm_error *error) {
+                       int64_t count, bool needs_step, idm_resumption *loaded, idm_error *error) {
+    *loaded = (idm_resumption){0};
     visit v;
     const bool ready = begin_visit(&v, device, path, count, false);
     idm_status status =
         idm_agree(device->comm, ready ? IDM_OK : idm_out_of_memory(error, "a checkpoint"), error);
-    if (status == IDM_OK) status = read_file(&v, tensors, resumption, error);
+    if (status == IDM_OK) status = read_file(&v, tensors, needs_step, loaded, error);
     end_visit(&v);
     return status;
 }
 
 idm_status idm_checkpoint_load(const idm_device *device, const char *path,
-                               const idm_tensor *tensors, int64_t count, idm_error *error) {
-    return load(device, path, tensors, count, NULL, error);
+                               const idm_tensor *tensors, int64_t count, uint64_t *digest,
+                               idm_error *error) {
+    idm_resumption loaded;
+    const idm_status status = load(device, path, tensors, count, false, &loaded, error);
+    if (digest) *digest = loaded.digest;
+    return status;
 }
 
 idm_status idm_checkpoint_resume(const idm_device *device, const char *path,
-                                 const idm_tensor *tensors, int64_t count,
-                                 idm_resumption *resumption, idm_error *error) {
-    *resumption = (idm_resumption){0, false};
-    return load(device, path, tensors, count, resumption, error);
+                                 const idm_tensor *tensors, int64_t count, idm_resumption *loaded,
+                                 idm_error *error) {
+    return load(device, path, tensors, count, true, loaded, error);
 }

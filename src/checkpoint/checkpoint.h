@@ -6,10 +6,9 @@
 #include <jansson.h>
 
 #include "base/control.h"
+#include "checkpoint/reader.h"
 #include "checkpoint/tensors.h"
 #include "device/device.h"
-
-#define IDM_CHECKPOINT_VERSION "1"
 
 /* The metadata that every checkpoint has, and the control mode if it is on; NULL without memory. */
 json_t *idm_checkpoint_metadata(int64_t step, idm_control control);
@@ -20,15 +19,26 @@ IDM_NODISCARD idm_status idm_checkpoint_save(const idm_device *device, const cha
                                              const idm_tensor *tensors, int64_t count,
                                              json_t *metadata, idm_error *error);
 
+/* Local: fails as a save would if the header is too large to read back. */
+IDM_NODISCARD idm_status idm_checkpoint_check_header(const idm_tensor *tensors, int64_t count,
+                                                     json_t *metadata, idm_error *error);
+
+/* Local: the digest of the values that `file` has under these tensors' names. It reads only those
+ * that have no checksum. */
+IDM_NODISCARD idm_status idm_checkpoint_digest(const idm_reader *file, const idm_tensor *tensors,
+                                               int64_t count, uint64_t *digest, idm_error *error);
+
 /* Collective, with one status on all ranks: reads the tensors from any safetensors file that has
- * them with these names and shapes, and verifies the checksums it has. */
+ * them with these names and shapes, and verifies the checksums it has. Unless `digest` is NULL,
+ * rank 0 gets there what idm_checkpoint_digest would give. */
 IDM_NODISCARD idm_status idm_checkpoint_load(const idm_device *device, const char *path,
                                              const idm_tensor *tensors, int64_t count,
-                                             idm_error *error);
+                                             uint64_t *digest, idm_error *error);
 
 typedef struct idm_resumption {
     int64_t step;
-    bool touched; /* the tensors may have changed, even though the call failed */
+    uint64_t digest; /* on rank 0, as idm_checkpoint_digest would give it */
+    bool touched;    /* the tensors may have changed, even though the call failed */
 } idm_resumption;
 
 /* As idm_checkpoint_load, for a file whose metadata must give the step. */

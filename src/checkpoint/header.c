@@ -5,6 +5,9 @@
 
 #include "base/alloc.h"
 #include "base/error.h"
+#include "base/files.h"
+#include "base/text.h"
+#include "checkpoint/header_checksum.h"
 #include "idembed/version.h"
 
 /* The data starts on a page, so that no two ranks write into one. */
@@ -32,6 +35,7 @@ typedef struct encoder {
     FILE *out;
     const char *separator; /* before the next key */
     bool failed;
+    uint64_t checksum; /* of the header */
 } encoder;
 
 /* A key, and its tensor if it has one. */
@@ -70,6 +74,24 @@ static void put_tensor(encoder *e, const member *m) {
         fprintf(e->out, "\"shape\":[%" PRId64 ",%" PRId64 "]}", t->rows, t->cols);
 }
 
+static uint64_t sum_terms(encoder *e, json_t *metadata, const member *members, int64_t count) {
+    uint64_t sum = 0;
+    const char *key = NULL;
+    json_t *value = NULL;
+    json_object_foreach(metadata, key, value) sum += idm_entry_term(key, json_string_value(value));
+    for (const member *m = members; m < members + count; m++) {
+        const idm_tensor *t = m->tensor;
+        const uint64_t named = idm_entry_term(t->name, idm_stored_type_of(t->dtype)->name);
+        sum += t->is_vector ? idm_with_extent(named, t->rows * t->cols)
+                            : idm_with_extent(idm_with_extent(named, t->rows), t->cols);
+        char *checksum_key = idm_format(IDM_CHECKSUM_PREFIX "%s", t->name);
+        e->failed |= !checksum_key;
+        if (checksum_key) sum += idm_entry_term(checksum_key, idm_digest_as_text(m->checksum).text);
+        free(checksum_key);
+    }
+    return sum;
+}
+
 static void put_checksums(encoder *e, const member *members, int64_t count) {
     for (const member *m = members; m < members + count; m++) {
         if (!m->tensor) continue;
@@ -80,11 +102,12 @@ static void put_checksums(encoder *e, const member *members, int64_t count) {
 
 /* The checksums' keys are adjacent, so their prefix sorts for them all. */
 static void put_metadata(encoder *e, json_t *metadata, const member *members, int64_t count) {
-    member *keys = idm_calloc((int64_t)json_object_size(metadata) + 1, sizeof *keys);
+    member *keys = idm_calloc((int64_t)json_object_size(metadata) + 2, sizeof *keys);
     e->failed |= !keys;
     if (!keys) return;
     size_t key_count = 0;
     keys[key_count++].key = IDM_CHECKSUM_PREFIX;
+    keys[key_count++].key = IDM_HEADER_CHECKSUM_KEY;
     for (void *at = json_object_iter(metadata); at; at = json_object_iter_next(metadata, at))
         keys[key_count++].key = json_object_iter_key(at);
     qsort(keys, key_count, sizeof *keys, by_key);
@@ -96,6 +119,9 @@ static void put_metadata(encoder *e, json_t *metadata, const member *members, in
         if (value) {
             put_key(e, "", keys[i].key);
             put_value(e, value);
+        } else if (!strcmp(keys[i].key, IDM_HEADER_CHECKSUM_KEY)) {
+            put_key(e, "", keys[i].key);
+            fprintf(e->out, "\"%016" PRIx64 "\"", e->checksum);
         } else {
             put_checksums(e, members, count);
         }
@@ -119,17 +145,18 @@ static void put_header(encoder *e, member *members, int64_t count, json_t *metad
     fprintf(e->out, "%*s", (int)(idm_round_up(length, PAGE) - length), "");
 }
 
-char *idm_header_encode(const idm_tensor *tensors, int64_t count, const uint64_t *checksums,
-                        json_t *metadata, int64_t *bytes) {
+static char *encode(const idm_tensor *tensors, int64_t count, const uint64_t *checksums,
+                    json_t *metadata, int64_t *bytes) {
     char *text = NULL;
     size_t length = 0;
     member *members = metadata ? idm_calloc(count + 1, sizeof *members) : NULL;
-    encoder e = {members ? open_memstream(&text, &length) : NULL, "", false};
+    encoder e = {members ? open_memstream(&text, &length) : NULL, "", false, 0};
     if (e.out) {
         for (int64_t i = 0, offset = 0; i < count; i++) {
             members[i] = (member){tensors[i].name, &tensors[i], offset, checksums[i]};
             offset += idm_tensor_bytes(&tensors[i], tensors[i].dtype);
         }
+        e.checksum = sum_terms(&e, metadata, members, count);
         members[count].key = IDM_METADATA_KEY;
         put_header(&e, members, count + 1, metadata);
         e.failed |= ferror(e.out) != 0;
@@ -144,6 +171,19 @@ char *idm_header_encode(const idm_tensor *tensors, int64_t count, const uint64_t
     memcpy(text, &padded, LENGTH_BYTES);
     *bytes = (int64_t)length;
     return text;
+}
+
+idm_status idm_header_encode(const idm_tensor *tensors, int64_t count, const uint64_t *checksums,
+                             json_t *metadata, char **header, int64_t *bytes, idm_error *error) {
+    *header = encode(tensors, count, checksums, metadata, bytes);
+    if (!*header) return idm_out_of_memory(error, "a checkpoint's header");
+    if (*bytes - LENGTH_BYTES <= IDM_MAX_HEADER_BYTES) return IDM_OK;
+    free(*header);
+    *header = NULL;
+    return idm_fail(error, IDM_ERR_INVALID,
+                    "a checkpoint of these %" PRId64 " tensors needs a header of %" PRId64
+                    " bytes, but safetensors reads at most %d; use fewer tables or shorter names",
+                    count, *bytes, IDM_MAX_HEADER_BYTES);
 }
 
 static idm_status check_shape(const char *path, const idm_tensor *tensor, const json_t *found,
@@ -183,10 +223,11 @@ static idm_status locate(const idm_reader *reader, const idm_tensor *tensor, idm
 
 idm_status idm_header_check_version(const idm_reader *reader, idm_error *error) {
     const char *version = idm_reader_text(reader, IDM_FORMAT_KEY);
-    if (!version || !strcmp(version, IDM_CHECKPOINT_VERSION)) return IDM_OK;
+    if (!version || idm_reader_is_format_1(reader) || !strcmp(version, IDM_CHECKPOINT_VERSION))
+        return IDM_OK;
     return idm_fail(
         error, IDM_ERR_DATA,
-        "%s: has checkpoint format '%s'; this idembed reads format " IDM_CHECKPOINT_VERSION,
+        "%s: has checkpoint format '%s'; this idembed reads formats 1 and " IDM_CHECKPOINT_VERSION,
         reader->path, version);
 }
 

@@ -17,12 +17,13 @@ IDM_INLINE int64_t idm_tensor_bytes(const idm_tensor *tensor, idm_dtype dtype) {
     return tensor->rows * tensor->cols * idm_dtype_bytes(dtype);
 }
 
-/* Everything before the first tensor's bytes, for the caller to free; NULL without memory. Its
- * length does not depend on the checksums. */
-char *idm_header_encode(const idm_tensor *tensors, int64_t count, const uint64_t *checksums,
-                        json_t *metadata, int64_t *bytes);
+/* Gives everything before the first tensor's bytes, for the caller to free. Its length does not
+ * depend on the checksums. A header that is too large to read back is IDM_ERR_INVALID. */
+IDM_NODISCARD idm_status idm_header_encode(const idm_tensor *tensors, int64_t count,
+                                           const uint64_t *checksums, json_t *metadata,
+                                           char **header, int64_t *bytes, idm_error *error);
 
-/* Fails for a checkpoint of another format than ours. A file that names no format passes. */
+/* Fails for a checkpoint of a format that we do not know. A file that names no format passes. */
 IDM_NODISCARD idm_status idm_header_check_version(const idm_reader *reader, idm_error *error);
 
 /* The whole number that the metadata has under `key`, or -1. */

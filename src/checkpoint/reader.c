@@ -9,8 +9,9 @@
 #include "base/alloc.h"
 #include "base/files.h"
 #include "base/text.h"
+#include "checkpoint/header_checksum.h"
 
-enum { LENGTH_BYTES = 8, MAX_HEADER_BYTES = 100000000, PIECE_VALUES = 1 << 16 };
+enum { LENGTH_BYTES = 8, PIECE_VALUES = 1 << 16 };
 
 #define refuse(reader, error, format, ...)                                                         \
     idm_fail((error), IDM_ERR_DATA, "%s: " format, (reader)->path, __VA_ARGS__)
@@ -37,7 +38,7 @@ static idm_status read_header(idm_reader *reader, idm_error *error) {
                       reader->file_bytes);
     uint64_t length = 0;
     IDM_TRY(read_bytes(reader, &length, LENGTH_BYTES, 0, error));
-    if (length < 2 || length > MAX_HEADER_BYTES)
+    if (length < 2 || length > IDM_MAX_HEADER_BYTES)
         return refuse(reader, error, "%s", "not a safetensors file");
     reader->header_bytes = LENGTH_BYTES + (int64_t)length;
     if (reader->header_bytes > reader->file_bytes)
@@ -170,7 +171,53 @@ static idm_status check_whole(idm_reader *reader, idm_error *error) {
     return check_layout(reader, error);
 }
 
-static idm_status open_file(const char *path, bool lenient, idm_reader **out, idm_error *error) {
+static uint64_t sum_terms(const idm_reader *reader) {
+    uint64_t sum = 0;
+    const char *key = NULL;
+    json_t *value = NULL;
+    json_object_foreach(reader->metadata, key, value) {
+        if (strcmp(key, IDM_HEADER_CHECKSUM_KEY) != 0)
+            sum += idm_entry_term(key, json_string_value(value));
+    }
+    for (const idm_file_tensor *t = reader->tensors; t < reader->tensors + reader->count; t++) {
+        uint64_t term = idm_entry_term(t->name, t->type->name);
+        for (size_t i = 0; i < json_array_size(t->shape); i++)
+            term = idm_with_extent(term, json_integer_value(json_array_get(t->shape, i)));
+        sum += term;
+    }
+    return sum;
+}
+
+bool idm_reader_header_is_sound(const idm_reader *reader) {
+    const char *stated = idm_reader_text(reader, IDM_HEADER_CHECKSUM_KEY),
+               *format = idm_reader_text(reader, IDM_FORMAT_KEY);
+    if (!stated) return !format || strcmp(format, IDM_CHECKPOINT_VERSION) != 0;
+    return !strcmp(stated, IDM_NO_HEADER_CHECKSUM) ||
+           !strcmp(stated, idm_digest_as_text(sum_terms(reader)).text);
+}
+
+bool idm_reader_is_format_1(const idm_reader *reader) {
+    const char *format = idm_reader_text(reader, IDM_FORMAT_KEY);
+    return format && !strcmp(format, "1");
+}
+
+static idm_status verify_header(const idm_reader *reader, idm_error *error) {
+    if (idm_reader_header_is_sound(reader)) return IDM_OK;
+    return refuse(reader, error, "%s",
+                  "the header is damaged: it does not match its checksum (after an edit on "
+                  "purpose, set the metadata's " IDM_HEADER_CHECKSUM_KEY
+                  " to '" IDM_NO_HEADER_CHECKSUM "')");
+}
+
+typedef enum strictness { STRICT, UNVERIFIED, LENIENT } strictness;
+
+/* One flipped bit cannot spoil both keys. */
+static bool is_ours(const idm_reader *reader) {
+    return idm_reader_text(reader, IDM_FORMAT_KEY) ||
+           idm_reader_text(reader, IDM_HEADER_CHECKSUM_KEY);
+}
+
+static idm_status open_file(const char *path, strictness how, idm_reader **out, idm_error *error) {
     *out = NULL;
     idm_reader *reader = calloc(1, sizeof *reader);
     if (!reader) return no_memory(error);
@@ -178,8 +225,9 @@ static idm_status open_file(const char *path, bool lenient, idm_reader **out, id
     reader->path = strdup(path);
     idm_status status = reader->path ? read_header(reader, error) : no_memory(error);
     if (status == IDM_OK) status = parse_header(reader, error);
-    if (status == IDM_OK && (!lenient || idm_reader_text(reader, IDM_FORMAT_KEY)))
+    if (status == IDM_OK && (how != LENIENT || is_ours(reader)))
         status = check_whole(reader, error);
+    if (status == IDM_OK && how != UNVERIFIED) status = verify_header(reader, error);
     if (status == IDM_OK)
         *out = reader;
     else
@@ -188,11 +236,15 @@ static idm_status open_file(const char *path, bool lenient, idm_reader **out, id
 }
 
 idm_status idm_reader_open(const char *path, idm_reader **out, idm_error *error) {
-    return open_file(path, false, out, error);
+    return open_file(path, STRICT, out, error);
+}
+
+idm_status idm_reader_open_unverified(const char *path, idm_reader **out, idm_error *error) {
+    return open_file(path, UNVERIFIED, out, error);
 }
 
 idm_status idm_reader_open_leniently(const char *path, idm_reader **out, idm_error *error) {
-    return open_file(path, true, out, error);
+    return open_file(path, LENIENT, out, error);
 }
 
 void idm_reader_close(idm_reader *reader) {

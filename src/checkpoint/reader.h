@@ -12,6 +12,10 @@
 
 /* The metadata of our own checkpoints has their format under this key. */
 #define IDM_FORMAT_KEY "idembed_checkpoint"
+#define IDM_CHECKPOINT_VERSION "2"
+
+/* The safetensors library refuses a longer one. */
+enum { IDM_MAX_HEADER_BYTES = 100000000 };
 
 /* A tensor's checksum is in the metadata, under its name after this. */
 #define IDM_CHECKSUM_PREFIX "checksum."
@@ -42,11 +46,21 @@ typedef struct idm_reader {
 /* Checks the header, and that the tensors fill the rest of the file exactly. Reads no value. */
 IDM_NODISCARD idm_status idm_reader_open(const char *path, idm_reader **out, idm_error *error);
 
-/* The same for our own checkpoints. Of another program's file it lists no tensor and checks only
- * that the header is a JSON object, so that what a load does not need cannot fail it. */
+/* The same, but it leaves the header's checksum to idm_reader_header_is_sound. */
+IDM_NODISCARD idm_status idm_reader_open_unverified(const char *path, idm_reader **out,
+                                                    idm_error *error);
+
+/* As idm_reader_open for our own checkpoints. Of another program's file it lists no tensor and
+ * checks only that the header is a JSON object, so that what a load does not need cannot fail it.
+ */
 IDM_NODISCARD idm_status idm_reader_open_leniently(const char *path, idm_reader **out,
                                                    idm_error *error);
 void idm_reader_close(idm_reader *reader);
+
+/* False if the header does not match its checksum, or lacks one that its format has. */
+bool idm_reader_header_is_sound(const idm_reader *reader);
+
+bool idm_reader_is_format_1(const idm_reader *reader);
 
 /* Both give NULL for what the file does not have. */
 const char *idm_reader_text(const idm_reader *reader, const char *key);

@@ -12,14 +12,15 @@ static const char usage[] =
     "usage: [mpirun -np N] idembed train CONFIG --out DIR [OPTIONS]\n"
     "\n"
     "Trains the model of the YAML file CONFIG, and writes checkpoint.safetensors, metrics.jsonl,\n"
-    "trace.jsonl and run.json to DIR.\n"
+    "trace.jsonl and run.json to DIR. An earlier run's directory can stand for its config.\n"
     "\n"
     "  --out DIR                   the output directory, shared by all ranks\n"
     "  --overwrite                 replace a checkpoint in DIR\n"
     "  --resume                    continue from the checkpoint in DIR, on any ranks, plan or "
     "device;\n"
     "                              start without one, and do nothing if the run is finished\n"
-    "  --checkpoint-every STEPS    save that often, and not only at the end\n"
+    "  --checkpoint-every STEPS    save after each multiple of STEPS, and not by the clock\n"
+    "  --checkpoint-seconds N      save that often, within 5% of the time; by default 600\n"
     "  --stop-after STEP           save and stop there\n"
     "  --no-trace                  leave trace.jsonl out\n" IDM_SHARED_USAGE "\n"
     "This one changes the result, and the outputs say so:\n"
@@ -40,6 +41,7 @@ enum {
     OVERWRITE,
     RESUME,
     CHECKPOINT_EVERY,
+    CHECKPOINT_SECONDS,
     STOP_AFTER,
     NO_TRACE,
     CONTROL
@@ -50,6 +52,7 @@ static const struct option known_options[] = {
     {"overwrite", no_argument, NULL, OVERWRITE},
     {"resume", no_argument, NULL, RESUME},
     {"checkpoint-every", required_argument, NULL, CHECKPOINT_EVERY},
+    {"checkpoint-seconds", required_argument, NULL, CHECKPOINT_SECONDS},
     {"stop-after", required_argument, NULL, STOP_AFTER},
     {"no-trace", no_argument, NULL, NO_TRACE},
     {"nondeterministic", optional_argument, NULL, CONTROL},
@@ -76,6 +79,8 @@ static idm_status take_option(void *context, int option, const char *value, idm_
         return take_operand(a, value, error);
     case CHECKPOINT_EVERY:
         return idm_read_positive("--checkpoint-every", value, &a->run.checkpoint_every, error);
+    case CHECKPOINT_SECONDS:
+        return idm_read_positive("--checkpoint-seconds", value, &a->run.checkpoint_seconds, error);
     case STOP_AFTER:
         return idm_read_positive("--stop-after", value, &a->run.stop_after, error);
     case OUT:

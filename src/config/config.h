@@ -172,6 +172,9 @@ json_t *idm_config_to_json(const idm_config *config, bool paths);
 /* A JSON string, with '?' for the high bytes of a path that is not UTF-8; NULL without memory. */
 json_t *idm_path_as_json(const char *path);
 
+/* The same for the absolute form of `path`, which names one file wherever the JSON is kept. */
+json_t *idm_absolute_path_as_json(const char *path);
+
 /* "train", "validation" or "test". */
 const char *idm_split_name(idm_split split);
 

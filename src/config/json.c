@@ -31,8 +31,7 @@ json_t *idm_path_as_json(const char *path) {
     return json;
 }
 
-/* Absolute, so that it names the same file wherever the JSON is kept. */
-static json_t *path_json(const char *path) {
+json_t *idm_absolute_path_as_json(const char *path) {
     char *directory = *path == '/' ? NULL : getcwd(NULL, 0);
     char *whole = directory ? idm_format("%s/%s", directory, path) : idm_format("%s", path);
     json_t *json = whole ? idm_path_as_json(whole) : NULL;
@@ -45,7 +44,7 @@ static json_t *files_json(const idm_split_config *split) {
     json_t *list = json_array();
     for (int64_t i = 0; i < split->file_count; i++) {
         const idm_file_config *file = &split->files[i];
-        json_t *entry = path_json(file->pattern ? file->pattern : file->path);
+        json_t *entry = idm_absolute_path_as_json(file->pattern ? file->pattern : file->path);
         if (file->to >= 0)
             entry = json_pack("{so s[II]}", "path", entry, "rows", (json_int_t)file->from,
                               (json_int_t)file->to);
@@ -183,9 +182,10 @@ static json_t *train_json(const idm_train_config *train, bool paths) {
                   (json_int_t)(by_steps ? train->steps : train->epochs), "eval_every",
                   (json_int_t)train->eval_every);
     if (train->target_auc > 0.0) json = with_key(json, "target_auc", json_real(train->target_auc));
-    if (paths && train->init_from) json = with_key(json, "init_from", path_json(train->init_from));
+    if (paths && train->init_from)
+        json = with_key(json, "init_from", idm_absolute_path_as_json(train->init_from));
     if (paths && train->continue_from)
-        json = with_key(json, "continue_from", path_json(train->continue_from));
+        json = with_key(json, "continue_from", idm_absolute_path_as_json(train->continue_from));
     return json;
 }
 

@@ -9,6 +9,7 @@
 
 #include "base/alloc.h"
 #include "base/files.h"
+#include "checkpoint/reader.h"
 #include "comm/comm.h"
 #include "data/data.h"
 #include "data/file_list.h"
@@ -88,6 +89,8 @@ static json_t *describe_training(const idm_config *config, const idm_trainer_opt
     json_t *of_config = idm_config_to_json(config, false);
     int failures = json_object_set_new(json_object_get(of_config, "train"), "init_from",
                                        json_string(config->train.init_from ? "set" : "not set"));
+    failures |= json_object_set_new(json_object_get(of_config, "train"), "continue_from",
+                                    json_string(config->train.continue_from ? "set" : "not set"));
     for (idm_split split = IDM_TRAIN; split < IDM_SPLIT_COUNT; split++)
         if (config->data.splits[split].file_count > 0)
             failures |=
@@ -175,9 +178,15 @@ static void list_inputs(inputs *in, const idm_config *config, const idm_trainer_
     if (!in->paths || !in->prints) return;
     /* Binary data is compared as it is opened. */
     if (!idm_is_binary(config->data.format)) add_data(in, &config->data);
-    const char *weights = config->train.init_from;
-    if (weights && !options->resume_from)
-        add_file(add_path(in, "train.init_from", weights), weights, SAMPLE_BYTES);
+    const bool continues = config->train.continue_from != NULL;
+    const char *parent = continues ? config->train.continue_from : config->train.init_from;
+    if (parent && !options->resume_from) {
+        fingerprint *print =
+            add_path(in, continues ? "train.continue_from" : "train.init_from", parent);
+        char *checkpoint = idm_checkpoint_in(parent);
+        add_file(print, checkpoint ? checkpoint : parent, SAMPLE_BYTES);
+        free(checkpoint);
+    }
     if (options->plan) add_file(add_path(in, "plan", options->plan), options->plan, SAMPLE_BYTES);
 }
 

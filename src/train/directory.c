@@ -1,16 +1,30 @@
 #include "train/directory.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/files.h"
 #include "base/text.h"
-#include "train/metadata.h"
+#include "data/inputs.h"
+#include "train/fit.h"
 
 #define BEAT_SECONDS 1.0
+
+/* Under --overwrite, the old run waits in this folder until the new one has saved. */
+#define REPLACED ".replaced"
+
+/* Runs that wrote checkpoints of format 1 kept this file beside them. */
+#define FORMAT_1_RECORD ".checkpoint-record"
+
+/* The checkpoint comes first, so that it is never left beside logs that are not its own. */
+static const char *const run_files[] = {"checkpoint.safetensors", "run.json", "metrics.jsonl",
+                                        "trace.jsonl", FORMAT_1_RECORD};
 
 /* Runs `call` on rank 0, and gives all ranks its status. */
 #define ON_RANK_0(self, call, error)                                                               \
@@ -38,7 +52,7 @@ static idm_status make_and_lock(idm_directory *self, idm_holder *holder, idm_err
                         strerror(failure));
     IDM_TRY(idm_lock_take(path, BEAT_SECONDS, &self->lock, error));
     *holder = idm_lock_holder(self->lock);
-    return idm_record_read(&self->record, path, error);
+    return IDM_OK;
 }
 
 /* Better learnt now than when the training is done and cannot be saved. */
@@ -53,44 +67,52 @@ static idm_status check_shared(const idm_directory *self, const idm_holder *hold
         self->comm->rank, writable ? "it is not the directory of rank 0" : strerror(errno));
 }
 
-static idm_status report_damage(const idm_directory *self, const idm_config *config,
-                                const char *control_mode, idm_error *error) {
-    idm_control control;
-    IDM_TRY(idm_control_read(control_mode, &control, error));
-    idm_error also = {""};
-    const bool fits = idm_check_same_config(self->checkpoint, config, control, &also) == IDM_OK;
-    return idm_fail(error, IDM_ERR_DATA,
-                    "%s: the header is damaged: it is not the one that was saved (remove %s if it "
-                    "was changed on purpose)%s%s",
-                    self->checkpoint_path, self->record.path, fits ? "" : "; ", also.message);
-}
-
-static idm_status choose_start(idm_directory *self, const idm_config *config,
-                               const char *control_mode, idm_error *error) {
-    const idm_run_options *options = self->options;
-    struct stat info;
-    /* A file that cannot be looked at, or a link that leads nowhere, is not a missing one. */
-    self->has_checkpoint = lstat(self->checkpoint_path, &info) == 0 || errno != ENOENT;
-    if (!self->has_checkpoint) return IDM_OK;
-    if (!options->resume && !options->overwrite)
-        return idm_fail(error, IDM_ERR_INVALID,
-                        "%s exists; choose another directory, or pass --resume or --overwrite",
-                        self->checkpoint_path);
-    const idm_status opened = idm_reader_open(self->checkpoint_path, &self->checkpoint, error);
-    if (opened != IDM_OK && opened != IDM_ERR_DATA) return opened;
-    if (options->overwrite || idm_record_is_overwritten(&self->record, self->checkpoint))
-        return IDM_OK;
-    IDM_TRY(opened);
-    if (idm_record_shows_damage(&self->record, self->checkpoint))
-        return report_damage(self, config, control_mode, error);
-    self->earlier_data = idm_record_data(&self->record, self->checkpoint);
-    self->resumes = true;
+static idm_status spare_inputs(const idm_directory *self, const idm_config *config,
+                               const char *plan, idm_error *error) {
+    const idm_inputs inputs = {.config = config, .plan = plan};
+    const char *const written[] = {self->checkpoint_path, self->summary_path, self->metrics_path,
+                                   self->trace_path};
+    for (int64_t i = 0; i < IDM_COUNT_OF(written); i++)
+        IDM_TRY(idm_spare_inputs("--out", written[i], &inputs, error));
     return IDM_OK;
 }
 
+/* Under format 1, an --overwrite that ended before its first save left the old checkpoint beside
+ * the new logs, and said so in this file. */
+static idm_status check_not_half_replaced(const idm_directory *self, idm_error *error) {
+    char *path = idm_format("%s/" FORMAT_1_RECORD, self->options->directory);
+    json_t *record = path ? json_load_file(path, 0, NULL) : NULL;
+    const bool marked = json_object_get(record, "overwriting") != NULL;
+    json_decref(record);
+    free(path);
+    if (!marked) return IDM_OK;
+    return idm_fail(error, IDM_ERR_INVALID,
+                    "cannot resume %s: it is left from a run that --overwrite began to replace; "
+                    "pass --overwrite, or copy it to a directory of its own",
+                    self->checkpoint_path);
+}
+
+static idm_status choose_start(idm_directory *self, const idm_config *config, const char *plan,
+                               idm_error *error) {
+    const idm_run_options *options = self->options;
+    struct stat info;
+    /* A file that cannot be looked at, or a link that leads nowhere, is not a missing one. */
+    const bool has_checkpoint = lstat(self->checkpoint_path, &info) == 0 || errno != ENOENT;
+    if (has_checkpoint && !options->resume && !options->overwrite)
+        return idm_fail(error, IDM_ERR_INVALID,
+                        "%s exists; choose another directory, or pass --resume or --overwrite",
+                        self->checkpoint_path);
+    self->resumes = has_checkpoint && options->resume;
+    self->overwrites = has_checkpoint && options->overwrite;
+    if (self->resumes) IDM_TRY(check_not_half_replaced(self, error));
+    /* A resumed run takes nothing from its parent, which may be this very checkpoint. */
+    idm_config read = *config;
+    if (self->resumes) read.train.init_from = read.train.continue_from = NULL;
+    return spare_inputs(self, &read, plan, error);
+}
+
 idm_status idm_directory_open(idm_directory *self, idm_comm *comm, const idm_run_options *options,
-                              const idm_config *config, const char *control_mode,
-                              idm_error *error) {
+                              const idm_config *config, const char *plan, idm_error *error) {
     self->options = options;
     self->comm = comm;
     IDM_TRY(idm_agree(comm, name_files(self, error), error));
@@ -98,15 +120,13 @@ idm_status idm_directory_open(idm_directory *self, idm_comm *comm, const idm_run
     IDM_TRY(ON_RANK_0(self, make_and_lock(self, &holder, error), error));
     IDM_TRY(comm->ops->broadcast(comm, &holder, sizeof holder, 0, error));
     IDM_TRY(idm_agree(comm, comm->rank == 0 ? IDM_OK : check_shared(self, &holder, error), error));
-    IDM_TRY(ON_RANK_0(self, choose_start(self, config, control_mode, error), error));
+    IDM_TRY(ON_RANK_0(self, choose_start(self, config, plan, error), error));
     return comm->ops->broadcast(comm, &self->resumes, sizeof self->resumes, 0, error);
 }
 
 void idm_directory_close(idm_directory *self) {
     idm_log_close(&self->metrics);
     idm_log_close(&self->trace);
-    idm_reader_close(self->checkpoint);
-    idm_record_release(&self->record);
     idm_lock_release(self->lock);
     free(self->checkpoint_path);
     free(self->partial_path);
@@ -122,6 +142,27 @@ static void read_summary(const idm_directory *self, int64_t step, idm_inheritanc
     found->summarised = json_is_integer(steps) && json_integer_value(steps) == step;
     found->summarised_target = json_is_true(json_object_get(summary, "target_reached"));
     json_decref(summary);
+}
+
+/* A checkpoint that was copied in must not carry on the logs of another run. */
+static idm_status check_owner(const idm_directory *self, const idm_trainer *trainer,
+                              idm_error *error) {
+    json_t *summary = json_load_file(self->summary_path, 0, NULL);
+    idm_config *config = NULL;
+    bool same = true;
+    if (summary && self->kept_metrics.steps > 0 &&
+        idm_config_load(self->summary_path, NULL, 0, &config, NULL) == IDM_OK) {
+        const char *digest = json_string_value(json_object_get(summary, IDM_DATA_DIGEST_KEY));
+        same = digest && !strcmp(digest, idm_digest_as_text(idm_data_digest(trainer->data)).text) &&
+               idm_train_alike(config, trainer->config);
+    }
+    idm_config_destroy(config);
+    json_decref(summary);
+    if (same) return IDM_OK;
+    return idm_fail(error, IDM_ERR_INVALID,
+                    "cannot resume %s: %s and the logs beside it are of a run with another config "
+                    "or other data; copy the checkpoint to a directory of its own",
+                    self->checkpoint_path, self->summary_path);
 }
 
 static idm_status check_target(const idm_directory *self, double target, int64_t step,
@@ -157,6 +198,7 @@ static idm_status survey(idm_directory *self, const idm_trainer *trainer, int sp
     found->evaluated = self->kept_metrics.evaluations == splits;
     found->reached_target = self->kept_metrics.target_step == step;
     read_summary(self, step, found);
+    IDM_TRY(check_owner(self, trainer, error));
     IDM_TRY(check_schedule(self, every, error));
     return check_target(self, target, step, error);
 }
@@ -174,40 +216,59 @@ static idm_status remove_file(const char *path, idm_error *error) {
 }
 
 static void warn_if_short(idm_directory *self, const char *path, const idm_survey *kept,
-                          int64_t step) {
-    if (kept->steps >= step) return;
+                          const idm_trainer *trainer) {
+    const int64_t steps = trainer->steps_done - trainer->lineage.first_step;
+    if (kept->steps >= steps) return;
     idm_error text;
     idm_describe(&text,
                  "%s has only %" PRId64 " of the first %" PRId64 " steps, and goes on with a gap",
-                 path, kept->steps, step);
+                 path, kept->steps, steps);
     idm_add_warning(&self->warning, text.message);
 }
 
-static idm_status take_over(idm_directory *self, const idm_trainer *trainer, idm_error *error) {
-    if (idm_record_shows_swap(&self->record, self->checkpoint))
-        idm_describe(&self->warning,
-                     "%s is not the last one saved there; the logs are taken to be of its run",
-                     self->checkpoint_path);
-    warn_if_short(self, self->metrics_path, &self->kept_metrics, trainer->steps_done);
-    if (!self->options->no_trace)
-        warn_if_short(self, self->trace_path, &self->kept_trace, trainer->steps_done);
-    if (self->earlier_data) return IDM_OK;
-    return idm_record_saved(&self->record, self->checkpoint, idm_trainer_describe_data(trainer),
-                            error);
+static void take_over(idm_directory *self, const idm_trainer *trainer) {
+    warn_if_short(self, self->metrics_path, &self->kept_metrics, trainer);
+    if (!self->options->no_trace) warn_if_short(self, self->trace_path, &self->kept_trace, trainer);
 }
 
-/* The old checkpoint stays until the first save, but from here on no resume takes it. */
+/* Returns a descriptor, or -1. A link is not followed, since files in it get removed. */
+static int open_replaced(int directory) {
+    return openat(directory, REPLACED, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+}
+
+/* What stays is only clutter, so a failure is not reported. */
+static void discard_replaced(int directory) {
+    const int replaced = open_replaced(directory);
+    if (replaced < 0) return;
+    for (int64_t i = 0; i < IDM_COUNT_OF(run_files); i++) unlinkat(replaced, run_files[i], 0);
+    close(replaced);
+    unlinkat(directory, REPLACED, AT_REMOVEDIR);
+}
+
+/* Returns 0 or an errno. */
+static int set_aside(int directory) {
+    discard_replaced(directory);
+    if (mkdirat(directory, REPLACED, 0777) != 0 && errno != EEXIST) return errno;
+    const int replaced = open_replaced(directory);
+    int failure = replaced < 0 ? errno : 0;
+    for (int64_t i = 0; i < IDM_COUNT_OF(run_files) && !failure; i++)
+        if (renameat(directory, run_files[i], replaced, run_files[i]) != 0 && errno != ENOENT)
+            failure = errno;
+    if (replaced >= 0) close(replaced);
+    (void)fsync(directory); /* some file systems cannot */
+    return failure;
+}
+
+static int open_directory(const idm_directory *self) {
+    return open(self->options->directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+}
+
 static idm_status start_afresh(idm_directory *self, idm_error *error) {
-    if (self->has_checkpoint && self->options->resume)
-        idm_describe(&self->warning,
-                     "%s is left from a run that --overwrite began to replace, so this one starts "
-                     "at step 0",
-                     self->checkpoint_path);
-    if (self->has_checkpoint)
-        IDM_TRY(idm_record_overwriting(&self->record, self->checkpoint, error));
-    else
-        idm_record_forget(&self->record);
-    return remove_file(self->summary_path, error);
+    if (!self->overwrites) return remove_file(self->summary_path, error);
+    const int directory = open_directory(self);
+    const int failure = directory < 0 ? errno : set_aside(directory);
+    if (directory >= 0) close(directory);
+    return idm_written(failure, self->options->directory, error);
 }
 
 static idm_status open_trace(idm_directory *self, idm_error *error) {
@@ -223,11 +284,10 @@ static idm_status begin(idm_directory *self, const idm_trainer *trainer, bool ke
     IDM_TRY(idm_lock_check_now(self->lock, error));
     /* Ranks of a killed job may still be writing to this file; ours must be a new one. */
     IDM_TRY(remove_file(self->partial_path, error));
-    IDM_TRY(self->resumes ? take_over(self, trainer, error) : start_afresh(self, error));
-    /* While it is open, the disk space of a replaced checkpoint is not freed. */
-    idm_reader_close(self->checkpoint);
-    self->checkpoint = NULL;
-    self->earlier_data = NULL;
+    if (self->resumes)
+        take_over(self, trainer);
+    else
+        IDM_TRY(start_afresh(self, error));
     const idm_survey *kept = &self->kept_metrics;
     IDM_TRY(idm_log_open(&self->metrics, self->metrics_path,
                          keep_evaluation ? kept->bytes_with_evaluations : kept->bytes, error));
@@ -239,10 +299,17 @@ idm_status idm_directory_begin(idm_directory *self, const idm_trainer *trainer,
     return ON_RANK_0(self, begin(self, trainer, keep_evaluation, error), error);
 }
 
+static idm_status check_logs(idm_directory *self, idm_error *error) {
+    self->checked_at = idm_now();
+    IDM_TRY(idm_log_check(&self->metrics, error));
+    return idm_log_check(&self->trace, error);
+}
+
 idm_status idm_directory_log_step(idm_directory *self, const idm_trainer *trainer, float loss,
                                   idm_error *error) {
     if (self->comm->rank != 0) return IDM_OK;
     IDM_TRY(idm_lock_check_lately(self->lock, error));
+    if (idm_now() - self->checked_at > BEAT_SECONDS) IDM_TRY(check_logs(self, error));
     IDM_TRY(idm_log_loss(&self->metrics, trainer->steps_done, loss, error));
     return idm_log_digests(&self->trace, trainer, error);
 }
@@ -250,29 +317,27 @@ idm_status idm_directory_log_step(idm_directory *self, const idm_trainer *traine
 static idm_status sync_logs(idm_directory *self, idm_error *error) {
     IDM_TRY(idm_log_sync(&self->metrics, error));
     IDM_TRY(idm_log_sync(&self->trace, error));
-    return idm_lock_check_now(self->lock, error);
+    IDM_TRY(idm_lock_check_now(self->lock, error));
+    return check_logs(self, error);
 }
 
 idm_status idm_directory_sync(idm_directory *self, idm_error *error) {
     return ON_RANK_0(self, sync_logs(self, error), error);
 }
 
-static idm_status record_save(idm_directory *self, const idm_trainer *trainer, idm_error *error) {
-    IDM_TRY(idm_lock_check_now(self->lock, error));
-    idm_reader *checkpoint = NULL;
-    idm_status status = idm_reader_open(self->checkpoint_path, &checkpoint, error);
-    if (status == IDM_OK)
-        status =
-            idm_record_saved(&self->record, checkpoint, idm_trainer_describe_data(trainer), error);
-    idm_reader_close(checkpoint);
-    return status == IDM_ERR_DATA ? IDM_ERR_IO : status;
+/* Once there is a new checkpoint, nothing that served an older one is needed. */
+static void tidy(const idm_directory *self) {
+    const int directory = open_directory(self);
+    if (directory < 0) return;
+    discard_replaced(directory);
+    unlinkat(directory, FORMAT_1_RECORD, 0);
+    close(directory);
 }
 
 idm_status idm_directory_save(idm_directory *self, idm_trainer *trainer, idm_error *error) {
     IDM_TRY(idm_directory_sync(self, error));
-    IDM_TRY(ON_RANK_0(self, idm_record_saving(&self->record, trainer->steps_done, error), error));
-    const idm_status status = idm_trainer_save(trainer, self->checkpoint_path, error);
-    if (status != IDM_OK && self->comm->rank == 0) idm_record_save_failed(&self->record);
-    IDM_TRY(status);
-    return ON_RANK_0(self, record_save(self, trainer, error), error);
+    IDM_TRY(idm_trainer_save(trainer, self->checkpoint_path, error));
+    IDM_TRY(ON_RANK_0(self, idm_lock_check_now(self->lock, error), error));
+    if (self->comm->rank == 0) tidy(self);
+    return IDM_OK;
 }

@@ -7,7 +7,6 @@
 #include "idembed/run.h"
 #include "train/lock.h"
 #include "train/logs.h"
-#include "train/record.h"
 #include "train/trainer.h"
 
 /* Start it zeroed. */
@@ -18,20 +17,19 @@ typedef struct idm_directory {
     bool resumes; /* from the checkpoint there */
 
     idm_lock *lock;
-    idm_record_file record;
-    bool has_checkpoint;
-    idm_reader *checkpoint; /* that one's header, if it can be read, until the run begins */
-    json_t *earlier_data;   /* in the record; for idm_trainer_open */
+    bool overwrites; /* a checkpoint is there, and is to be replaced */
     idm_survey kept_metrics, kept_trace;
     idm_log metrics, trace;
+    double checked_at; /* when the logs were last seen in their place */
     idm_error warning; /* of idm_directory_begin, or empty */
 } idm_directory;
 
 /* Makes and locks the directory, and decides whether the run resumes. It changes no earlier run's
- * files. `options` must outlive it. Close it even if this fails. */
+ * files, and refuses a directory in which it would replace one of the config's inputs or `plan`.
+ * `options` must outlive it. Close it even if this fails. */
 IDM_NODISCARD idm_status idm_directory_open(idm_directory *self, idm_comm *comm,
                                             const idm_run_options *options,
-                                            const idm_config *config, const char *control_mode,
+                                            const idm_config *config, const char *plan,
                                             idm_error *error);
 /* Local. */
 void idm_directory_close(idm_directory *self);
@@ -56,7 +54,8 @@ IDM_NODISCARD idm_status idm_directory_begin(idm_directory *self, const idm_trai
 IDM_NODISCARD idm_status idm_directory_log_step(idm_directory *self, const idm_trainer *trainer,
                                                 float loss, idm_error *error);
 
-/* Makes the logs durable; a save does so first. */
+/* Makes the logs durable, and fails if another program has removed or changed one. A save does so
+ * first. */
 IDM_NODISCARD idm_status idm_directory_sync(idm_directory *self, idm_error *error);
 IDM_NODISCARD idm_status idm_directory_save(idm_directory *self, idm_trainer *trainer,
                                             idm_error *error);

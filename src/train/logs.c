@@ -21,7 +21,9 @@
 enum { LINE_SIZE = 320 };
 
 idm_status idm_log_open(idm_log *log, const char *path, int64_t bytes, idm_error *error) {
-    const int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | (bytes ? 0 : O_TRUNC), 0666);
+    /* Appending keeps a file that someone has cut short from growing back to its expected size. */
+    const int fd =
+        open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | (bytes ? 0 : O_TRUNC), 0666);
     if (fd < 0) return idm_written(errno, path, error);
     *log = (idm_log){path, fd, bytes};
     return idm_written(bytes && ftruncate(fd, bytes) != 0 ? errno : 0, path, error);
@@ -29,6 +31,23 @@ idm_status idm_log_open(idm_log *log, const char *path, int64_t bytes, idm_error
 
 idm_status idm_log_sync(const idm_log *log, idm_error *error) {
     return log->path && fsync(log->fd) != 0 ? idm_written(errno, log->path, error) : IDM_OK;
+}
+
+idm_status idm_log_check(const idm_log *log, idm_error *error) {
+    struct stat ours, named;
+    if (!log->path) return IDM_OK;
+    const char *fault = NULL;
+    if (stat(log->path, &named) != 0 || fstat(log->fd, &ours) != 0)
+        fault = "removed";
+    else if (ours.st_dev != named.st_dev || ours.st_ino != named.st_ino)
+        fault = "replaced";
+    else if (S_ISREG(ours.st_mode) && ours.st_size != log->bytes)
+        fault = ours.st_size < log->bytes ? "cut short" : "written to";
+    if (!fault) return IDM_OK;
+    return idm_fail(error, IDM_ERR_IO,
+                    "%s: was %s by another program during the run; --resume continues from the "
+                    "last checkpoint",
+                    log->path, fault);
 }
 
 void idm_log_close(idm_log *log) {

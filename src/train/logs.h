@@ -15,6 +15,8 @@ typedef struct idm_log {
 IDM_NODISCARD idm_status idm_log_open(idm_log *log, const char *path, int64_t bytes,
                                       idm_error *error);
 IDM_NODISCARD idm_status idm_log_sync(const idm_log *log, idm_error *error);
+/* Fails unless the path still leads to the open file, with the size that it was given. */
+IDM_NODISCARD idm_status idm_log_check(const idm_log *log, idm_error *error);
 void idm_log_close(idm_log *log);
 
 IDM_NODISCARD idm_status idm_log_loss(idm_log *log, int64_t step, float loss, idm_error *error);

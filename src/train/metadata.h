@@ -1,24 +1,17 @@
-/* What a checkpoint says of the training that wrote it, and whether another can continue it. */
+/* What a trainer's checkpoint says of the training that wrote it. */
 #ifndef IDM_TRAIN_METADATA_H
 #define IDM_TRAIN_METADATA_H
 
-#include "checkpoint/reader.h"
 #include "train/trainer.h"
 
-/* Both give NULL without memory. The second has what the first leaves to the data's digest: the
- * config's data section without paths, and the sizes of the splits. */
+/* All three give NULL without memory. */
 json_t *idm_trainer_metadata(const idm_trainer *trainer);
-json_t *idm_trainer_describe_data(const idm_trainer *trainer);
 
-/* Local: refuses a checkpoint of another config, numerics version or control mode. */
-IDM_NODISCARD idm_status idm_check_same_config(const idm_reader *checkpoint,
-                                               const idm_config *config, idm_control control,
-                                               idm_error *error);
+/* The part of the config that, with the data's digest, the parent and the step, decides the
+ * weights. It leaves out where the samples came from, and how long the run was meant to be. */
+json_t *idm_deciding_settings(const idm_config *config);
 
-/* Local: refuses a checkpoint of other data. `earlier` is NULL, or what idm_trainer_describe_data
- * gave when it was written, which makes the message more exact. */
-IDM_NODISCARD idm_status idm_check_same_data(const idm_reader *checkpoint,
-                                             const idm_trainer *trainer, json_t *earlier,
-                                             idm_error *error);
+/* The count of samples, and for files their digest, under the name of each split that has any. */
+json_t *idm_describe_splits(const idm_trainer *trainer);
 
 #endif

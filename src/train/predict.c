@@ -2,13 +2,13 @@
 #include "idembed/predict.h"
 
 #include "base/alloc.h"
-#include "base/files.h"
 #include "base/float_mode.h"
 #include "base/sized.h"
-#include "checkpoint/reader.h"
 #include "data/source.h"
+#include "train/basis.h"
 #include "train/consistency.h"
-#include "train/same_model.h"
+#include "train/held_out.h"
+#include "train/scored.h"
 #include "train/sweep.h"
 
 typedef struct predictor {
@@ -16,13 +16,15 @@ typedef struct predictor {
     idm_trainer_options trainer_options;
     bool needs_labels;
     idm_probability_fn *take;
+    idm_row_fn *take_row;
     idm_float_mode callers_mode;
 
-    char *checkpoint;
     idm_split split;
     idm_config config; /* the caller's, whose memory it shares, without what only training needs */
     idm_file_config *files;
-    double *statistics;
+    const char **cells; /* those kept of one sample */
+    idm_basis basis;
+    idm_scored scored; /* on rank 0 */
     idm_trainer *trainer;
 } predictor;
 
@@ -66,11 +68,13 @@ static idm_status use_files(predictor *p, idm_error *error) {
     return IDM_OK;
 }
 
-static idm_status find_checkpoint(predictor *p, idm_error *error) {
-    const char *path = p->options.checkpoint;
-    if (!path || !*path) return idm_fail(error, IDM_ERR_INVALID, "the checkpoint has no path");
-    p->checkpoint = idm_checkpoint_in(path);
-    return p->checkpoint ? IDM_OK : idm_out_of_memory(error, "paths");
+static idm_status check_kept(const predictor *p, idm_error *error) {
+    if (p->options.keep_count > 0 && !p->take_row)
+        return idm_fail(error, IDM_ERR_INVALID, "only idm_predict_rows keeps columns");
+    for (size_t i = 0; i < p->options.keep_count; i++)
+        if (!p->options.keep || !p->options.keep[i])
+            return idm_fail(error, IDM_ERR_INVALID, "--keep needs a column's name");
+    return IDM_OK;
 }
 
 static idm_status read_options(predictor *p, const idm_config *config,
@@ -81,16 +85,18 @@ static idm_status read_options(predictor *p, const idm_config *config,
     if (p->trainer_options.nondeterministic || p->trainer_options.resume_from)
         return idm_fail(error, IDM_ERR_INVALID,
                         "nondeterministic and resume_from are for training alone");
-    IDM_TRY(find_checkpoint(p, error));
+    if (!p->options.checkpoint || !*p->options.checkpoint)
+        return idm_fail(error, IDM_ERR_INVALID, "the checkpoint has no path");
+    IDM_TRY(check_kept(p, error));
     p->config = *config;
     p->config.data.shuffle = false;
-    p->config.train.init_from = NULL;
+    p->config.train.init_from = p->config.train.continue_from = NULL;
     p->config.table_optimizer.type = p->config.dense_optimizer.type = IDM_SGD; /* has no state */
     IDM_TRY(choose_split(p, error));
     if (p->options.file_count > 0) IDM_TRY(use_files(p, error));
-    p->statistics = idm_calloc(2 * config->data.numeric_count, sizeof *p->statistics);
+    p->cells = idm_calloc((int64_t)p->options.keep_count, sizeof *p->cells);
     p->trainer = calloc(1, sizeof *p->trainer);
-    if (!p->statistics || !p->trainer) return idm_out_of_memory(error, "the model");
+    if (!p->cells || !p->trainer) return idm_out_of_memory(error, "the model");
     p->trainer->config = &p->config;
     return IDM_OK;
 }
@@ -98,8 +104,11 @@ static idm_status read_options(predictor *p, const idm_config *config,
 /* The files of other splits are not even compared. */
 static idm_status check_ranks(const predictor *p, idm_comm *comm, idm_data_options data_options,
                               idm_error *error) {
-    json_t *work = json_pack("{ss ss}", "the command", p->needs_labels ? "eval" : "predict",
-                             "--split", idm_split_name(p->split));
+    json_t *kept = json_array();
+    for (size_t i = 0; i < p->options.keep_count; i++)
+        json_array_append_new(kept, idm_path_as_json(p->options.keep[i]));
+    json_t *work = json_pack("{ss ss so}", "the command", p->needs_labels ? "eval" : "predict",
+                             "--split", idm_split_name(p->split), "--keep", kept);
     IDM_TRY(idm_check_same_settings(comm, work, error));
     data_options.labels_unused = false;
     const idm_config read = idm_config_to_read(&p->config, &data_options);
@@ -109,6 +118,9 @@ static idm_status check_ranks(const predictor *p, idm_comm *comm, idm_data_optio
 static void tell(const predictor *p, idm_event event) {
     if (p->trainer->device.comm->rank != 0 || !p->options.on_event) return;
     event.step = event.steps_planned = p->trainer->steps_done;
+    event.files = p->scored.paths;
+    event.file_count = (size_t)p->scored.files.count;
+    event.held_out = p->scored.held_out;
     idm_float_mode_leave(&p->callers_mode);
     p->options.on_event(&event, p->options.context);
     (void)idm_float_mode_enter();
@@ -118,28 +130,56 @@ static void warn(const predictor *p, const char *text) {
     if (text && *text) tell(p, (idm_event){.kind = IDM_EVENT_WARNING, .text = text});
 }
 
+/* Only the digest of a drawn split tells whether it is the run's, and that covers the labels. */
+static idm_data_options choose_data(const predictor *p) {
+    idm_data_options options = {.spill_directory = p->trainer_options.spill_directory,
+                                .labels_unused =
+                                    !p->needs_labels && !idm_is_drawn(&p->config, p->split)};
+    for (idm_split split = IDM_TRAIN; split < IDM_SPLIT_COUNT; split++)
+        options.skipped[split] = split != p->split;
+    return options;
+}
+
+static idm_status open_data(predictor *p, idm_comm *comm, idm_error *error) {
+    const bool drawn = idm_is_drawn(&p->config, p->split);
+    idm_data_options options = choose_data(p);
+    /* A checkpoint of format 1 has one digest for all the splits. */
+    bool needs_all = drawn && comm->rank == 0 && !p->basis.run.splits;
+    IDM_TRY(comm->ops->broadcast(comm, &needs_all, sizeof needs_all, 0, error));
+    for (idm_split split = IDM_TRAIN; needs_all && split < IDM_SPLIT_COUNT; split++)
+        options.skipped[split] = false;
+    const idm_status status = idm_basis_open_data(&p->basis, p->trainer, options, error);
+    if (status == IDM_ERR_DATA && drawn && !p->needs_labels && error)
+        idm_describe(error, "%s; to score a file other than the run's own, pass --data FILE",
+                     error->message);
+    return status;
+}
+
+static idm_status identify_samples(predictor *p, idm_error *error) {
+    const idm_scoring_request request = {.split = p->split,
+                                         .names_split = p->options.split != NULL,
+                                         .names_files = p->options.file_count > 0,
+                                         .evaluates = p->needs_labels};
+    return idm_scored_find(&p->scored, &request, &p->basis.run, p->trainer, error);
+}
+
 static idm_status open_model(predictor *p, idm_comm *comm, idm_error *error) {
     idm_trainer *trainer = p->trainer;
     const idm_trainer_options *options = &p->trainer_options;
-    idm_data_options data_options = {.spill_directory = options->spill_directory,
-                                     .means = p->statistics,
-                                     .deviations = p->statistics + p->config.data.numeric_count,
-                                     .labels_unused = !p->needs_labels};
-    for (idm_split split = IDM_TRAIN; split < IDM_SPLIT_COUNT; split++)
-        data_options.skipped[split] = split != p->split;
-    IDM_TRY(check_ranks(p, comm, data_options, error));
-    IDM_TRY(idm_agree(
-        comm, comm->rank == 0 ? idm_check_same_model(p->checkpoint, &p->config, error) : IDM_OK,
-        error));
+    const idm_data_options data = choose_data(p);
+    IDM_TRY(check_ranks(p, comm, data, error));
     IDM_TRY(idm_trainer_open_device(trainer, comm, options, error));
+    IDM_TRY(idm_basis_open(&p->basis, trainer, p->options.checkpoint, IDM_USE_PREDICTION,
+                           data.skipped, error));
     IDM_TRY(idm_trainer_check_plan(trainer, options, error));
-    IDM_TRY(idm_trainer_load_statistics(trainer, p->checkpoint, p->statistics, error));
-    IDM_TRY(idm_data_open(&p->config, &data_options, comm, trainer->device.threads, &trainer->data,
-                          error));
+    IDM_TRY(open_data(p, comm, error));
+    IDM_TRY(idm_agree(comm, comm->rank == 0 ? identify_samples(p, error) : IDM_OK, error));
     IDM_TRY(idm_trainer_allocate(trainer, options, error));
-    IDM_TRY(idm_trainer_restore(trainer, p->checkpoint, error));
+    IDM_TRY(idm_basis_load(&p->basis, trainer, error));
     warn(p, trainer->device.warning.message);
     warn(p, idm_data_warning(trainer->data));
+    warn(p, p->scored.warning.message);
+    tell(p, (idm_event){.kind = IDM_EVENT_START, .text = p->scored.description.message});
     return IDM_OK;
 }
 
@@ -156,16 +196,18 @@ static idm_status open_predictor(predictor *p, idm_status status, const idm_conf
 
 static void close_predictor(predictor *p) {
     idm_trainer_destroy(p->trainer);
-    free(p->statistics);
+    idm_scored_release(&p->scored);
+    idm_basis_close(&p->basis);
+    free(p->cells);
     free(p->files);
-    free(p->checkpoint);
     idm_float_mode_leave(&p->callers_mode);
 }
 
 static idm_status evaluate(const predictor *p, idm_evaluation *result, idm_error *error) {
     const char *split = idm_split_name(p->split);
     IDM_TRY(idm_trainer_evaluate(p->trainer, split, result, error));
-    tell(p, (idm_event){.kind = IDM_EVENT_EVALUATION, .text = split, .evaluation = result});
+    tell(p,
+         (idm_event){.kind = IDM_EVENT_EVALUATION, .text = p->scored.name, .evaluation = result});
     return IDM_OK;
 }
 
@@ -181,27 +223,48 @@ idm_status idm_evaluate(const idm_config *config, idm_comm *comm,
     return status;
 }
 
+static idm_status take_rows(const predictor *p, const idm_predictions *batch, idm_error *error) {
+    for (int64_t i = 0; i < batch->count; i++) {
+        IDM_TRY(p->take_row(p->cells, batch->probabilities[i], p->options.context, error));
+    }
+    return IDM_OK;
+}
+
 static idm_status hand_over(void *context, const idm_predictions *batch, idm_error *error) {
     const predictor *p = context;
     idm_error theirs = {"the predictions were not taken"};
     idm_float_mode_leave(&p->callers_mode);
     const idm_status status =
-        p->take(batch->probabilities, batch->count, p->options.context, &theirs);
+        p->take ? p->take(batch->probabilities, batch->count, p->options.context, &theirs)
+                : take_rows(p, batch, &theirs);
     (void)idm_float_mode_enter();
     if (status == IDM_OK) return IDM_OK;
     /* IDM_ERR_COMM would keep this rank from telling the others. */
     return idm_fail(error, status == IDM_ERR_COMM ? IDM_ERR_IO : status, "%s", theirs.message);
 }
 
+static idm_status predict(predictor *p, const idm_config *config, idm_comm *comm,
+                          const idm_trainer_options *trainer_options,
+                          const idm_predict_options *options, idm_error *error) {
+    idm_status status = p->take || p->take_row
+                            ? IDM_OK
+                            : idm_fail(error, IDM_ERR_INVALID, "no function takes the predictions");
+    status = open_predictor(p, status, config, comm, trainer_options, options, error);
+    if (status == IDM_OK) status = idm_trainer_sweep(p->trainer, p->split, hand_over, p, error);
+    close_predictor(p);
+    return status;
+}
+
 idm_status idm_predict(const idm_config *config, idm_comm *comm,
                        const idm_trainer_options *trainer_options,
                        const idm_predict_options *options, idm_probability_fn *take,
                        idm_error *error) {
-    predictor p = {.take = take};
-    idm_status status =
-        take ? IDM_OK : idm_fail(error, IDM_ERR_INVALID, "no function takes the predictions");
-    status = open_predictor(&p, status, config, comm, trainer_options, options, error);
-    if (status == IDM_OK) status = idm_trainer_sweep(p.trainer, p.split, hand_over, &p, error);
-    close_predictor(&p);
-    return status;
+    return predict(&(predictor){.take = take}, config, comm, trainer_options, options, error);
+}
+
+idm_status idm_predict_rows(const idm_config *config, idm_comm *comm,
+                            const idm_trainer_options *trainer_options,
+                            const idm_predict_options *options, idm_row_fn *take,
+                            idm_error *error) {
+    return predict(&(predictor){.take_row = take}, config, comm, trainer_options, options, error);
 }

@@ -2,6 +2,7 @@
 #include "idembed/run.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 
 #include "base/clock.h"
@@ -10,10 +11,15 @@
 #include "base/text.h"
 #include "train/consistency.h"
 #include "train/directory.h"
+#include "train/state.h"
 #include "train/summary.h"
 
 /* Buffers grow and caches fill during these; the steady state starts after them. */
 enum { WARMUP_STEPS = 5 };
+
+/* A run saves by the clock after so many seconds, but trains at least so many times as long as its
+ * last save took. That keeps saving under 5% of its time. */
+enum { DEFAULT_SAVE_SECONDS = 600, TRAINING_PER_SAVING = 20 };
 
 typedef struct run {
     idm_run_options options;
@@ -23,12 +29,13 @@ typedef struct run {
     idm_trainer *trainer;
     idm_run_seconds seconds;
     idm_float_mode callers_mode;
+    double began, next_save; /* by idm_now(): the start of training, and when to save again */
 
     /* The same on all ranks. */
     int splits;            /* that an evaluation covers */
     int64_t last_step;     /* of this job, unless it is asked to stop */
     bool evaluated, saved; /* since the last step */
-    bool asked_to_stop, reached_target;
+    bool asked_to_stop, reached_target, is_time_to_save;
 } run;
 
 /* The one whose AUC is held against train.target_auc. */
@@ -85,7 +92,8 @@ static void announce(const run *r) {
     char text[320];
     snprintf(text, sizeof text,
              "%" PRId64 " samples, %" PRId64 " steps; %d rank%s on %s (%s), %d thread%s%s%s",
-             idm_data_samples(r->trainer->data, IDM_TRAIN), r->trainer->steps_planned, ranks,
+             idm_data_samples(r->trainer->data, IDM_TRAIN),
+             r->trainer->steps_planned - r->trainer->lineage.first_step, ranks,
              ranks == 1 ? "" : "s", device->backend->device, device->backend->description, threads,
              threads == 1 ? "" : "s", device->alone ? "" : " each, over ",
              device->alone ? "" : device->channel->name);
@@ -93,11 +101,20 @@ static void announce(const run *r) {
     warn(r, device->warning.message);
     warn(r, r->directory.warning.message);
     warn(r, idm_data_warning(r->trainer->data));
+    warn(r, r->trainer->warning.message);
     const idm_train_config *train = &r->trainer->config->train;
     if (train->target_auc > 0.0 && train->eval_every == 0)
         warn(r, "train.target_auc cannot end the run early without train.eval_every");
     tell(r, (idm_event){.kind = IDM_EVENT_START, .text = text});
-    if (r->directory.resumes) note(r, "resuming");
+    if (r->directory.resumes)
+        note(r, "resuming");
+    else if (r->trainer->lineage.continued)
+        note(r, "continuing");
+}
+
+static idm_status check_not_negative(const char *name, int64_t value, idm_error *error) {
+    if (value >= 0) return IDM_OK;
+    return idm_fail(error, IDM_ERR_INVALID, "%s is %" PRId64 ", must not be negative", name, value);
 }
 
 static idm_status read_options(run *r, const idm_config *config,
@@ -112,10 +129,9 @@ static idm_status read_options(run *r, const idm_config *config,
         return idm_fail(error, IDM_ERR_INVALID, "the run has no output directory");
     if (o->resume && o->overwrite)
         return idm_fail(error, IDM_ERR_INVALID, "pass --resume or --overwrite, not both");
-    if (o->checkpoint_every < 0 || o->stop_after < 0)
-        return idm_fail(error, IDM_ERR_INVALID, "%s is %" PRId64 ", must not be negative",
-                        o->stop_after < 0 ? "stop_after" : "checkpoint_every",
-                        o->stop_after < 0 ? o->stop_after : o->checkpoint_every);
+    IDM_TRY(check_not_negative("stop_after", o->stop_after, error));
+    IDM_TRY(check_not_negative("checkpoint_every", o->checkpoint_every, error));
+    IDM_TRY(check_not_negative("checkpoint_seconds", o->checkpoint_seconds, error));
     if (r->trainer_options.resume_from)
         return idm_fail(error, IDM_ERR_INVALID,
                         "a run resumes from its own directory: set resume, not resume_from");
@@ -125,9 +141,10 @@ static idm_status read_options(run *r, const idm_config *config,
 }
 
 static json_t *describe_options(const idm_run_options *o) {
-    return json_pack("{sb sb sb sI sI}", "--resume", o->resume != 0, "--overwrite",
+    return json_pack("{sb sb sb sI sI sI}", "--resume", o->resume != 0, "--overwrite",
                      o->overwrite != 0, "--no-trace", o->no_trace != 0, "--checkpoint-every",
-                     (json_int_t)o->checkpoint_every, "--stop-after", (json_int_t)o->stop_after);
+                     (json_int_t)o->checkpoint_every, "--checkpoint-seconds",
+                     (json_int_t)o->checkpoint_seconds, "--stop-after", (json_int_t)o->stop_after);
 }
 
 static bool wants_to_stop(const run *r) {
@@ -138,17 +155,30 @@ static bool wants_to_stop(const run *r) {
     return wants;
 }
 
-/* idm_agree, whose one collective also tells every rank whether any wants to stop. */
+/* Sets the clock for the next save, after one that took `seconds`. */
+static void schedule_save(run *r, double seconds) {
+    const idm_run_options *o = &r->options;
+    const double interval = o->checkpoint_seconds ? (double)o->checkpoint_seconds
+                            : o->checkpoint_every ? (double)INFINITY
+                                                  : DEFAULT_SAVE_SECONDS;
+    r->next_save = idm_now() + fmax(interval, TRAINING_PER_SAVING * seconds);
+    r->is_time_to_save = false;
+}
+
+/* idm_agree, whose one collective also tells every rank whether any wants to stop or to save. */
 static idm_status agree_and_poll(run *r, idm_status status, idm_error *error) {
     if (status == IDM_ERR_COMM) return status;
-    int64_t all[] = {status == IDM_OK, !wants_to_stop(r)};
-    IDM_TRY(r->comm->ops->minimum(r->comm, all, 2, error));
+    int64_t all[] = {status == IDM_OK, !wants_to_stop(r), idm_now() < r->next_save};
+    IDM_TRY(r->comm->ops->minimum(r->comm, all, (int)IDM_COUNT_OF(all), error));
+    r->is_time_to_save |= !all[2];
     r->asked_to_stop |= !all[1];
     return all[0] ? status : idm_agree(r->comm, status, error);
 }
 
-static bool is_multiple(int64_t step, int64_t every) {
-    return every > 0 && step > 0 && step % every == 0;
+/* Whether the last step was this run's own, and a multiple of `every`. */
+static bool is_at_multiple(const run *r, int64_t every) {
+    const int64_t step = r->trainer->steps_done;
+    return every > 0 && step > r->trainer->lineage.first_step && step % every == 0;
 }
 
 static bool is_finished(const run *r) {
@@ -165,9 +195,8 @@ static bool is_interrupted(const run *r) {
 }
 
 static bool evaluation_is_due(const run *r) {
-    const idm_trainer *trainer = r->trainer;
     return r->splits > 0 &&
-           (is_finished(r) || is_multiple(trainer->steps_done, trainer->config->train.eval_every));
+           (is_finished(r) || is_at_multiple(r, r->trainer->config->train.eval_every));
 }
 
 static bool owes_evaluation(const run *r) { return !r->evaluated && evaluation_is_due(r); }
@@ -198,7 +227,23 @@ static idm_status save(run *r, idm_error *error) {
                      : idm_directory_save(&r->directory, r->trainer, error));
     r->saved = true;
     r->seconds.saving += idm_now() - start;
+    schedule_save(r, idm_now() - start);
     return IDM_OK;
+}
+
+static idm_status summarise(run *r, idm_error *error) {
+    r->seconds.training = idm_now() - r->began - r->seconds.evaluation - r->seconds.saving;
+    return idm_summary_write(r->trainer, &r->seconds, r->trainer_options.nondeterministic,
+                             r->reached_target, r->directory.summary_path, error);
+}
+
+/* run.json goes first, so that a job killed at any moment leaves a config beside its checkpoint. */
+static idm_status save_on_the_way(run *r, idm_error *error) {
+    IDM_TRY(idm_directory_sync(&r->directory, error));
+    IDM_TRY(summarise(r, error));
+    IDM_TRY(save(r, error));
+    tell(r, (idm_event){.kind = IDM_EVENT_CHECKPOINT, .text = r->directory.checkpoint_path});
+    return agree_and_poll(r, IDM_OK, error);
 }
 
 static idm_status take_step(run *r, idm_error *error) {
@@ -216,32 +261,29 @@ static idm_status train(run *r, idm_error *error) {
     idm_trainer *trainer = r->trainer;
     const int64_t first = trainer->steps_done,
                   warm = first + idm_min(WARMUP_STEPS, (r->last_step - first) / 2);
-    const double start = idm_now();
+    r->began = idm_now();
     r->seconds.first_step = first;
+    schedule_save(r, 0.0);
     IDM_TRY(agree_and_poll(r, IDM_OK, error));
     while (!is_finished(r) && !is_interrupted(r)) {
         if (owes_evaluation(r)) {
             IDM_TRY(evaluate(r, error));
         } else if (trainer->steps_done == r->last_step) {
             break;
-        } else if (!r->saved && is_multiple(trainer->steps_done, r->options.checkpoint_every)) {
-            IDM_TRY(save(r, error));
-            tell(r,
-                 (idm_event){.kind = IDM_EVENT_CHECKPOINT, .text = r->directory.checkpoint_path});
-            IDM_TRY(agree_and_poll(r, IDM_OK, error));
+        } else if (!r->saved &&
+                   (r->is_time_to_save || is_at_multiple(r, r->options.checkpoint_every))) {
+            IDM_TRY(save_on_the_way(r, error));
         } else {
             IDM_TRY(take_step(r, error));
             if (trainer->steps_done == warm) trainer->timings = (idm_timings){0};
         }
     }
-    r->seconds.training = idm_now() - start - r->seconds.evaluation - r->seconds.saving;
     return IDM_OK;
 }
 
 static idm_status write_results(run *r, idm_error *error) {
     IDM_TRY(save(r, error));
-    IDM_TRY(idm_summary_write(r->trainer, &r->seconds, r->trainer_options.nondeterministic,
-                              r->reached_target, r->directory.summary_path, error));
+    IDM_TRY(summarise(r, error));
     tell(r, (idm_event){.kind = IDM_EVENT_SAVED, .text = r->directory.checkpoint_path});
     return IDM_OK;
 }
@@ -262,14 +304,20 @@ static idm_status end(run *r, idm_error *error) {
 
 static idm_status check_length(const run *r, idm_error *error) {
     const idm_trainer *trainer = r->trainer;
+    if (r->last_step < trainer->lineage.first_step)
+        return idm_fail(error, IDM_ERR_INVALID,
+                        "--stop-after is %" PRId64 ", but train.continue_from is of step %" PRId64
+                        ", and the count goes on from there",
+                        r->last_step, trainer->lineage.first_step);
     if (trainer->steps_done <= trainer->steps_planned) return IDM_OK;
     const idm_train_config *train = &trainer->config->train;
     idm_error asked;
-    if (train->steps >= 0)
+    if (train->steps == trainer->steps_planned)
         idm_describe(&asked, "train.steps is %" PRId64, train->steps);
     else
-        idm_describe(&asked, "train.epochs is %" PRId64 ", which ends at step %" PRId64,
-                     train->epochs, trainer->steps_planned);
+        idm_describe(&asked, "train.%s is %" PRId64 ", which ends at step %" PRId64,
+                     train->steps >= 0 ? "steps" : "epochs", idm_max(train->steps, train->epochs),
+                     trainer->steps_planned);
     return idm_fail(error, IDM_ERR_INVALID, "cannot resume %s: %s, but it is of step %" PRId64,
                     r->directory.checkpoint_path, asked.message, trainer->steps_done);
 }
@@ -277,12 +325,11 @@ static idm_status check_length(const run *r, idm_error *error) {
 static idm_status set_up(run *r, const idm_config *config, idm_error *error) {
     IDM_TRY(idm_check_same_settings(r->comm, describe_options(&r->options), error));
     idm_directory *directory = &r->directory;
-    IDM_TRY(idm_directory_open(directory, r->comm, &r->options, config,
-                               r->trainer_options.nondeterministic, error));
+    IDM_TRY(idm_directory_open(directory, r->comm, &r->options, config, r->trainer_options.plan,
+                               error));
     if (directory->resumes) r->trainer_options.resume_from = directory->checkpoint_path;
     idm_trainer *trainer = NULL;
-    IDM_TRY(idm_trainer_open(config, r->comm, &r->trainer_options, directory->earlier_data,
-                             &trainer, error));
+    IDM_TRY(idm_trainer_create(config, r->comm, &r->trainer_options, &trainer, error));
     r->trainer = trainer;
     for (int split = IDM_VALIDATION; split < IDM_SPLIT_COUNT; split++)
         r->splits += idm_data_samples(trainer->data, (idm_split)split) > 0;
@@ -290,6 +337,8 @@ static idm_status set_up(run *r, const idm_config *config, idm_error *error) {
         idm_min(trainer->steps_planned, r->options.stop_after ? r->options.stop_after : INT64_MAX);
     r->saved = directory->resumes;
     IDM_TRY(check_length(r, error));
+    IDM_TRY(idm_agree(
+        r->comm, r->comm->rank == 0 ? idm_trainer_check_savable(trainer, error) : IDM_OK, error));
     return r->options.no_trace ? IDM_OK : idm_trainer_trace(trainer, error);
 }
 

@@ -1,14 +1,15 @@
 #include "train/summary.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 
 #include "base/alloc.h"
-#include "base/files.h"
+#include "base/error.h"
 #include "base/host.h"
+#include "base/output.h"
 #include "idembed/version.h"
 #include "plan/file.h"
+#include "train/saved_run.h"
 
 typedef struct rank_report {
     int64_t peak_bytes;
@@ -80,6 +81,32 @@ static json_t *describe_samples(const idm_data *data) {
     return samples;
 }
 
+/* Says what the weights have learnt from. It gives false without memory. */
+static bool add_origins(json_t *summary, const idm_trainer *trainer) {
+    const idm_lineage *lineage = &trainer->lineage;
+    json_t *origins = json_pack("{ss* so* so* sO*}", IDM_PARENT_KEY,
+                                *lineage->parent ? lineage->parent : NULL, IDM_PARENT_STEP_KEY,
+                                lineage->continued ? json_integer(lineage->first_step) : NULL,
+                                IDM_PARENT_OVERLAP_KEY, lineage->overlaps ? json_true() : NULL,
+                                IDM_TRAINING_FILES_KEY, trainer->training_files);
+    const bool added = json_object_update(summary, origins) == 0;
+    json_decref(origins);
+    return added;
+}
+
+static idm_status write_json(const json_t *json, const char *path, idm_error *error) {
+    idm_output output = {0};
+    idm_status status = idm_output_open_own(&output, path, error);
+    if (status == IDM_OK) {
+        const bool dumped = json_dumpf(json, output.file, JSON_INDENT(2)) == 0;
+        fputc('\n', output.file);
+        status = dumped || ferror(output.file) ? idm_output_finish(&output, error)
+                                               : idm_out_of_memory(error, "run.json");
+    }
+    idm_output_close(&output);
+    return status;
+}
+
 static idm_status write_summary(const idm_trainer *trainer, const idm_run_seconds *seconds,
                                 const char *control_mode, bool target_reached,
                                 const rank_report *reports, const char *path, idm_error *error) {
@@ -101,14 +128,10 @@ static idm_status write_summary(const idm_trainer *trainer, const idm_run_second
         describe_samples(trainer->data), "comm", device->channel->name, "hosts",
         describe_ranks(device, reports), "plan", idm_plan_to_json(&trainer->spec, trainer->plan),
         "config", idm_config_to_json(trainer->config, true));
-    if (!summary) return idm_out_of_memory(error, "run.json");
-    FILE *file = fopen(path, "we");
-    bool written =
-        file && json_dumpf(summary, file, JSON_INDENT(2)) == 0 && fputc('\n', file) != EOF;
-    if (file && fclose(file) != 0) written = false;
-    const int failure = written ? 0 : errno ? errno : EIO;
+    const idm_status status = add_origins(summary, trainer) ? write_json(summary, path, error)
+                                                            : idm_out_of_memory(error, "run.json");
     json_decref(summary);
-    return idm_written(failure, path, error);
+    return status;
 }
 
 idm_status idm_summary_write(const idm_trainer *trainer, const idm_run_seconds *seconds,

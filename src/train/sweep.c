@@ -81,7 +81,7 @@ static idm_status predict_all(sweep *s, idm_predictions_fn *take, void *context,
         IDM_TRY(predict_batch(s, error));
         IDM_TRY(idm_agree(comm, leads ? take(context, &s->all, error) : IDM_OK, error));
     }
-    return IDM_OK;
+    return idm_agree(comm, idm_data_check_unchanged(s->trainer->data, error), error);
 }
 
 idm_status idm_trainer_sweep(idm_trainer *trainer, idm_split split, idm_predictions_fn *take,

@@ -6,16 +6,19 @@
 
 #include "base/float_mode.h"
 #include "base/sized.h"
+#include "config/arena.h"
 #include "embedding/control_mode.h"
+#include "train/basis.h"
 #include "train/consistency.h"
-#include "train/metadata.h"
+#include "train/held_out.h"
 
 static void count_steps(idm_trainer *trainer) {
     const idm_train_config *train = &trainer->config->train;
     trainer->steps_per_epoch =
         idm_ceil_div(idm_data_samples(trainer->data, IDM_TRAIN), train->batch);
-    trainer->steps_planned =
-        train->steps >= 0 ? train->steps : idm_size_mul(train->epochs, trainer->steps_per_epoch);
+    trainer->steps_planned = idm_size_add(
+        trainer->lineage.first_step,
+        train->steps >= 0 ? train->steps : idm_size_mul(train->epochs, trainer->steps_per_epoch));
     /* A batch larger than the data needs no room for more than the data. */
     int64_t most = 1;
     for (int split = 0; split < IDM_SPLIT_COUNT; split++)
@@ -61,40 +64,30 @@ static idm_status read_first_batch(idm_trainer *trainer, idm_error *error) {
     return idm_device_settle(&trainer->device, status, error);
 }
 
-/* Rank 0 judges the header of a checkpoint to resume from. */
-typedef struct predecessor {
-    idm_reader *checkpoint;
-    json_t *data;
-} predecessor;
-
-static idm_status check_config(const idm_trainer *trainer, const char *path, predecessor *earlier,
-                               idm_error *error) {
-    if (!path || trainer->device.comm->rank != 0) return IDM_OK;
-    IDM_TRY(idm_reader_open(path, &earlier->checkpoint, error));
-    return idm_check_same_config(earlier->checkpoint, trainer->config, trainer->control, error);
-}
-
-static idm_status check_data(const idm_trainer *trainer, const predecessor *earlier,
-                             idm_error *error) {
-    if (!earlier->checkpoint) return IDM_OK;
-    return idm_check_same_data(earlier->checkpoint, trainer, earlier->data, error);
+static idm_status open_basis(idm_trainer *trainer, const idm_trainer_options *options,
+                             idm_basis *basis, idm_error *error) {
+    const idm_train_config *train = &trainer->config->train;
+    if (options->resume_from)
+        return idm_basis_open(basis, trainer, options->resume_from, IDM_USE_RESUMING, NULL, error);
+    if (train->continue_from)
+        return idm_basis_open(basis, trainer, train->continue_from, IDM_USE_CONTINUING, NULL,
+                              error);
+    return idm_basis_open(basis, trainer, train->init_from, IDM_USE_WEIGHTS, NULL, error);
 }
 
 static idm_status build(idm_trainer *trainer, idm_comm *comm, const idm_trainer_options *options,
-                        predecessor *earlier, idm_error *error) {
+                        idm_basis *basis, idm_error *error) {
     IDM_TRY(idm_check_same_training(comm, trainer->config, options, error));
     IDM_TRY(idm_trainer_open_device(trainer, comm, options, error));
     IDM_TRY(idm_choose_control(&trainer->device, options->nondeterministic, "training",
                                &trainer->control, error));
-    IDM_TRY(idm_agree(comm, check_config(trainer, options->resume_from, earlier, error), error));
+    IDM_TRY(open_basis(trainer, options, basis, error));
     IDM_TRY(idm_trainer_check_plan(trainer, options, error));
     const idm_data_options data_options = {.spill_directory = options->spill_directory};
-    IDM_TRY(idm_data_open(trainer->config, &data_options, comm, trainer->device.threads,
-                          &trainer->data, error));
-    IDM_TRY(idm_agree(comm, check_data(trainer, earlier, error), error));
+    IDM_TRY(idm_basis_open_data(basis, trainer, data_options, error));
+    if (comm->rank == 0) trainer->training_files = idm_list_training_files(trainer->config);
     IDM_TRY(idm_trainer_allocate(trainer, options, error));
-    IDM_TRY(options->resume_from ? idm_trainer_restore(trainer, options->resume_from, error)
-                                 : idm_trainer_set_weights(trainer, error));
+    IDM_TRY(idm_basis_load(basis, trainer, error));
     return read_first_batch(trainer, error);
 }
 
@@ -107,9 +100,9 @@ idm_status idm_trainer_read_options(const idm_config *config, const idm_trainer_
                     ours->threads, IDM_MAX_THREADS);
 }
 
-idm_status idm_trainer_open(const idm_config *config, idm_comm *comm,
-                            const idm_trainer_options *options, json_t *earlier_data,
-                            idm_trainer **out, idm_error *error) {
+idm_status idm_trainer_create(const idm_config *config, idm_comm *comm,
+                              const idm_trainer_options *options, idm_trainer **out,
+                              idm_error *error) {
     *out = NULL;
     if (!comm) return idm_fail(error, IDM_ERR_INVALID, "the group of ranks is NULL");
     const idm_float_mode mode = idm_float_mode_enter();
@@ -120,9 +113,9 @@ idm_status idm_trainer_open(const idm_config *config, idm_comm *comm,
     status = idm_agree(comm, status, error);
     if (status == IDM_OK) {
         trainer->config = config;
-        predecessor earlier = {.data = earlier_data};
-        status = build(trainer, comm, &known, &earlier, error);
-        idm_reader_close(earlier.checkpoint);
+        idm_basis basis = {0};
+        status = build(trainer, comm, &known, &basis, error);
+        idm_basis_close(&basis);
     }
     if (status == IDM_OK)
         *out = trainer;
@@ -130,12 +123,6 @@ idm_status idm_trainer_open(const idm_config *config, idm_comm *comm,
         idm_trainer_destroy(trainer);
     idm_float_mode_leave(&mode);
     return status;
-}
-
-idm_status idm_trainer_create(const idm_config *config, idm_comm *comm,
-                              const idm_trainer_options *options, idm_trainer **out,
-                              idm_error *error) {
-    return idm_trainer_open(config, comm, options, NULL, out, error);
 }
 
 void idm_trainer_destroy(idm_trainer *trainer) {
@@ -147,6 +134,10 @@ void idm_trainer_destroy(idm_trainer *trainer) {
     idm_data_close(trainer->data);
     idm_memory_release(&trainer->memory);
     idm_device_close(&trainer->device);
+    free(trainer->own_config.features);
+    free(trainer->readings);
+    idm_arena_destroy(trainer->arena);
+    json_decref(trainer->training_files);
     free(trainer);
 }
 

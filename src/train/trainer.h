@@ -32,16 +32,23 @@ typedef struct idm_timings {
 
 /* The stored model that a run began from. */
 typedef struct idm_lineage {
-    char parent[17];    /* its digest in hexadecimal, IDM_UNKNOWN_PARENT, or empty for none */
+    char parent[17];    /* its digest in hexadecimal, "unknown", or empty for none */
     bool continued;     /* by train.continue_from, and not by train.init_from */
+    bool overlaps;      /* on rank 0: the parent may have been trained on held-out samples */
     int64_t first_step; /* the parent's step if it is continued, else 0 */
 } idm_lineage;
 
-/* A checkpoint of format 1 does not say what it began from. */
-#define IDM_UNKNOWN_PARENT "unknown"
+/* How a stored model read one feature's cells. */
+typedef struct idm_reading {
+    idm_spelling spelling;
+    char separator[IDM_MAX_SEPARATOR_BYTES + 1]; /* empty for the default */
+} idm_reading;
 
 struct idm_trainer {
-    const idm_config *config;
+    const idm_config *config; /* the caller's at first, and then `own_config` */
+    idm_config own_config;    /* it owns its array of features, and shares the rest */
+    struct idm_arena *arena;  /* for the strings that a prepared file lends to `own_config` */
+    idm_reading *readings;    /* by feature; `own_config` may point at their separators */
     idm_device device;
     idm_control control;
     idm_memory memory;
@@ -54,6 +61,8 @@ struct idm_trainer {
     struct idm_tracer *tracer; /* in `memory`; NULL unless steps are traced */
 
     idm_lineage lineage;
+    json_t *training_files; /* on rank 0: the paths of the text that data.train led to, or NULL */
+    idm_error warning;      /* on rank 0: about the parent, or empty */
     int64_t steps_done, steps_planned, steps_per_epoch;
     idm_batch batches[2]; /* this rank's shares; a GPU's steps take turns with them */
     float *block_losses;
@@ -73,11 +82,6 @@ static inline idm_position idm_position_after(const idm_trainer *trainer, int64_
     return (idm_position){idm_ceil_div(first, each) + (steps_done - first) / each,
                           (steps_done - first) % each};
 }
-
-/* idm_trainer_create. `earlier_data` is read on rank 0, as by idm_check_same_data. */
-IDM_NODISCARD idm_status idm_trainer_open(const idm_config *config, idm_comm *comm,
-                                          const idm_trainer_options *options, json_t *earlier_data,
-                                          idm_trainer **out, idm_error *error);
 
 /* Local: fills in `ours`, and checks it. */
 IDM_NODISCARD idm_status idm_trainer_read_options(const idm_config *config,
@@ -118,17 +122,5 @@ idm_batch idm_trainer_new_batch(const idm_trainer *trainer);
 /* Collective: queues the logits of this rank's share of a batch of `samples`. */
 IDM_NODISCARD idm_status idm_trainer_forward(idm_trainer *trainer, const idm_batch *batch,
                                              int64_t samples, idm_error *error);
-
-/* Collective: draws the starting weights, or reads those of train.init_from. */
-IDM_NODISCARD idm_status idm_trainer_set_weights(idm_trainer *trainer, idm_error *error);
-
-/* Collective: takes the step and every tensor from the checkpoint instead. */
-IDM_NODISCARD idm_status idm_trainer_restore(idm_trainer *trainer, const char *path,
-                                             idm_error *error);
-
-/* Collective: if the config has `standardize`, gives every rank the checkpoint's means and then its
- * deviations, one of each per numeric column. */
-IDM_NODISCARD idm_status idm_trainer_load_statistics(const idm_trainer *trainer, const char *path,
-                                                     double *statistics, idm_error *error);
 
 #endif

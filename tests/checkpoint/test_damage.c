@@ -96,7 +96,7 @@ static idm_status load_beside(const char *offsets, const char *more, int data_by
     free(header);
     const idm_tensor tensor = {"w",       .dtype = IDM_FP16, .is_vector = true, .rows = 1,
                                .cols = 2, .data = values,    .stride = 2};
-    return idm_checkpoint_load(&device, path, &tensor, 1, &error);
+    return idm_checkpoint_load(&device, path, &tensor, 1, NULL, &error);
 }
 
 static void a_load_judges_another_programs_file_only_by_what_it_needs(void **state) {

@@ -61,6 +61,12 @@ def run(*arguments, ranks=0, program=PROGRAM, before="", env=None):
         )
 
 
+def output(*arguments, ranks=0, **how):
+    result = run(*arguments, ranks=ranks, **how)
+    assert result.statuses == [0] * max(ranks, 1), result.err
+    return result.out
+
+
 def try_train(config, out, *options, ranks=0, **how):
     return run("train", config, "--out", out, *options, ranks=ranks, **how)
 
@@ -93,6 +99,17 @@ def run_bytes(out):
     return [*result_bytes(out), (out / "trace.jsonl").read_bytes()]
 
 
-def saved_step(out):
+def tensor_bytes(out):
+    """The checkpoint without its metadata: where each tensor lies, and all their bytes."""
+    content = (out / "checkpoint.safetensors").read_bytes()
+    start = 8 + int.from_bytes(content[:8], "little")
+    return json.loads(content[8:start]) | {"__metadata__": None}, content[start:]
+
+
+def metadata(out):
     with safe_open(out / "checkpoint.safetensors", "numpy") as checkpoint:
-        return int(checkpoint.metadata()["step"])
+        return checkpoint.metadata()
+
+
+def saved_step(out):
+    return int(metadata(out)["step"])

@@ -1,7 +1,9 @@
 """Jobs that are signalled, killed, or in each other's way."""
 
 import contextlib
+import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -16,6 +18,7 @@ from program import (
     TINY,
     expect_error,
     metrics,
+    output,
     run_bytes,
     saved_step,
     train,
@@ -116,21 +119,50 @@ def test_a_live_job_keeps_its_directory_and_a_dead_one_does_not(tmp_path):
     assert not (out / ".lock").exists()
 
 
-def test_an_overwrite_that_is_killed_early_is_not_resumed_from_the_old_checkpoint(tmp_path):
-    """Only the starting weights differ, so no header tells the two runs apart."""
-    out, start = tmp_path / "out", tmp_path / "start"
-    train(TINY, start, "--set=seed=9")
-    train(TINY, out)
-    old = (out / "checkpoint.safetensors").read_bytes()
-    (out / "metrics.jsonl").unlink()
-    weights = f"--set=train.init_from={start / 'checkpoint.safetensors'}"
-    with started(out, ENDLESS, weights, "--overwrite") as job:
-        wait_for_steps(out, job)
-    assert (out / "checkpoint.safetensors").read_bytes() == old
-    assert not (out / "run.json").exists()
-    assert "starts at step 0" in train(TINY, out, weights, "--resume").err
-    train(TINY, tmp_path / "unbroken", weights)
+def test_an_overwrite_that_is_killed_early_keeps_the_old_run_whole_and_apart(tmp_path):
+    out = tmp_path / "out"
+    train(TINY, out, "--set=seed=9")
+    old = run_bytes(out)
+    for again in ("--overwrite", "--resume"):
+        with started(out, ENDLESS, again) as job:
+            wait_until((out / ".replaced" / "trace.jsonl").exists, job)
+            wait_for_steps(out, job)
+        assert not (out / "checkpoint.safetensors").exists()
+        assert run_bytes(out / ".replaced") == old
+    train(TINY, out, "--resume")
+    train(TINY, tmp_path / "unbroken")
     assert run_bytes(out) == run_bytes(tmp_path / "unbroken")
+    assert not (out / ".replaced").exists()
+
+
+def test_a_run_saves_by_the_clock_and_leaves_enough_to_evaluate_and_resume(tmp_path):
+    out = tmp_path / "out"
+    with started(out, ENDLESS, "--checkpoint-seconds=1") as job:
+        wait_until((out / "checkpoint.safetensors").exists, job)
+    assert json.loads(output("eval", out))["step"] == saved_step(out) > 0
+    expect_resumable(out)
+
+
+@pytest.mark.parametrize(
+    ("name", "harm", "part"),
+    [
+        ("metrics.jsonl", lambda log: log.unlink(), "was removed"),
+        ("trace.jsonl", lambda log: os.truncate(log, 0), "was cut short"),
+        ("metrics.jsonl", lambda log: os.replace(shutil.copy(log, f"{log}~"), log), "was replaced"),
+    ],
+)
+def test_a_log_that_is_harmed_in_mid_run_is_an_error_before_the_next_save(
+    name, harm, part, tmp_path
+):
+    out = tmp_path / "out"
+    with started(out, ENDLESS) as job:
+        wait_for_steps(out, job)
+        harm(out / name)
+        job.send_signal(signal.SIGUSR1)
+        err = job.communicate(timeout=SECONDS)[1]
+    assert job.returncode == 3
+    assert f"{name}: {part}" in err
+    assert not (out / "checkpoint.safetensors").exists()
 
 
 def test_runs_killed_at_random_moments_resume_to_the_same_bytes(tmp_path):

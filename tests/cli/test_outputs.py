@@ -8,7 +8,17 @@ import subprocess
 
 import numpy as np
 import pytest
-from program import BUILD, MPI_ENVIRONMENT, PROGRAM, ROOT, WORKLOAD, metrics, run, train
+from program import (
+    BUILD,
+    MPI_ENVIRONMENT,
+    PROGRAM,
+    ROOT,
+    WORKLOAD,
+    metrics,
+    run,
+    tensor_bytes,
+    train,
+)
 from safetensors import safe_open
 from safetensors.numpy import load_file
 
@@ -35,7 +45,6 @@ def weights_of(path):
 def test_the_files_hold_what_the_manual_says(tmp_path):
     result = train(WORKLOAD, tmp_path, "--sharding=row", "--threads=1", ranks=3)
     assert sorted(path.name for path in tmp_path.iterdir()) == [
-        ".checkpoint-record",
         "checkpoint.safetensors",
         "metrics.jsonl",
         "run.json",
@@ -127,7 +136,9 @@ def test_a_checkpoint_of_format_1_opens_and_is_written_again_the_same(tmp_path):
     )
     assert weights_of(tmp_path / "a" / stored.name) == weights_of(stored)
     train(FIXTURE / "config.yaml", tmp_path / "b")
-    assert (tmp_path / "b" / stored.name).read_bytes() == stored.read_bytes()
+    assert tensor_bytes(tmp_path / "b") == tensor_bytes(FIXTURE)
+    latest = FIXTURE.with_name("checkpoint-2") / stored.name
+    assert (tmp_path / "b" / stored.name).read_bytes() == latest.read_bytes()
 
 
 def test_a_tables_name_stays_text(tmp_path):

@@ -9,13 +9,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 from clicks import COLUMNS, TEST, TRAIN, write_clicks, write_samples
-from program import ON_STANDIN, PROGRAM, SECONDS, TINY, expect_error, run, train
-
-
-def output(*arguments, ranks=0, **how):
-    result = run(*arguments, ranks=ranks, **how)
-    assert result.statuses == [0] * max(ranks, 1), result.err
-    return result.out
+from program import ON_STANDIN, PROGRAM, SECONDS, TINY, expect_error, output, run, train
 
 
 @pytest.fixture(scope="module")
@@ -57,6 +51,8 @@ def test_figures_are_those_of_the_run_and_of_an_exact_computation(model, predict
     normalized = float(as_text.pop("logloss")) / entropy
     assert float(as_text.pop("normalized_entropy")) == pytest.approx(normalized, rel=1e-13)
     assert float(as_text.pop("calibration")) == pytest.approx(p.mean() / share, rel=1e-13)
+    assert as_text.pop("files") == [str(model[0].with_name("test.csv"))]
+    assert as_text.pop("held_out") is True
     assert as_text == {"split": "test", "step": 8, "samples": len(TEST), "positives": clicked.sum()}
 
 
@@ -100,7 +96,7 @@ def test_the_split_is_test_or_validation_or_for_predict_the_training_files(model
     expect_error(run("eval", other, out, "--split=test"), 0, 2, "no data.test")
 
     divided = [other, out, "--set=data.test_fraction=0.3"]
-    held_out = output("predict", *divided).splitlines()
+    held_out = output("predict", *divided, "--split=test").splitlines()
     rest = output("predict", *divided, "--split=train").splitlines()
     assert 0 < len(held_out) < len(rest)
     assert sorted(held_out + rest) == sorted(predictions.splitlines())
@@ -114,7 +110,8 @@ def test_prepared_data_gives_the_same_bytes_and_its_damage_is_found(model, predi
     alone = tmp_path / "alone.yaml"
     alone.write_text(config.read_text().replace("train.csv\n  test: test.csv", file.name))
     prepared = [alone, out, "--set=data.format=prepared"]
-    assert output("eval", *prepared) == output("eval", *model)
+    figures = json.loads(output("eval", *model)) | {"files": [str(file)]}
+    assert json.loads(output("eval", *prepared)) == figures
 
     content = bytearray(file.read_bytes())
     content[len(content) * 3 // 4] ^= 1  # in a test sample

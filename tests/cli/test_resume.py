@@ -11,12 +11,15 @@ from program import (
     TINY,
     WORKLOAD,
     expect_error,
+    metadata,
     metrics,
+    run,
     run_bytes,
     saved_step,
     train,
     try_train,
 )
+from safetensors.numpy import load_file, save_file
 
 CHECKPOINT = "checkpoint.safetensors"
 ON_RANK_1 = '[ "${OMPI_COMM_WORLD_RANK:-$PMI_RANK}" = 1 ] && '
@@ -152,8 +155,8 @@ def test_missing_logs_are_a_warning(stopped, unbroken):
     assert trace.splitlines() == unbroken[2].splitlines()[4:]
 
 
-@pytest.mark.parametrize("name", ["checkpoint-1", "checkpoint-1-short"])
-def test_a_checkpoint_of_format_1_resumes(name, tmp_path):
+@pytest.mark.parametrize("name", ["checkpoint-1", "checkpoint-1-short", "checkpoint-2"])
+def test_a_checkpoint_of_each_format_resumes(name, tmp_path):
     fixture = ROOT / "tests" / "fixtures" / name
     longer = f"--set=train.steps={saved_step(fixture) + 2}"
     train(fixture / "config.yaml", tmp_path / "unbroken", longer)
@@ -165,9 +168,16 @@ def test_a_checkpoint_of_format_1_resumes(name, tmp_path):
 def test_an_earlier_checkpoint_can_be_copied_back(finished, runs, unbroken):
     shutil.copy(runs / "stopped" / CHECKPOINT, finished)
     err = train(TINY, finished, "--resume").err
-    assert "is not the last one saved there" in err
     assert "resuming after step 4" in err
     assert run_bytes(finished) == unbroken
+
+
+def test_a_checkpoint_of_another_run_does_not_carry_on_these_logs(finished, tmp_path):
+    train(TINY, tmp_path / "other", "--set=seed=6", "--stop-after=4")
+    shutil.copy(tmp_path / "other" / CHECKPOINT, finished)
+    before = snapshot(finished)
+    expect_error(try_train(TINY, finished, "--resume", "--set=seed=6"), 0, 2, "another config")
+    assert snapshot(finished) == before
 
 
 def test_no_trace_leaves_no_line_that_is_not_of_this_run(finished, runs, unbroken):
@@ -178,8 +188,9 @@ def test_no_trace_leaves_no_line_that_is_not_of_this_run(finished, runs, unbroke
     assert not (finished / "trace.jsonl").exists()
 
 
-def test_the_data_may_move_and_the_starting_weights_may_go(tmp_path, runs):
-    weights = shutil.copy(runs / "stopped" / CHECKPOINT, tmp_path / "weights")
+def test_the_data_may_move_and_the_starting_weights_may_go(tmp_path):
+    train(TINY, tmp_path / "parent", *on_text(tmp_path / "a.csv"))
+    weights = shutil.copy(tmp_path / "parent" / CHECKPOINT, tmp_path / "weights")
     start = f"--set=train.init_from={weights}"
     train(TINY, tmp_path / "unbroken", start, *on_text(tmp_path / "a.csv"))
     train(TINY, tmp_path / "out", start, *on_text(tmp_path / "a.csv"), "--stop-after=2")
@@ -222,11 +233,29 @@ def test_what_would_change_the_bits_is_refused(option, part, stopped):
     assert snapshot(stopped) == before
 
 
+def copy_with_metadata(source, target, **changes):
+    save_file(load_file(source / CHECKPOINT), target / CHECKPOINT, metadata(source) | changes)
+
+
 def test_another_numerics_version_is_refused(runs, tmp_path):
-    ours = (runs / "stopped" / CHECKPOINT).read_bytes()
-    theirs = ours.replace(b'"numerics_version":"1"', b'"numerics_version":"2"')
-    (tmp_path / CHECKPOINT).write_bytes(theirs)
+    copy_with_metadata(runs / "stopped", tmp_path, numerics_version="2", header_checksum="none")
     expect_error(try_train(TINY, tmp_path, "--resume"), 0, 2, "numerics_version is 1, but 2")
+
+
+def test_the_headers_checksum_travels_with_the_file_and_survives_a_copy(runs, tmp_path, unbroken):
+    copy_with_metadata(runs / "stopped", tmp_path, step="5")
+    expect_error(try_train(TINY, tmp_path, "--resume"), 0, 2, "header is damaged")
+    expect_error(run("eval", TINY, tmp_path), 0, 2, "header is damaged")
+    expect_error(run("diff", tmp_path, tmp_path), 0, 2, "header is damaged")
+    start = f"--set=train.init_from={tmp_path}"
+    expect_error(try_train(TINY, tmp_path / "child", start), 0, 2, "header is damaged")
+    inspected = run("inspect", tmp_path)
+    expect_error(inspected, 0, 2, "header does not match its checksum")
+    assert "step: 5" in inspected.out
+
+    copy_with_metadata(runs / "stopped", tmp_path)
+    train(TINY, tmp_path, "--resume")
+    assert run_bytes(tmp_path)[0] == unbroken[0]
 
 
 def test_eval_every_may_change_while_the_log_still_fits(tmp_path, unbroken):

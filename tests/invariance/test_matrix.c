@@ -15,11 +15,14 @@
 #include "kernels/cuda/cuda_backend.h"
 #include "tests/support/ranks.h"
 
-enum { MAX_OVERRIDES = 12, MAX_ENGINES = 8, MAX_THREADS = 3, PATH_SIZE = 96 };
+#define WORKLOAD IDM_SOURCE_DIR "/tests/invariance/workload.yaml"
+
+enum { MAX_OVERRIDES = 12, MAX_ENGINES = 8, MAX_THREADS = 3, PATH_SIZE = 96, PARENT_STEPS = 2 };
 
 typedef struct variant {
     const char *overrides[MAX_OVERRIDES];
     uint64_t checkpoint, metrics, trace; /* XXH3 of the files */
+    uint64_t tensors; /* of the checkpoint after its header, which no new format may change */
 } variant;
 
 /* Which cells to run. */
@@ -42,17 +45,27 @@ static const char *path_of(const char *file, char path[PATH_SIZE]) {
     return path;
 }
 
-static uint64_t digest_of(const char *name) {
+static uint64_t digest_of_rest(FILE *file) {
     static char bytes[1 << 16];
-    char path[PATH_SIZE];
-    FILE *file = fopen(path_of(name, path), "rb");
-    if (!file) return 0;
     XXH3_state_t *state = XXH3_createState();
     XXH3_64bits_reset(state);
     for (size_t got = 0; (got = fread(bytes, 1, sizeof bytes, file)) > 0;)
         XXH3_64bits_update(state, bytes, got);
     const uint64_t digest = XXH3_64bits_digest(state);
     XXH3_freeState(state);
+    return digest;
+}
+
+/* Removes the file. Unless `tensors` is NULL, it gets the digest of what follows the header. */
+static uint64_t digest_of(const char *name, uint64_t *tensors) {
+    char path[PATH_SIZE];
+    FILE *file = fopen(path_of(name, path), "rb");
+    if (!file) return 0;
+    const uint64_t digest = digest_of_rest(file);
+    long header = 0;
+    if (tensors && fseek(file, 0, SEEK_SET) == 0 && fread(&header, sizeof header, 1, file) == 1 &&
+        fseek(file, header, SEEK_CUR) == 0)
+        *tensors = digest_of_rest(file);
     fclose(file);
     unlink(path);
     return digest;
@@ -102,24 +115,26 @@ static int run_cell(const idm_config *config, const variant *v, idm_comm *comm, 
     const idm_run_options whole = {.size = sizeof whole, .directory = directory, .overwrite = 1};
     idm_run_options first = whole,
                     rest = {.size = sizeof rest, .directory = directory, .resume = 1};
-    first.stop_after = 1;
+    first.stop_after = config->train.continue_from ? PARENT_STEPS + 1 : 1;
     idm_error error = {""};
     idm_status status =
         c->first_plan ? run_on_plan(config, comm, c, c->first_plan, &first, &error) : IDM_OK;
     if (status == IDM_OK)
         status = run_on_plan(config, comm, c, c->plan, c->first_plan ? &rest : &whole, &error);
     if (idm_comm_rank(comm) != 0) return 0;
-    const uint64_t checkpoint = digest_of("checkpoint.safetensors"),
-                   metrics = digest_of("metrics.jsonl"), trace = digest_of("trace.jsonl");
+    uint64_t tensors = 0;
+    const uint64_t checkpoint = digest_of("checkpoint.safetensors", &tensors),
+                   metrics = digest_of("metrics.jsonl", NULL),
+                   trace = digest_of("trace.jsonl", NULL);
     if (status == IDM_OK && checkpoint == v->checkpoint && metrics == v->metrics &&
-        trace == v->trace)
+        trace == v->trace && tensors == v->tensors)
         return 0;
     printf("differs: %d ranks, %" PRId64
            " threads, %s plan after %s, turn %d, %s over %s: 0x%016" PRIx64 ", 0x%016" PRIx64
-           ", 0x%016" PRIx64 " %s\n",
+           ", 0x%016" PRIx64 ", 0x%016" PRIx64 " %s\n",
            idm_comm_size(comm), c->options.threads, c->plan, c->first_plan ? c->first_plan : "none",
            c->turn, c->options.isa ? c->options.isa : c->options.device, c->options.comm,
-           checkpoint, metrics, trace, error.message);
+           checkpoint, metrics, trace, tensors, error.message);
     return 1;
 }
 
@@ -166,8 +181,7 @@ static void expect_one_result(const variant *v, const cut *c) {
     idm_config *config = NULL;
     size_t count = 0;
     while (count < MAX_OVERRIDES && v->overrides[count]) count++;
-    assert_ok(idm_config_load(IDM_SOURCE_DIR "/tests/invariance/workload.yaml", v->overrides, count,
-                              &config, &error));
+    assert_ok(idm_config_load(WORKLOAD, v->overrides, count, &config, &error));
     int faults = 0, cells = 0;
     const int launched = sum_over_ranks(1);
     for (const int *ranks = c->ranks; *ranks && *ranks <= launched; ranks++, turn++) {
@@ -183,7 +197,8 @@ static void expect_one_result(const variant *v, const cut *c) {
 
 static void the_workload_has_one_result(void **state) {
     (void)state;
-    const variant v = {{NULL}, 0x117eff4ac8e9deeb, 0xe0a5ae036a2dd780, 0x49cc7af34dc92d99};
+    const variant v = {
+        {NULL}, 0x117eff4ac8e9deeb, 0xe0a5ae036a2dd780, 0x49cc7af34dc92d99, 0x50355393366ab409};
     expect_one_result(&v, &(cut){{1, 2, 3, 4, 7}, every_plan, !thin, 0, engine_count});
 }
 
@@ -195,7 +210,8 @@ static void so_has_rowwise_adagrad_with_an_odd_dim_and_no_bottom(void **state) {
          "data.numeric=[]", "model.top=[9, 1]", "model.init=torch", "features.2.bag=[0, 9]"},
         0x1b7a17066250bf67,
         0x216b329f0813567a,
-        0xd7f132e23d7f2984};
+        0xd7f132e23d7f2984,
+        0xdb3c53ccc70d35e5};
     expect_one_result(&v, &(cut){{1, 3, 7}, every_plan, false, 0, engine_count});
 }
 
@@ -207,7 +223,8 @@ static void so_has_adam_with_many_blocks(void **state) {
          "features.2.bag=[0, 3]"},
         0xbcca43c1d194be2d,
         0x9c24c7dec9854e98,
-        0x1ddd90f706b9806d};
+        0x1ddd90f706b9806d,
+        0x062a0e497d8c490b};
     expect_one_result(&v, &(cut){{1, 3, 4}, every_plan, false, 0, engine_count});
 }
 
@@ -222,7 +239,8 @@ static void so_have_short_tables_max_norm_and_max_pooling(void **state) {
          "train={batch: 350, steps: 3}", "seeds.rounding=3", "model={bottom: [20], top: [7, 1]}"},
         0x518c12bbca1b1893,
         0x528aa2bbfc879289,
-        0xa9a0286d9cbca8f6};
+        0xa9a0286d9cbca8f6,
+        0x165a0f52a5f573d5};
     expect_one_result(&v, &(cut){{1, 3, 7}, every_plan, false, 0, engine_count});
 }
 
@@ -237,7 +255,8 @@ static void so_has_dcnv2_on_tables_whose_slices_cross(void **state) {
          "data.test=70", "train={batch: 200, steps: 3}"},
         0x14d39067d78d91d0,
         0x9348503ceb57b660,
-        0x757dc228e1057c50};
+        0x757dc228e1057c50,
+        0x874dd00e93b398ee};
     expect_one_result(&v, &(cut){{2, 3}, every_plan, false, 0, engine_count});
 }
 
@@ -247,12 +266,79 @@ static void so_has_a_plan_with_both_shardings(void **state) {
     const variant v = {{"optimizer.tables.type=sgd", "tables.item.rows=3400000", "train.steps=2"},
                        0x69d160a09c0929a3,
                        0x657c6eff5320cd63,
-                       0x416c353056f41383};
+                       0x416c353056f41383,
+                       0xc50e75c463f4f434};
     /* Each cell writes 270 MB, so the fastest instruction set and one kind of CUDA must do, and
      * a slow build takes only the split. */
     const int end = cpu_engines + (gpus > 0 && !thin);
     expect_one_result(
         &v, &(cut){{3, !thin}, (const char *[]){"auto", NULL}, false, cpu_engines - 1, end});
+}
+
+static void so_has_the_start_of_torchrec(void **state) {
+    (void)state;
+    const variant v = {{"model={type: dcnv2, init: torchrec, cross_layers: 2, cross_rank: 5, "
+                        "bottom: [20], top: [7, 1]}",
+                        "features.2.bag=[0, 4]", "data.test=70", "train={batch: 200, steps: 2}"},
+                       0xbbbb0001,
+                       0,
+                       0,
+                       0};
+    expect_one_result(&v, &(cut){{1, 3}, every_plan, false, 0, engine_count});
+}
+
+/* Each kind of cell has several spellings, and the label is a rating. */
+static void write_day(const char *name, uint64_t seed) {
+    static const char *const users[] = {"True", "true", "1e+05", "100000", "NA", "e\xcc\x81", "u7"};
+    static const char *const lists[] = {"[1, 2]", "1|2", "['a', 'b', 'c']", "", "9", "[]"};
+    char path[PATH_SIZE];
+    FILE *file = fopen(path_of(name, path), "w");
+    rng r = {.seed = seed};
+    for (int line = 0; line < 420; line++) {
+        fprintf(file, "%d::", (int)random_in(&r, 1, 5));
+        fprintf(file, "%s::", users[random_in(&r, 0, 6)]);
+        fprintf(file, "%s::", lists[random_in(&r, 0, 5)]);
+        fprintf(file, "$1,%03d.50\n", (int)random_in(&r, 0, 999));
+    }
+    fclose(file);
+}
+
+static void so_has_text_split_by_its_cells_and_continued_from_a_parent(void **state) {
+    (void)state;
+    char monday[2 * PATH_SIZE], tuesday[2 * PATH_SIZE], from[2 * PATH_SIZE], parent[PATH_SIZE];
+    snprintf(monday, sizeof monday, "data.train=%s/monday", directory);
+    snprintf(tuesday, sizeof tuesday, "data.train=%s/tuesday", directory);
+    snprintf(from, sizeof from, "train.continue_from=%s", path_of("parent", parent));
+    const variant v = {
+        {"data={columns: [stars, user, tags, price], separator: '::', label: stars, "
+         "positive: '>=4', numeric: [price], numeric_transform: standardize, "
+         "test_fraction: 0.2, split_by: [user, price]}",
+         "features=[{column: user, table: item}, {column: user, table: flag, spelling: exact}, "
+         "{column: tags, table: tag, pooling: mean}]",
+         "train={batch: 200, steps: 2}", "model={bottom: [20], top: [7, 1]}", monday, tuesday,
+         from},
+        0xbbbb0002,
+        0,
+        0,
+        0};
+    idm_comm *alone = first_ranks(1);
+    idm_config *config = NULL;
+    idm_trainer *trainer = NULL;
+    int faults = 0;
+    if (alone) {
+        write_day("monday", 1);
+        write_day("tuesday", 2);
+        faults = idm_config_load(WORKLOAD, v.overrides, 5, &config, NULL) != IDM_OK ||
+                 idm_trainer_create(config, alone, &engines[0], &trainer, NULL) != IDM_OK;
+        for (int step = 0; step < PARENT_STEPS && !faults; step++)
+            faults = idm_trainer_step(trainer, NULL, NULL) != IDM_OK;
+        faults = faults || idm_trainer_save(trainer, parent, NULL) != IDM_OK;
+    }
+    idm_trainer_destroy(trainer);
+    idm_config_destroy(config);
+    idm_comm_destroy(alone);
+    assert_int_equal(sum_over_ranks(faults), 0);
+    expect_one_result(&v, &(cut){{1, 3, 4}, every_plan, false, 0, engine_count});
 }
 
 static void list_engines(void) {
@@ -284,6 +370,8 @@ int main(int argc, char **argv) {
         cmocka_unit_test(so_has_adam_with_many_blocks),
         cmocka_unit_test(so_have_short_tables_max_norm_and_max_pooling),
         cmocka_unit_test(so_has_dcnv2_on_tables_whose_slices_cross),
+        cmocka_unit_test(so_has_the_start_of_torchrec),
+        cmocka_unit_test(so_has_text_split_by_its_cells_and_continued_from_a_parent),
         cmocka_unit_test(so_has_a_plan_with_both_shardings)};
     const int failed = cmocka_run_group_tests(tests, NULL, NULL);
     remove_shared_directory(directory);

@@ -207,10 +207,9 @@ static void a_flipped_bit_anywhere_in_a_checkpoint_is_an_error(void **state) {
     if (alone) {
         faults += run(config, alone, "flipped", (idm_run_options){.stop_after = 4}, NULL) != IDM_OK;
         faults += accepted_flips(config, alone, 200);
-        /* As a job leaves it that is killed right after its first rename. */
-        const char record[] = "{\"saving_step\": \"4\"}";
-        write_file(path_of("flipped", ".checkpoint-record"), record, sizeof record - 1);
-        faults += accepted_flips(config, alone, 0);
+        /* The file must vouch for itself, with nothing of its run beside it. */
+        unlink(path_of("flipped", "run.json").text);
+        faults += accepted_flips(config, alone, 50);
         faults += run(config, alone, "flipped", (idm_run_options){.resume = 1}, NULL) != IDM_OK;
     }
     assert_int_equal(sum_over_ranks(faults), 0);

@@ -5,7 +5,9 @@
 
 #include "base/files.h"
 #include "base/text.h"
+#include "checkpoint/header_checksum.h"
 #include "cli/diff/sections.h"
+#include "train/saved_run.h"
 
 /* Functions that return bool give false without memory. `found` is an object, by dotted key. */
 
@@ -77,8 +79,8 @@ static bool compare_configs(json_t *found, json_t *a, json_t *b) {
 }
 
 static bool compare_summaries(json_t *found, json_t *const summaries[2]) {
-    static const char *const keys[] = {"data_digest", "nondeterministic", "numerics_version",
-                                       "version"};
+    static const char *const keys[] = {"data_digest",      "parent",           "parent_step",
+                                       "nondeterministic", "numerics_version", "version"};
     bool done = compare_configs(found, json_object_get(summaries[0], "config"),
                                 json_object_get(summaries[1], "config"));
     for (int64_t i = 0; i < IDM_COUNT_OF(keys); i++)
@@ -100,11 +102,12 @@ static void restore_reals(json_t *object) {
     }
 }
 
-static bool compare_stored_configs(json_t *found, json_t *const texts[2]) {
+static bool compare_stored_configs(json_t *found, json_t *const texts[2], bool across_formats) {
     json_t *configs[2];
     for (int side = 0; side < 2; side++) {
         configs[side] = texts[side] ? json_loads(json_string_value(texts[side]), 0, NULL) : NULL;
         restore_reals(configs[side]);
+        if (across_formats) idm_forget_reading(configs[side]);
     }
     const bool done = json_is_object(configs[0]) && json_is_object(configs[1])
                           ? compare_configs(found, configs[0], configs[1])
@@ -115,7 +118,22 @@ static bool compare_stored_configs(json_t *found, json_t *const texts[2]) {
 }
 
 static bool is_checksum(const char *key) {
-    return !strncmp(key, IDM_CHECKSUM_PREFIX, strlen(IDM_CHECKSUM_PREFIX));
+    return !strncmp(key, IDM_CHECKSUM_PREFIX, strlen(IDM_CHECKSUM_PREFIX)) ||
+           !strcmp(key, IDM_HEADER_CHECKSUM_KEY);
+}
+
+static bool formats_differ(idm_reader *const files[2]) {
+    return idm_reader_is_format_1(files[0]) != idm_reader_is_format_1(files[1]) &&
+           idm_reader_text(files[0], IDM_FORMAT_KEY) && idm_reader_text(files[1], IDM_FORMAT_KEY);
+}
+
+/* The digest of the data covers the splits, and what format 1 cannot say is no difference. */
+static bool is_compared(idm_reader *const files[2], const char *key) {
+    if (is_checksum(key)) return false;
+    if (!strcmp(key, IDM_SPLITS_KEY) && idm_reader_text(files[0], IDM_FORMAT_KEY)) return false;
+    return !formats_differ(files) ||
+           (strcmp(key, IDM_FORMAT_KEY) != 0 && strcmp(key, IDM_PARENT_KEY) != 0 &&
+            strcmp(key, IDM_SPLITS_KEY) != 0);
 }
 
 static bool compare_metadata(json_t *found, idm_reader *const files[2]) {
@@ -126,25 +144,20 @@ static bool compare_metadata(json_t *found, idm_reader *const files[2]) {
         json_object_foreach(files[side]->metadata, key, value) {
             json_t *const both[2] = {json_object_get(files[0]->metadata, key),
                                      json_object_get(files[1]->metadata, key)};
-            if (is_checksum(key) || (side == 1 && both[0])) continue;
-            done &= strcmp(key, "config") ? compare(found, key, both[0], both[1])
-                                          : compare_stored_configs(found, both);
+            if (!is_compared(files, key) || (side == 1 && both[0])) continue;
+            done &= strcmp(key, "config")
+                        ? compare(found, key, both[0], both[1])
+                        : compare_stored_configs(found, both, formats_differ(files));
         }
     }
     return done;
 }
 
 bool idm_diff_same_metadata(idm_reader *const files[2]) {
-    for (int side = 0; side < 2; side++) {
-        const char *key = NULL;
-        json_t *value = NULL;
-        json_object_foreach(files[side]->metadata, key, value) {
-            if (!is_checksum(key) &&
-                !json_equal(value, json_object_get(files[!side]->metadata, key)))
-                return false;
-        }
-    }
-    return true;
+    json_t *found = json_object();
+    const bool same = found && compare_metadata(found, files) && json_object_size(found) == 0;
+    json_decref(found);
+    return same;
 }
 
 static idm_status read_summary(const char *path, json_t **summary, idm_error *error) {

@@ -43,7 +43,7 @@ static idm_status take_option(void *context, int option, const char *value, idm_
 static idm_status open_checkpoint(const char *path, idm_reader **reader, idm_error *error) {
     char *file = idm_checkpoint_in(path);
     const idm_status status =
-        file ? idm_reader_open(file, reader, error) : idm_out_of_memory(error, "a path");
+        file ? idm_reader_open_unverified(file, reader, error) : idm_out_of_memory(error, "a path");
     free(file);
     return status;
 }

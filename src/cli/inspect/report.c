@@ -6,12 +6,21 @@
 
 #include "base/error.h"
 #include "checkpoint/header.h"
+#include "checkpoint/header_checksum.h"
 #include "cli/inspect/figures.h"
 #include "config/config.h"
 
-/* The report has a field of its own for each. */
-static const char *const own_keys[] = {"idembed_checkpoint", "numerics_version", "step",
-                                       "nondeterministic",   "data_digest",      "config"};
+/* The report covers each of these in a field of its own. */
+static const char *const own_keys[] = {"idembed_checkpoint",
+                                       "numerics_version",
+                                       "step",
+                                       "nondeterministic",
+                                       "data_digest",
+                                       "config",
+                                       "parent",
+                                       "parent_step",
+                                       "splits",
+                                       IDM_HEADER_CHECKSUM_KEY};
 
 typedef struct inspection {
     const idm_reader *reader;
@@ -81,13 +90,13 @@ static json_t *number_json(inspection *in, const char *key) {
     return json_null();
 }
 
-static json_t *config_json(inspection *in) {
-    const char *text = own_text(in, "config");
+static json_t *object_json(inspection *in, const char *key) {
+    const char *text = own_text(in, key);
     if (!text) return json_null();
-    json_t *config = json_loads(text, 0, NULL);
-    if (json_is_object(config)) return config;
-    json_decref(config);
-    note_damage(in, json_string("the metadata's 'config' is not a JSON object"));
+    json_t *object = json_loads(text, 0, NULL);
+    if (json_is_object(object)) return object;
+    json_decref(object);
+    note_damage(in, json_sprintf("the metadata's '%s' is not a JSON object", key));
     return json_null();
 }
 
@@ -101,13 +110,20 @@ idm_status idm_inspect_report(const idm_reader *reader, json_t **out, idm_error 
         status = add_tensor(&in, &reader->tensors[i], error);
     /* In turn, so that any compiler lists the damage in one order. */
     json_t *numerics = number_json(&in, "numerics_version"), *step = number_json(&in, "step"),
-           *config = config_json(&in), *others = other_metadata(&in);
-    json_t *report = json_pack(
-        "{so sI so so so ss? ss? so so so so}", "path", idm_path_as_json(reader->path), "bytes",
-        (json_int_t)reader->file_bytes, "format_version", number_json(&in, "idembed_checkpoint"),
-        "numerics_version", numerics, "step", step, "nondeterministic",
-        own_text(&in, "nondeterministic"), "data_digest", own_text(&in, "data_digest"), "config",
-        config, "metadata", others, "tensors", in.tensors, "damage", in.damage);
+           *config = object_json(&in, "config"), *splits = object_json(&in, "splits"),
+           *parent_step =
+               own_text(&in, "parent_step") ? number_json(&in, "parent_step") : json_null(),
+           *others = other_metadata(&in);
+    if (!idm_reader_header_is_sound(reader))
+        note_damage(&in, json_string("the header does not match its checksum"));
+    json_t *report =
+        json_pack("{so sI so so so ss? ss? so ss? so so so so so}", "path",
+                  idm_path_as_json(reader->path), "bytes", (json_int_t)reader->file_bytes,
+                  "format_version", number_json(&in, "idembed_checkpoint"), "numerics_version",
+                  numerics, "step", step, "nondeterministic", own_text(&in, "nondeterministic"),
+                  "data_digest", own_text(&in, "data_digest"), "splits", splits, "parent",
+                  own_text(&in, "parent"), "parent_step", parent_step, "config", config, "metadata",
+                  others, "tensors", in.tensors, "damage", in.damage);
     if (status == IDM_OK && (!report || in.incomplete))
         status = idm_out_of_memory(error, "the report");
     if (status == IDM_OK)

@@ -108,6 +108,9 @@ static void print_heading(json_t *report) {
     print_field("step", json_object_get(report, "step"));
     print_field("control mode", json_object_get(report, "nondeterministic"));
     if (!text_at(report, "nondeterministic")) puts("control mode: off");
+    print_field("parent", json_object_get(report, "parent"));
+    print_field("continued after step", json_object_get(report, "parent_step"));
+    print_field("splits", json_object_get(report, "splits"));
     print_field("data digest", json_object_get(report, "data_digest"));
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/files.h"
 #include "cli/diff/sections.h"
+#include "train/saved_run.h"
 
 /* Functions that build JSON give false or NULL without memory. */
 
@@ -59,8 +60,8 @@ static bool add_circumstances(json_t *settings, const idm_report_run *run) {
 }
 
 idm_status idm_settings_read(idm_report_run *run, idm_error *error) {
-    static const char *const beside_config[] = {"nondeterministic", "data_digest",
-                                                "numerics_version", "version"};
+    static const char *const beside_config[] = {"nondeterministic", "data_digest",      "parent",
+                                                "parent_step",      "numerics_version", "version"};
     json_t *settings = run->settings = json_object();
     bool done = flatten(settings, "", json_object_get(run->summary, "config")) &&
                 json_object_set_new(settings, "nondeterministic", json_string("off")) == 0;
@@ -90,13 +91,22 @@ static bool is_within_any(const char *key, const char *const *sections, int64_t 
     return false;
 }
 
+static bool have_same_parent(const idm_report_run *a, const idm_report_run *b) {
+    const char *parent = idm_setting(a, "parent");
+    return parent && strcmp(parent, IDM_UNKNOWN_PARENT) != 0 &&
+           idm_setting_is_equal(a, b, "parent") && idm_setting_is_equal(a, b, "parent_step");
+}
+
 bool idm_setting_differs(const idm_report_run *a, const idm_report_run *b, const char *key) {
     static const char *const circumstances[] = {"folder", "ranks", "threads", "device", "version"};
-    static const char *const sources[] = {"data.format", "data.train", "data.validation",
-                                          "data.test"};
+    static const char *const sources[] = {"data.format", "data.train",     "data.validation",
+                                          "data.test",   "data.separator", "data.encoding",
+                                          "data.columns"};
+    static const char *const parents[] = {"train.init_from", "train.continue_from"};
     if (idm_setting_is_equal(a, b, key) ||
         is_within_any(key, circumstances, IDM_COUNT_OF(circumstances)))
         return false;
+    if (is_within_any(key, parents, IDM_COUNT_OF(parents))) return !have_same_parent(a, b);
     return !is_within_any(key, sources, IDM_COUNT_OF(sources)) ||
            !idm_setting_is_equal(a, b, "data_digest");
 }

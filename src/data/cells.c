@@ -1,24 +1,20 @@
 #include "data/cells.h"
 
 #include <endian.h>
-#include <string.h>
 #ifdef __SSE2__
 #include <emmintrin.h>
 #endif
 
 enum { SHOWN_BYTES = 60 };
 
+const char idm_not_utf8[] = "is not UTF-8; save the file as UTF-8, or name its encoding, such as "
+                            "latin1 or cp1252, in data.encoding (for init, --encoding)";
+
 static const char *find(const char *text, const char *end, char wanted) {
     return memchr(text, wanted, (size_t)(end - text));
 }
 
-static const char *skip_padding(const char *text, const char *end, char separator) {
-    while (text < end && (*text == ' ' || *text == '\t') && *text != separator) text++;
-    return text;
-}
-
-/* `text` follows an opening quote. NULL if the closing one is not before `end`. */
-static const char *closing_quote(const char *text, const char *end) {
+const char *idm_closing_quote(const char *text, const char *end) {
     while ((text = find(text, end, '"')) && text + 1 < end && text[1] == '"') text += 2;
     return text;
 }
@@ -28,8 +24,8 @@ const char *idm_record_end(const char *text, int64_t length, char separator, int
     *lines = 1;
     if (!line_end || !separator || !find(text, line_end, '"')) return line_end;
     for (;; text++) {
-        text = skip_padding(text, line_end, separator);
-        if (*text == '"' && !(text = closing_quote(text + 1, end))) return NULL;
+        text = idm_skip_padding(text, line_end, separator);
+        if (*text == '"' && !(text = idm_closing_quote(text + 1, end))) return NULL;
         for (; line_end < text; ++*lines)
             if (!(line_end = find(line_end + 1, end, '\n'))) return NULL;
         while (text < line_end && *text != separator) text++;
@@ -75,7 +71,9 @@ IDM_INLINE byte_kinds classify(const char *text, char separator) {
         lanes bytes;
         memcpy(&bytes, text + at, sizeof bytes);
         kinds.separators |= bits_of(bytes == (signed char)separator) << at;
-        kinds.unusual |= bits_of((bytes <= '"') | (bytes == '.') | (bytes == '|')) << at;
+        kinds.unusual |=
+            bits_of((bytes <= ',') | (bytes == '.') | (bytes == ';') | ((bytes | 0x20) > 'z'))
+            << at;
     }
     kinds.unusual &= ~kinds.separators;
     return kinds;
@@ -103,16 +101,6 @@ static void split_unquoted(const char *text, const char *end, char separator, id
     cells->bare = !unusual;
 }
 
-static bool is_ascii(const char *text, const char *end) {
-    uint64_t seen = 0;
-    for (; text < end; text += sizeof(lanes)) {
-        lanes bytes;
-        memcpy(&bytes, text, sizeof bytes);
-        seen |= bits_of(bytes < 0) & UINT64_MAX >> (64 - idm_min(end - text, sizeof(lanes)));
-    }
-    return !seen;
-}
-
 static idm_span unquote(char *text, const char *closing) {
     char *to = text;
     for (const char *from = text; from < closing; from += *from == '"' ? 2 : 1) *to++ = *from;
@@ -121,15 +109,13 @@ static idm_span unquote(char *text, const char *closing) {
 
 void idm_split_record(char *text, const char *end, char separator, idm_cells *cells) {
     split_unquoted(text, end, separator, cells);
-    cells->ascii = cells->bare || is_ascii(text, end);
-    cells->single = cells->bare || !find(text, end, '|');
     cells->malformed = false;
     if (cells->bare || !find(text, end, '"')) return;
     cells->count = 0;
     for (const char *start = text; start <= end && !cells->malformed; cells->count++) {
-        const char *first = skip_padding(start, end, separator);
-        const char *closing = *first == '"' ? closing_quote(first + 1, end) : NULL;
-        const char *after = closing ? skip_padding(closing + 1, end, separator) : first;
+        const char *first = idm_skip_padding(start, end, separator);
+        const char *closing = *first == '"' ? idm_closing_quote(first + 1, end) : NULL;
+        const char *after = closing ? idm_skip_padding(closing + 1, end, separator) : first;
         const char *stop = after;
         while (stop < end && *stop != separator) stop++;
         cells->malformed = closing && stop != after;
@@ -139,6 +125,27 @@ void idm_split_record(char *text, const char *end, char separator, idm_cells *ce
                                              : (idm_span){first, stop - first};
         start = stop + 1;
     }
+}
+
+idm_status idm_split_a_copy(idm_span record, char separator, idm_split_copy *copy,
+                            idm_error *error) {
+    static const char ending[1 + IDM_RECORD_SLACK] = "\n";
+    idm_cells *cells = &copy->cells;
+    *cells = (idm_cells){.capacity = idm_min(record.length + 1, IDM_MAX_CELLS)};
+    copy->text.size = 0;
+    IDM_TRY(idm_buffer_append(&copy->text, record.text, record.length, error));
+    IDM_TRY(idm_buffer_append(&copy->text, ending, sizeof ending, error));
+    IDM_TRY(idm_buffer_reserve(&copy->spans, cells->capacity * IDM_SIZE_OF(idm_span), error));
+    cells->items = (idm_span *)copy->spans.bytes;
+    idm_split_record(copy->text.bytes, copy->text.bytes + record.length, separator, cells);
+    for (int64_t i = 0; i < idm_min(cells->count, cells->capacity); i++)
+        cells->items[i] = idm_trim(cells->items[i]);
+    return IDM_OK;
+}
+
+void idm_split_copy_release(idm_split_copy *copy) {
+    idm_buffer_release(&copy->text);
+    idm_buffer_release(&copy->spans);
 }
 
 static bool is_space(char c) { return c == ' ' || c == '\t' || c == '\n'; }

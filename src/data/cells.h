@@ -5,15 +5,41 @@
 #ifndef IDM_DATA_CELLS_H
 #define IDM_DATA_CELLS_H
 
-#include "base/integers.h"
+#include "data/buffer.h"
 
 typedef struct idm_span {
     const char *text;
     int64_t length;
 } idm_span;
 
+static inline idm_span idm_span_of(const char *text) {
+    return (idm_span){text, (int64_t)strlen(text)};
+}
+
+static inline idm_span idm_span_after(idm_span span, int64_t count) {
+    return (idm_span){span.text + count, span.length - count};
+}
+
+static inline bool idm_span_has(idm_span span, char c) {
+    return memchr(span.text, c, (size_t)span.length) != NULL;
+}
+
+static inline bool idm_starts_with(idm_span span, const char *start) {
+    const size_t length = strlen(start);
+    return (size_t)span.length >= length && memcmp(span.text, start, length) == 0;
+}
+
 /* Bytes after a record that idm_split_record, and the readers of its cells, may read. */
 enum { IDM_RECORD_SLACK = 64, IDM_MAX_CELLS = 1 << 20 };
+
+/* Passes the spaces and tabs that are not the separator. */
+static inline const char *idm_skip_padding(const char *text, const char *end, char separator) {
+    while (text < end && (*text == ' ' || *text == '\t') && *text != separator) text++;
+    return text;
+}
+
+/* `text` follows an opening quote. NULL if the closing one is not before `end`. */
+const char *idm_closing_quote(const char *text, const char *end);
 
 /* The LF that ends the record at `text`, or NULL if it is not among `length` bytes. With a
  * `separator` of 0, quotes mean nothing. */
@@ -26,14 +52,23 @@ typedef struct idm_cells {
     idm_span *items; /* unquoted but not trimmed */
     int64_t capacity;
     int64_t count;  /* which may pass the capacity */
-    bool ascii;     /* if true, all of them are */
-    bool single;    /* if true, none has a `|` */
-    bool bare;      /* if true, they are ASCII with no `|`, no padding and no point */
+    bool bare;      /* if true, they are ASCII with no padding, point or mark of a list */
     bool malformed; /* text follows the closing quote of the last cell counted */
 } idm_cells;
 
 /* Unquotes in place. `end` is what idm_record_end gave. */
 void idm_split_record(char *text, const char *end, char separator, idm_cells *cells);
+
+/* The trimmed cells of a record that is not to be spoiled. Start it zeroed. */
+typedef struct idm_split_copy {
+    idm_cells cells; /* it holds the first IDM_MAX_CELLS */
+    idm_buffer text, spans;
+} idm_split_copy;
+
+/* `record` is without its last LF. */
+IDM_NODISCARD idm_status idm_split_a_copy(idm_span record, char separator, idm_split_copy *copy,
+                                          idm_error *error);
+void idm_split_copy_release(idm_split_copy *copy);
 
 /* Without the spaces, tabs, line ends and no-break spaces around it. */
 idm_span idm_trim_padding(idm_span span);
@@ -49,5 +84,12 @@ int idm_shown_length(const char *text, int64_t length);
 
 /* The length of the longest start of the text that is valid UTF-8. */
 int64_t idm_utf8_length(const char *text, int64_t length);
+
+static inline bool idm_is_utf8(idm_span span) {
+    return idm_utf8_length(span.text, span.length) == span.length;
+}
+
+/* The end of a sentence about text that is not. */
+extern const char idm_not_utf8[];
 
 #endif

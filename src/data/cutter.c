@@ -1,11 +1,15 @@
 #include "data/cutter.h"
 
-#include "data/cells.h"
+#include "config/spelling.h"
 #include "data/file_list.h"
+#include "data/habits.h"
 
 struct idm_cutter {
     const idm_config *config;
     int64_t piece_bytes;
+    const char *label; /* its name, even if labels are unused */
+    bool predicting;
+    idm_names kept;
     idm_file_list files;
     int64_t file;          /* the one that is open, or next */
     int64_t entry_samples; /* seen so far in the files of its entry */
@@ -13,8 +17,8 @@ struct idm_cutter {
     /* Of the open file. */
     idm_stream stream;
     idm_layout layout;
-    int64_t *positions;
-    idm_buffer header;
+    idm_names keys; /* data.split_by, if the file is divided */
+    idm_buffer positions, marks, header;
     int64_t untrimmed_line, unterminated_line;
 };
 
@@ -23,10 +27,9 @@ idm_status idm_cutter_create(const idm_config *config, int64_t piece_bytes, idm_
     *out = NULL;
     idm_cutter *cutter = malloc(sizeof *cutter);
     if (!cutter) return idm_out_of_memory(error, "the data");
-    *cutter = (idm_cutter){.config = config, .piece_bytes = piece_bytes};
-    cutter->positions = idm_calloc(idm_input_count(config), sizeof *cutter->positions);
-    idm_status status = cutter->positions ? IDM_OK : idm_out_of_memory(error, "the data");
-    if (status == IDM_OK) status = idm_list_files(&config->data, &cutter->files, error);
+    *cutter =
+        (idm_cutter){.config = config, .piece_bytes = piece_bytes, .label = config->data.label};
+    const idm_status status = idm_list_files(&config->data, &cutter->files, error);
     if (status == IDM_OK)
         *out = cutter;
     else
@@ -39,17 +42,58 @@ void idm_cutter_destroy(idm_cutter *cutter) {
     idm_stream_close(&cutter->stream);
     idm_file_list_release(&cutter->files);
     idm_buffer_release(&cutter->header);
-    free(cutter->positions);
+    idm_buffer_release(&cutter->positions);
+    idm_buffer_release(&cutter->marks);
     free(cutter);
 }
 
 bool idm_cutter_is_done(const idm_cutter *cutter) { return cutter->file == cutter->files.count; }
 
-static idm_status open_file(idm_cutter *cutter, idm_error *error) {
+void idm_cutter_use_for_prediction(idm_cutter *cutter, const char *label) {
+    cutter->label = label;
+    cutter->predicting = true;
+}
+
+void idm_cutter_keep(idm_cutter *cutter, idm_names kept) { cutter->kept = kept; }
+
+static bool is_divided(const idm_cutter *cutter) {
+    return cutter->files.items[cutter->file].split == IDM_TRAIN &&
+           cutter->config->data.test_fraction > 0.0;
+}
+
+static idm_status find_columns(idm_cutter *cutter, idm_error *error) {
+    const idm_config *config = cutter->config;
+    const idm_layout *layout = &cutter->layout;
+    const char *path = cutter->stream.path;
+    cutter->keys = is_divided(cutter) ? config->data.split_by : (idm_names){0};
+    const int64_t inputs = idm_input_count(config), keys = cutter->keys.count;
+    const int64_t bytes = (inputs + keys + cutter->kept.count) * IDM_SIZE_OF(int64_t);
+    cutter->positions.size = cutter->marks.size = 0;
+    IDM_TRY(idm_buffer_reserve(&cutter->positions, bytes, error));
+    cutter->positions.size = bytes;
+    int64_t *positions = (int64_t *)cutter->positions.bytes;
+    IDM_TRY(idm_read_header(config, &cutter->stream, &cutter->layout, positions, &cutter->header,
+                            error));
+    IDM_TRY(idm_find_columns(path, layout, &cutter->header, "data.split_by", cutter->keys,
+                             positions + inputs, error));
+    IDM_TRY(idm_find_columns(path, layout, &cutter->header, "--keep", cutter->kept,
+                             positions + inputs + keys, error));
+    IDM_TRY(idm_buffer_reserve(&cutter->marks, layout->columns, error));
+    cutter->marks.size = layout->columns;
+    idm_habits habits;
+    return idm_find_habits(&cutter->stream, &layout->dialect, layout->named, &habits,
+                           cutter->marks.bytes, error);
+}
+
+/* Programs that write a file for each partition leave some empty. */
+static idm_status open_file(idm_cutter *cutter, bool *empty_part, idm_error *error) {
+    const idm_listed_file *file = &cutter->files.items[cutter->file];
     cutter->untrimmed_line = cutter->unterminated_line = 0;
-    IDM_TRY(idm_stream_open(&cutter->stream, cutter->files.items[cutter->file].path, error));
-    return idm_read_header(cutter->config, &cutter->stream, &cutter->layout, cutter->positions,
-                           &cutter->header, error);
+    IDM_TRY(idm_stream_open_as(&cutter->stream, file->path, cutter->config->data.encoding, error));
+    if ((cutter->file > 0 && file[-1].entry == file->entry) ||
+        (cutter->file + 1 < cutter->files.count && file[1].entry == file->entry))
+        IDM_TRY(idm_stream_is_blank(&cutter->stream, empty_part, error));
+    return *empty_part ? IDM_OK : find_columns(cutter, error);
 }
 
 /* Moves on to the next file that has samples to give. */
@@ -77,30 +121,86 @@ static bool repeats_header(const idm_buffer *header, const idm_record *record) {
            memcmp(start, header->bytes, (size_t)header->size) == 0;
 }
 
+/* As psql and sqlcmd end a table: (20 rows), or (1 row affected). */
+static bool is_footer(const idm_record *record) {
+    if (*record->start != '(' || record->end[-1] != ')') return false;
+    const char *at = record->start + 1 + strspn(record->start + 1, "0123456789");
+    return idm_is_digit(at[-1]) && (*at == ' ' || *at == '\t') &&
+           idm_starts_with((idm_span){at + 1, record->end - at - 1}, "row") &&
+           record->end - at <= IDM_SIZE_OF(" row(s) affected");
+}
+
 static idm_status copy_record(idm_cutter *cutter, const idm_record *record, idm_buffer *out,
                               idm_error *error) {
     const idm_stream *stream = &cutter->stream;
+    if (!cutter->layout.dialect.exact && is_footer(record))
+        return idm_fail(error, IDM_ERR_DATA,
+                        "%s:%lld: '%.*s' is a database's footer, not a sample; delete the line",
+                        stream->path, (long long)stream->line,
+                        idm_shown_length(record->start, record->end - record->start),
+                        record->start);
     if (!cutter->untrimmed_line && record->end[-1] == cutter->layout.separator)
         cutter->untrimmed_line = stream->line;
-    if (stream->unterminated && record->end + 1 == stream->text.bytes + stream->text.size)
+    if (stream->unterminated && stream->position + record->bytes == stream->text.size)
         cutter->unterminated_line = stream->line;
     return idm_buffer_append(out, record->start, record->end + 1 - record->start, error);
 }
 
+/* Predictions are matched to lines by their order, so a line with only empty cells cannot be
+ * skipped, unless samples are counted as they were in training. */
+static bool counts_empty_lines(const idm_cutter *cutter) {
+    const idm_file_config *entry = cutter->files.items[cutter->file].entry;
+    return cutter->predicting && !is_divided(cutter) && entry->from == 0 && entry->to < 0 &&
+           (cutter->kept.count > 0 || !cutter->layout.dialect.exact);
+}
+
+/* Spoils the blank record's text. A line with no separator is a sample's only if samples may look
+ * like that, and if more follow. */
+static bool may_be_sample(idm_cutter *cutter, const idm_record *record) {
+    enum { LOOKED_AT = 1 << 12 };
+    const idm_layout *layout = &cutter->layout;
+    if (idm_span_has((idm_span){record->start, record->end - record->start}, layout->separator))
+        return true;
+    if (layout->named > 1 && (!layout->trimmed || layout->dialect.exact)) return false;
+    const idm_span ahead = idm_stream_ahead(&cutter->stream, LOOKED_AT);
+    return idm_trim(ahead).length > 1;
+}
+
+static idm_status add_empty_sample(idm_cutter *cutter, const idm_record *record, idm_buffer *out,
+                                   idm_error *error) {
+    if (cutter->kept.count == 0)
+        return idm_fail(error, IDM_ERR_DATA,
+                        "%s:%lld: every cell is empty: is the line a sample, or a gap? Delete it, "
+                        "or give --keep COLUMN, which scores it and prints that column beside each "
+                        "prediction",
+                        cutter->stream.path, (long long)cutter->stream.line);
+    cutter->entry_samples++;
+    const int64_t separators = cutter->layout.named - 1;
+    IDM_TRY(idm_buffer_append(out, "\"\"", 2, error));
+    IDM_TRY(idm_buffer_reserve(out, separators + record->lines, error));
+    memset(out->bytes + out->size, cutter->layout.separator, (size_t)separators);
+    memset(out->bytes + out->size + separators, '\n', (size_t)record->lines);
+    out->size += separators + record->lines;
+    return IDM_OK;
+}
+
 static idm_status copy_records(idm_cutter *cutter, idm_buffer *out, bool *ended, idm_error *error) {
     const idm_file_config *entry = cutter->files.items[cutter->file].entry;
-    const char separator = cutter->layout.separator;
+    const bool empty_lines_count = counts_empty_lines(cutter);
     /* However short its line, a sample is packed into a few bytes for each input. */
     const int64_t least_cost = 2 * idm_input_count(cutter->config);
     for (int64_t cost = 0; cost < cutter->piece_bytes;) {
         idm_record record = {0};
         if (cutter->entry_samples != entry->to)
-            IDM_TRY(idm_stream_peek(&cutter->stream, separator, &record, error));
+            IDM_TRY(idm_read_record(&cutter->stream, &cutter->layout.dialect, &record, error));
         *ended = !record.start;
         if (*ended) break;
-        const bool sample = !idm_record_is_blank(record.start, record.end, separator) &&
-                            !repeats_header(&cutter->header, &record);
-        if (sample && cutter->entry_samples++ >= entry->from) {
+        const bool blank = idm_record_is_blank(record.start, record.end, cutter->layout.separator);
+        if (blank && empty_lines_count && may_be_sample(cutter, &record)) {
+            IDM_TRY(add_empty_sample(cutter, &record, out, error));
+            cost += idm_max(cutter->layout.named, least_cost);
+        } else if (!blank && !repeats_header(&cutter->header, &record) &&
+                   cutter->entry_samples++ >= entry->from) {
             IDM_TRY(copy_record(cutter, &record, out, error));
             cost += idm_max(record.end - record.start, least_cost);
         } else {
@@ -112,15 +212,25 @@ static idm_status copy_records(idm_cutter *cutter, idm_buffer *out, bool *ended,
     return IDM_OK;
 }
 
+static int64_t label_key(const idm_cutter *cutter) {
+    int64_t key = cutter->keys.count - 1;
+    while (key >= 0 && strcmp(cutter->keys.items[key], cutter->label) != 0) key--;
+    return key;
+}
+
 static idm_status cut_piece(idm_cutter *cutter, idm_buffer *out, bool *ended, idm_error *error) {
     const idm_listed_file *file = &cutter->files.items[cutter->file];
     const int64_t start = out->size;
     idm_piece piece = {.split = file->split,
                        .file = cutter->file,
                        .layout = cutter->layout,
-                       .first_line = cutter->stream.line};
-    const int64_t position_bytes = idm_input_count(cutter->config) * IDM_SIZE_OF(int64_t);
-    piece.path_start = IDM_SIZE_OF(piece) + position_bytes;
+                       .first_line = cutter->stream.line,
+                       .inputs = idm_input_count(cutter->config),
+                       .keys = cutter->keys.count,
+                       .kept = cutter->kept.count,
+                       .label_key = label_key(cutter)};
+    piece.marks_start = IDM_SIZE_OF(piece) + cutter->positions.size;
+    piece.path_start = piece.marks_start + cutter->marks.size;
     piece.text_start = piece.path_start + (int64_t)strlen(file->path) + 1;
     IDM_TRY(idm_buffer_reserve(out, piece.text_start, error));
     out->size += piece.text_start;
@@ -134,7 +244,8 @@ static idm_status cut_piece(idm_cutter *cutter, idm_buffer *out, bool *ended, id
     IDM_TRY(idm_buffer_reserve(out, piece.bytes, error));
     char *bytes = out->bytes + start;
     memcpy(bytes, &piece, sizeof piece);
-    memcpy(bytes + sizeof piece, cutter->positions, (size_t)position_bytes);
+    memcpy(bytes + sizeof piece, cutter->positions.bytes, (size_t)cutter->positions.size);
+    memcpy(bytes + piece.marks_start, cutter->marks.bytes, (size_t)cutter->marks.size);
     memcpy(bytes + piece.path_start, file->path, (size_t)(piece.text_start - piece.path_start));
     memset(bytes + piece.text_end, 0, (size_t)(piece.bytes - piece.text_end));
     out->size += piece.bytes;
@@ -142,8 +253,8 @@ static idm_status cut_piece(idm_cutter *cutter, idm_buffer *out, bool *ended, id
 }
 
 idm_status idm_cutter_next(idm_cutter *cutter, idm_buffer *out, idm_error *error) {
-    if (!cutter->stream.archive) IDM_TRY(open_file(cutter, error));
     bool ended = false;
-    IDM_TRY(cut_piece(cutter, out, &ended, error));
+    if (!cutter->stream.archive) IDM_TRY(open_file(cutter, &ended, error));
+    if (!ended) IDM_TRY(cut_piece(cutter, out, &ended, error));
     return ended ? close_file(cutter, error) : IDM_OK;
 }

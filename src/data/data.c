@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "data/buffer.h"
 #include "data/shuffle.h"
+#include "data/store.h"
 #include "data/transform.h"
 
 enum { FAILED = -1 };
@@ -25,6 +26,7 @@ struct idm_data {
     idm_source *source;
     idm_statistics statistics;
     bool weighted, labels_unused;
+    int64_t keep_count;
     gather job; /* of the read under way */
     idm_shuffle shuffle;
     bool in_background;
@@ -55,6 +57,13 @@ static idm_status share_statistics(idm_data *data, const idm_data_options *optio
 static idm_status open_source(idm_data *data, const idm_data_options *options, idm_comm *comm,
                               idm_error *error) {
     const idm_config *config = data->config;
+    data->keep_count = options->keep_count;
+    if (data->keep_count > 0 && config->data.format != IDM_FORMAT_CSV &&
+        config->data.format != IDM_FORMAT_CRITEO)
+        return idm_fail(error, IDM_ERR_INVALID,
+                        "--keep %s: only text files have cells to keep, and data.format is neither "
+                        "csv nor criteo",
+                        options->keep[0]);
     if (config->data.format == IDM_FORMAT_SYNTHETIC)
         IDM_TRY(idm_comm_agree(comm, idm_synthetic_open(config, &data->source, error), error));
     else if (idm_is_binary(config->data.format))
@@ -107,6 +116,13 @@ bool idm_data_has_split(const idm_config *config, idm_split split) {
 
 int64_t idm_data_samples(const idm_data *data, idm_split split) {
     return data->source->samples[split];
+}
+
+void idm_data_kept_cells(const idm_data *data, idm_split split, int64_t sample,
+                         const char **cells) {
+    for (int64_t i = 0; i < data->keep_count; i++)
+        cells[i] = i == 0 ? idm_store_kept((const idm_store *)data->source, split, sample)
+                          : cells[i - 1] + strlen(cells[i - 1]) + 1;
 }
 
 const char *idm_data_warning(const idm_data *data) {

@@ -21,6 +21,8 @@ typedef struct idm_data_options {
     const double *means, *deviations; /* if set, `standardize` takes these and computes none */
     bool skipped[IDM_SPLIT_COUNT];    /* these get no samples, and their files need not exist */
     bool labels_unused;               /* every label is 0, and a file need have none */
+    const char *const *keep; /* columns of text files whose cells idm_data_kept_cells gives */
+    int64_t keep_count;
 } idm_data_options;
 
 /* Collective, with one status on all ranks: reads and checks all text; binary data is checked as it
@@ -37,6 +39,10 @@ bool idm_data_has_split(const idm_config *config, idm_split split);
 
 /* 0 for a split that the config does not have. */
 int64_t idm_data_samples(const idm_data *data, idm_split split);
+
+/* Local: for each column of the options' `keep`, the sample's cell as it was written, but unquoted
+ * and in UTF-8. `sample` counts in the files' order. The strings last as long as the data. */
+void idm_data_kept_cells(const idm_data *data, idm_split split, int64_t sample, const char **cells);
 
 /* One line for the user about data that is valid but suspect, the same on all ranks; or NULL. */
 const char *idm_data_warning(const idm_data *data);

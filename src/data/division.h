@@ -18,8 +18,13 @@ static inline idm_division idm_division_of(const idm_data_config *data) {
                           .limit = (uint64_t)(data->test_fraction * 0x1p53)};
 }
 
+/* With data.split_by, a sample's bits start as the key, and draw at the key of each cell. */
+static inline bool idm_key_is_held(const idm_division *division, uint64_t bits) {
+    return bits >> 11 < division->limit;
+}
+
 static inline bool idm_holds_out(const idm_division *division, int64_t position) {
-    return idm_draw(division->key, (uint64_t)position) >> 11 < division->limit;
+    return idm_key_is_held(division, idm_draw(division->key, (uint64_t)position));
 }
 
 /* Counts the test samples among so many positions. The caller frees `held_before`. */

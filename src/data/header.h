@@ -21,16 +21,23 @@ static inline int64_t idm_input_count(const idm_config *config) {
 const char *idm_input_name(const idm_config *config, int64_t input);
 
 typedef struct idm_layout {
-    char separator;
+    idm_dialect dialect;
+    char separator;  /* the dialect's */
+    bool trimmed;    /* lines leave out their empty last cells */
     int64_t named;   /* cells up to the header's last name */
     int64_t columns; /* cells in the header */
     int64_t width;   /* cells in the header or the first sample, whichever has more */
 } idm_layout;
 
 /* Moves the stream past any title and header. `positions` gets each input's cell, and `header` the
- * header's text, if there is one. */
+ * header's text, if there is one or data.columns stands for it. */
 IDM_NODISCARD idm_status idm_read_header(const idm_config *config, idm_stream *stream,
                                          idm_layout *layout, int64_t *positions, idm_buffer *header,
                                          idm_error *error);
+
+/* Finds further columns in what idm_read_header gave. `key` is the option that names them. */
+IDM_NODISCARD idm_status idm_find_columns(const char *path, const idm_layout *layout,
+                                          const idm_buffer *header, const char *key,
+                                          idm_names names, int64_t *positions, idm_error *error);
 
 #endif

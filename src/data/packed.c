@@ -39,7 +39,7 @@ static int64_t unpack_bags(const idm_config *config, const char *at, int64_t nex
 int64_t idm_unpack_sample(const idm_config *config, const char *sample, int64_t row,
                           int64_t first_id, const idm_batch *batch) {
     const int64_t columns = config->data.numeric_count;
-    batch->labels[row] = (float)(idm_load_u32(sample + IDM_PACKED_IDS_AT) % 2);
+    batch->labels[row] = idm_packed_label(sample);
     idm_unpack_numbers(sample, 0, columns, batch->numeric + row * columns);
     return unpack_bags(config, sample + IDM_PACKED_NUMBERS_AT + columns * IDM_SIZE_OF(float),
                        first_id, batch->offsets + row * config->feature_count + 1, batch->ids,

@@ -47,6 +47,10 @@ static inline int64_t idm_packed_ids(const char *sample) {
     return idm_load_u32(sample + IDM_PACKED_IDS_AT) / 2;
 }
 
+static inline bool idm_packed_label(const char *sample) {
+    return idm_load_u32(sample + IDM_PACKED_IDS_AT) % 2;
+}
+
 static inline void idm_unpack_numbers(const char *sample, int64_t first, int64_t count,
                                       float *out) {
     memcpy(out, sample + IDM_PACKED_NUMBERS_AT + first * IDM_SIZE_OF(float),

@@ -3,6 +3,7 @@
 #ifndef IDM_DATA_PIECE_H
 #define IDM_DATA_PIECE_H
 
+#include "data/amounts.h"
 #include "data/header.h"
 
 /* Whole records of one file. A record that is no sample has been reduced to its line ends. */
@@ -13,11 +14,22 @@ typedef struct idm_piece {
     idm_layout layout;
     int64_t first_line;
     /* Lines that tell whether a short line was trimmed or damaged; 0 for none so far. */
-    int64_t untrimmed_line;                   /* the file's first sample that ends in a separator */
-    int64_t unterminated_line;                /* its last, if that has no line end */
-    int64_t path_start, text_start, text_end; /* from the start of the piece */
-    int64_t positions[];                      /* each input's cell */
+    int64_t untrimmed_line;    /* the file's first sample that ends in a separator */
+    int64_t unterminated_line; /* its last, if that has no line end */
+    int64_t marks_start, path_start, text_start, text_end; /* from the start of the piece */
+    int64_t inputs, keys, kept; /* counts of the config's inputs, of data.split_by, and of --keep */
+    int64_t label_key;          /* which of the keys is the label, or -1 */
+    int64_t positions[]; /* the cell of each input, then of each key, then of each kept one */
 } idm_piece;
+
+static inline const char *idm_piece_path(const idm_piece *piece) {
+    return (const char *)piece + piece->path_start;
+}
+
+/* Of the column at positions[input]. */
+static inline idm_decimal_mark idm_piece_mark(const idm_piece *piece, int64_t input) {
+    return (idm_decimal_mark)((const char *)piece)[piece->marks_start + piece->positions[input]];
+}
 
 typedef struct idm_parsed {
     int64_t bytes;
@@ -25,8 +37,12 @@ typedef struct idm_parsed {
     idm_status status;
     idm_error error;
     int64_t zero_line, minus_line; /* of the first label written 0, and -1; 0 for none */
+    bool keyed;                    /* data.split_by has decided the sides */
+    int64_t kept;                  /* cells for each sample */
     int64_t sample_bytes;
-    char samples[]; /* as packed.h has them */
+    /* Each as packed.h has it; then its kept cells, each ending in NUL; then, if they are keyed, a
+     * byte that is 1 for a sample of the test split. */
+    char samples[];
 } idm_parsed;
 
 /* Replaces what `out` holds by an idm_parsed, and spoils the piece's text. `out` has room for one

@@ -63,6 +63,8 @@ idm_store *idm_store_create(const idm_config *config, const idm_data_options *op
     if (!store) return NULL;
     *store = (idm_store){.base = {.ops = &ops}, .config = config};
     memcpy(store->skipped, options->skipped, sizeof store->skipped);
+    store->needs_positive = config->data.positive.values.count > 0 && !options->labels_unused &&
+                            !options->skipped[IDM_TRAIN];
     idm_cache_init(&store->cache);
     return store;
 }
@@ -73,31 +75,53 @@ int64_t idm_store_bytes(const idm_store *store) {
     return bytes;
 }
 
-static idm_status add_sample(idm_store *store, idm_split split, const char *sample,
+/* `bytes` counts its kept cells too. */
+static idm_status add_sample(idm_store *store, idm_split split, const char *sample, int64_t bytes,
                              idm_error *error) {
     const uint64_t hash = idm_packed_hash(sample);
     store->base.split_digests[split] += idm_sample_term(hash, store->base.samples[split]++);
+    if (split == IDM_TRAIN && idm_packed_label(sample)) store->needs_positive = false;
     if (store->drain) return store->drain->take(store->drain->context, split, sample, hash, error);
     const int64_t start = store->cache.sections[SAMPLE_SECTION].size;
     IDM_TRY(idm_cache_append(&store->cache, (int)split, &start, sizeof start, error));
-    return idm_cache_append(&store->cache, SAMPLE_SECTION, sample, idm_load_u32(sample), error);
+    return idm_cache_append(&store->cache, SAMPLE_SECTION, sample, bytes, error);
 }
 
-idm_status idm_store_add(idm_store *store, idm_split split, const char *samples, int64_t bytes,
-                         idm_error *error) {
+idm_status idm_store_add(idm_store *store, const idm_parsed *parsed, idm_error *error) {
     const idm_division division = idm_division_of(&store->config->data);
-    for (int64_t at = 0; at < bytes; at += idm_load_u32(samples + at)) {
-        const bool held = split == IDM_TRAIN && idm_holds_out(&division, store->train_position++);
-        const idm_split to = held ? IDM_TEST : split;
-        if (!store->skipped[to]) IDM_TRY(add_sample(store, to, samples + at, error));
+    for (const char *at = parsed->samples; at < parsed->samples + parsed->sample_bytes;) {
+        const char *sample = at;
+        at += idm_load_u32(sample);
+        for (int64_t i = 0; i < parsed->kept; i++) at += strlen(at) + 1;
+        const int64_t bytes = at - sample;
+        idm_split to = parsed->split;
+        if (to == IDM_TRAIN) {
+            if (parsed->keyed ? *at++ : idm_holds_out(&division, store->train_position))
+                to = IDM_TEST;
+            store->train_position++;
+        }
+        if (!store->skipped[to]) IDM_TRY(add_sample(store, to, sample, bytes, error));
     }
     return IDM_OK;
+}
+
+const char *idm_store_kept(const idm_store *store, idm_split split, int64_t sample) {
+    const char *packed = packed_of(store) + starts_of(store, split)[sample];
+    return packed + idm_load_u32(packed);
 }
 
 idm_status idm_store_seal(idm_store *store, idm_comm *comm, idm_error *error) {
     IDM_TRY(idm_cache_seal(&store->cache, comm, error));
     IDM_TRY(idm_source_share(&store->base, comm, error));
     IDM_TRY(comm->ops->broadcast(comm, &store->train_position, sizeof(int64_t), 0, error));
-    return idm_check_no_split_is_empty(&store->base, &store->config->data, store->skipped,
-                                       store->train_position, error);
+    const idm_data_config *data = &store->config->data;
+    IDM_TRY(idm_check_no_split_is_empty(&store->base, data, store->skipped, store->train_position,
+                                        error));
+    IDM_TRY(comm->ops->broadcast(comm, &store->needs_positive, sizeof(bool), 0, error));
+    if (!store->needs_positive) return IDM_OK;
+    return idm_fail(error, IDM_ERR_DATA,
+                    "data.positive ('%s'%s) matches the label '%s' of no training sample in %s; "
+                    "name the values that the column has",
+                    data->positive.values.items[0], data->positive.values.count > 1 ? ", ..." : "",
+                    data->label, data->splits[IDM_TRAIN].files->path);
 }

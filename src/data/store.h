@@ -1,9 +1,10 @@
-/* Packed samples as a source. One section of the cache holds them all, in file order, and one for
- * each split holds where its samples start. */
+/* Packed samples as a source. One section of the cache holds them all, in file order, each before
+ * its kept cells, and one for each split holds where its samples start. */
 #ifndef IDM_DATA_STORE_H
 #define IDM_DATA_STORE_H
 
 #include "data/cache.h"
+#include "data/piece.h"
 #include "data/source.h"
 
 typedef struct idm_store {
@@ -12,6 +13,7 @@ typedef struct idm_store {
     bool skipped[IDM_SPLIT_COUNT];
     idm_cache cache;
     const idm_drain *drain; /* if set, it gets the samples in place of the cache */
+    bool needs_positive;    /* data.positive is set, and no training sample has matched it yet */
     int64_t train_position; /* counts the samples that test_fraction takes too */
 } idm_store;
 
@@ -20,9 +22,12 @@ idm_store *idm_store_create(const idm_config *config, const idm_data_options *op
 
 int64_t idm_store_bytes(const idm_store *store);
 
-/* For the cache's writers: adds the next packed samples from the files of `split`. */
-IDM_NODISCARD idm_status idm_store_add(idm_store *store, idm_split split, const char *samples,
-                                       int64_t bytes, idm_error *error);
+/* For the cache's writers: adds the next samples of the files. */
+IDM_NODISCARD idm_status idm_store_add(idm_store *store, const idm_parsed *parsed,
+                                       idm_error *error);
+
+/* Once sealed: the first of a sample's kept cells, which follow each other, each ending in NUL. */
+const char *idm_store_kept(const idm_store *store, idm_split split, int64_t sample);
 
 /* Collective, with one status on all ranks: makes the samples readable. */
 IDM_NODISCARD idm_status idm_store_seal(idm_store *store, idm_comm *comm, idm_error *error);

@@ -1,11 +1,13 @@
 #include "data/stream.h"
 
 #include <errno.h>
+#include <limits.h>
 
-#include "data/cells.h"
+enum { GROWTH = 4 /* from any encoding to UTF-8, but for a few rare letters */ };
 
-idm_status idm_stream_open(idm_stream *stream, const char *path, idm_error *error) {
-    *stream = (idm_stream){.path = path, .line = 1};
+idm_status idm_stream_open_as(idm_stream *stream, const char *path, const char *encoding,
+                              idm_error *error) {
+    *stream = (idm_stream){.path = path, .declared = encoding, .line = 1};
     IDM_TRY(idm_buffer_reserve(&stream->text, IDM_BLOCK_BYTES, error));
     const idm_status status = idm_archive_open(path, &stream->archive, &stream->error);
     if (status != IDM_OK) idm_describe(error, "%s: %s", path, stream->error.message);
@@ -17,6 +19,7 @@ void idm_stream_close(idm_stream *stream) {
     if (stream->encoding) iconv_close(stream->converter);
     idm_buffer_release(&stream->text);
     idm_buffer_release(&stream->wide);
+    idm_buffer_release(&stream->rewritten);
     *stream = (idm_stream){0};
 }
 
@@ -31,38 +34,47 @@ static idm_status read_byte_order_mark(idm_stream *stream) {
                  {"\xff\xfe", "UTF-16LE", 2},
                  {"\xfe\xff", "UTF-16BE", 2}};
     idm_buffer *text = &stream->text;
+    const char *encoding = stream->declared;
     for (int64_t i = 0; i < IDM_COUNT_OF(marks); i++) {
         if (text->size < marks[i].size ||
             memcmp(text->bytes, marks[i].bytes, (size_t)marks[i].size) != 0)
             continue;
-        const int64_t rest = text->size - marks[i].size;
-        memmove(text->bytes, text->bytes + marks[i].size, (size_t)rest);
-        text->size = marks[i].encoding ? 0 : rest;
-        if (!marks[i].encoding) break;
-        stream->converter = iconv_open("UTF-8", marks[i].encoding);
-        if ((intptr_t)stream->converter == -1)
-            return idm_fail(&stream->error, IDM_ERR_DATA,
-                            "this system cannot convert %s; save the file as UTF-8",
-                            marks[i].encoding);
-        stream->encoding = marks[i].encoding;
-        return idm_buffer_append(&stream->wide, text->bytes, rest, &stream->error);
+        text->size -= marks[i].size;
+        memmove(text->bytes, text->bytes + marks[i].size, (size_t)text->size);
+        encoding = marks[i].encoding;
+        break;
     }
-    return IDM_OK;
+    if (!encoding) return IDM_OK;
+    const int64_t rest = text->size;
+    text->size = 0;
+    stream->converter = iconv_open("UTF-8", encoding);
+    if ((intptr_t)stream->converter == -1)
+        return idm_fail(&stream->error, IDM_ERR_DATA,
+                        "this system cannot convert %s; save the file as UTF-8", encoding);
+    stream->encoding = encoding;
+    return idm_buffer_append(&stream->wide, text->bytes, rest, &stream->error);
 }
 
 static idm_status convert(idm_stream *stream) {
     idm_buffer *text = &stream->text, *wide = &stream->wide;
-    IDM_TRY(idm_buffer_reserve(text, 2 * wide->size, &stream->error));
-    char *from = wide->bytes, *to = text->bytes + text->size;
-    size_t left = (size_t)wide->size, room = 2 * left;
-    const bool stopped = iconv(stream->converter, &from, &left, &to, &room) == (size_t)-1;
-    const bool invalid =
-        stopped && (errno != EINVAL || (stream->ended && stream->status == IDM_OK));
-    text->size = to - text->bytes;
+    char *from = wide->bytes;
+    size_t left = (size_t)wide->size;
+    int failure = E2BIG;
+    while (failure == E2BIG) {
+        size_t room = GROWTH * (left + MB_LEN_MAX);
+        IDM_TRY(idm_buffer_reserve(text, (int64_t)room, &stream->error));
+        char *to = text->bytes + text->size;
+        failure = iconv(stream->converter, &from, &left, &to, &room) == (size_t)-1 ? errno : 0;
+        /* Some converters hold a letter back, in case an accent follows. */
+        if (!failure && stream->ended) iconv(stream->converter, NULL, NULL, &to, &room);
+        text->size = to - text->bytes;
+    }
     memmove(wide->bytes, from, left);
     wide->size = (int64_t)left;
-    if (!invalid) return IDM_OK;
-    return idm_fail(&stream->error, IDM_ERR_DATA, "the text is not valid %s", stream->encoding);
+    if (!failure || (failure == EINVAL && !(stream->ended && stream->status == IDM_OK)))
+        return IDM_OK;
+    return idm_fail(&stream->error, IDM_ERR_DATA, "the text is not valid %s%s", stream->encoding,
+                    stream->encoding == stream->declared ? "; check data.encoding" : "");
 }
 
 /* CRLF and a lone CR become LF, from `first` on. */
@@ -109,7 +121,7 @@ static void read_block(idm_stream *stream) {
         note(stream,
              idm_fail(&stream->error, IDM_ERR_DATA,
                       "a NUL byte: the file is binary, or UTF-16 without a byte-order mark; "
-                      "save it as UTF-8 text"));
+                      "save it as UTF-8 text, or name its encoding in data.encoding"));
     }
     if (!stream->ended || stream->status != IDM_OK) return;
     stream->unterminated = text->size > 0 && text->bytes[text->size - 1] != '\n';
@@ -127,14 +139,22 @@ static void widen(idm_stream *stream) {
         read_block(stream);
 }
 
-idm_status idm_stream_peek(idm_stream *stream, char separator, idm_record *record,
+idm_span idm_stream_ahead(idm_stream *stream, int64_t bytes) {
+    while (!stream->ended && stream->text.size - stream->position < bytes) widen(stream);
+    return (idm_span){stream->text.bytes + stream->position,
+                      idm_min(stream->text.size - stream->position, bytes)};
+}
+
+idm_status idm_read_record(idm_stream *stream, const idm_dialect *dialect, idm_record *record,
                            idm_error *error) {
     const long long line = stream->line;
     for (;; widen(stream)) {
         const int64_t ahead = stream->text.size - stream->position;
-        record->start = stream->text.bytes + stream->position;
-        record->end = idm_record_end(record->start, idm_min(ahead, IDM_MAX_RECORD_BYTES), separator,
-                                     &record->lines);
+        const idm_span text = {stream->text.bytes + stream->position,
+                               idm_min(ahead, IDM_MAX_RECORD_BYTES)};
+        const bool whole =
+            ahead >= IDM_MAX_RECORD_BYTES || (stream->ended && stream->status == IDM_OK);
+        IDM_TRY(idm_cut_record(text, whole, dialect, &stream->rewritten, record, error));
         if (record->end) return IDM_OK;
         if (ahead >= IDM_MAX_RECORD_BYTES)
             return idm_fail(
@@ -152,4 +172,19 @@ idm_status idm_stream_peek(idm_stream *stream, char separator, idm_record *recor
         record->start = NULL;
         return IDM_OK;
     }
+}
+
+idm_status idm_stream_peek(idm_stream *stream, char separator, idm_record *record,
+                           idm_error *error) {
+    const idm_dialect dialect = {.written = {separator}, .separator = separator, .exact = true};
+    return idm_read_record(stream, &dialect, record, error);
+}
+
+idm_status idm_stream_is_blank(idm_stream *stream, bool *blank, idm_error *error) {
+    enum { LOOKED_AT = 1 << 12 };
+    idm_record line;
+    IDM_TRY(idm_stream_peek(stream, 0, &line, error));
+    const idm_span text = idm_stream_ahead(stream, LOOKED_AT);
+    *blank = text.length < LOOKED_AT && stream->status == IDM_OK && idm_trim(text).length == 0;
+    return IDM_OK;
 }

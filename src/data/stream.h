@@ -6,7 +6,7 @@
 #include <iconv.h>
 
 #include "data/archive.h"
-#include "data/buffer.h"
+#include "data/dialect.h"
 
 enum { IDM_MAX_RECORD_BYTES = 16 << 20 };
 
@@ -22,28 +22,39 @@ typedef struct idm_stream {
 
     const char *path;
     idm_archive *archive;
-    const char *encoding; /* NULL for UTF-8 */
+    const char *declared; /* the encoding, unless the file has a byte-order mark */
+    const char *encoding; /* that `converter` reads; NULL for UTF-8 */
     iconv_t converter;
-    idm_buffer wide; /* still to be converted */
+    idm_buffer wide;      /* still to be converted */
+    idm_buffer rewritten; /* holds the next record, if its dialect needs that */
     bool started, after_cr;
 } idm_stream;
 
-typedef struct idm_record {
-    const char *start, *end; /* `end` is its last LF. Valid until the next peek. */
-    int64_t lines;
-} idm_record;
-
-/* `path` must outlive the stream. Close it either way; closing leaves it zeroed. */
-IDM_NODISCARD idm_status idm_stream_open(idm_stream *stream, const char *path, idm_error *error);
+/* `path` and `encoding`, which is NULL for UTF-8, must outlive the stream. A byte-order mark
+ * overrides the encoding. Close the stream either way; closing leaves it zeroed. */
+IDM_NODISCARD idm_status idm_stream_open_as(idm_stream *stream, const char *path,
+                                            const char *encoding, idm_error *error);
+#define idm_stream_open(stream, path, error) idm_stream_open_as(stream, path, NULL, error)
 void idm_stream_close(idm_stream *stream);
 
-/* The next record, which stays next; its start is NULL at the end of the file. With a `separator`
- * of 0 it is one line, whatever quotes that holds. */
+/* The next record, which stays next; its start is NULL at the end of the file. It is valid until
+ * the stream is read again. */
+IDM_NODISCARD idm_status idm_read_record(idm_stream *stream, const idm_dialect *dialect,
+                                         idm_record *record, idm_error *error);
+
+/* The same for RFC 4180. With a `separator` of 0 it is one line, whatever quotes that holds. */
 IDM_NODISCARD idm_status idm_stream_peek(idm_stream *stream, char separator, idm_record *record,
                                          idm_error *error);
 
+/* The next `bytes` of text, at most IDM_MAX_RECORD_BYTES; fewer only before the end or a failure.
+ */
+idm_span idm_stream_ahead(idm_stream *stream, int64_t bytes);
+
+/* Whether nothing but white space is left. */
+IDM_NODISCARD idm_status idm_stream_is_blank(idm_stream *stream, bool *blank, idm_error *error);
+
 static inline void idm_stream_skip(idm_stream *stream, const idm_record *record) {
-    stream->position += record->end + 1 - record->start;
+    stream->position += record->bytes;
     stream->line += record->lines;
 }
 

@@ -1,6 +1,7 @@
 /* Parses text once, in rounds. Rank 0 reads and cuts pieces, and deals them out in order. Every
  * rank parses its share on its threads, while rank 0 also cuts the next round. The results go to
  * the ranks that write the cache, which take them in the order of the data. */
+#include "base/host.h"
 #include "data/cutter.h"
 #include "data/overlap.h"
 #include "data/store.h"
@@ -38,6 +39,7 @@ typedef struct loader {
     idm_comm *comm;
     idm_threads *threads;
     idm_store *store;
+    int64_t memory_bytes; /* parsed data beyond this spills */
 
     idm_cutter *cutter; /* on rank 0 */
     cut_round current, next;
@@ -115,9 +117,7 @@ static void round_task(void *context, int64_t task, int worker) {
 }
 
 static idm_status report(loader *l, idm_error *error) {
-    const int64_t limit = l->options->memory_bytes;
-    rank_report mine = {.room =
-                            (limit > 0 ? limit : DEFAULT_MEMORY_BYTES) - idm_store_bytes(l->store),
+    rank_report mine = {.room = l->memory_bytes - idm_store_bytes(l->store),
                         .writer = l->store->cache.writer};
     for (int64_t i = 0; i < l->piece_count; i++) mine.bytes += l->parsed[i].size;
     return l->comm->ops->all_gather(l->comm, &mine, l->reports, sizeof mine, error);
@@ -174,8 +174,7 @@ static idm_status check_labels(loader *l, const idm_piece *piece, const idm_pars
     return idm_fail(error, IDM_ERR_DATA,
                     "%s:%lld: column %lld (%s): the label is %d, but %d on line %lld; use 0 and 1, "
                     "or -1 and 1",
-                    (const char *)piece + piece->path_start,
-                    (long long)idm_max(l->zero_line, l->minus_line),
+                    idm_piece_path(piece), (long long)idm_max(l->zero_line, l->minus_line),
                     (long long)piece->positions[IDM_LABEL_INPUT] + 1, l->config->data.label,
                     minus_first ? 0 : -1, minus_first ? -1 : 0,
                     (long long)idm_min(l->zero_line, l->minus_line));
@@ -190,8 +189,7 @@ static idm_status store_results(loader *l, idm_error *error) {
         if (l->cutter) IDM_TRY(check_labels(l, piece_at(l, i), parsed, error));
         if (parsed->status != IDM_OK)
             return idm_fail(error, parsed->status, "%s", parsed->error.message);
-        IDM_TRY(
-            idm_store_add(l->store, parsed->split, parsed->samples, parsed->sample_bytes, error));
+        IDM_TRY(idm_store_add(l->store, parsed, error));
         at += parsed->bytes;
     }
     if (l->current.status == IDM_OK) return IDM_OK;
@@ -222,6 +220,10 @@ static idm_status prepare(loader *l, const idm_config *lasting, const idm_drain 
     l->receives = idm_calloc(l->comm->size, sizeof *l->receives);
     if (!l->store || !l->reports || !l->sends || !l->receives)
         return idm_out_of_memory(error, "the data");
+    l->memory_bytes = l->options->memory_bytes;
+    if (l->memory_bytes <= 0)
+        l->memory_bytes =
+            idm_min(DEFAULT_MEMORY_BYTES, idm_host_available_bytes() / 4 / l->comm->local_size);
     l->store->drain = drain;
     if (drain) l->store->cache.writer = l->comm->rank == 0;
     if (l->comm->rank != 0) return IDM_OK;
@@ -229,8 +231,11 @@ static idm_status prepare(loader *l, const idm_config *lasting, const idm_drain 
     idm_warn_of_text_overlap(&l->config->data, &overlap);
     if (*overlap.message) idm_source_warn_of_overlap(&l->store->base, overlap.message);
     const int64_t piece_bytes = l->options->piece_bytes;
-    return idm_cutter_create(l->config, piece_bytes > 0 ? piece_bytes : DEFAULT_PIECE_BYTES,
-                             &l->cutter, error);
+    IDM_TRY(idm_cutter_create(l->config, piece_bytes > 0 ? piece_bytes : DEFAULT_PIECE_BYTES,
+                              &l->cutter, error));
+    if (l->options->labels_unused) idm_cutter_use_for_prediction(l->cutter, lasting->data.label);
+    idm_cutter_keep(l->cutter, (idm_names){(char **)l->options->keep, l->options->keep_count});
+    return IDM_OK;
 }
 
 idm_status idm_text_open(const idm_config *config, const idm_data_options *options,

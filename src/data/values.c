@@ -6,16 +6,20 @@
 #include "kernels/common/scalar.h"
 
 enum {
-    MAX_NUMBER_BYTES = 512,
     EXACT_DIGITS = 18, /* that always fit int64_t */
+    WIDE_DIGITS = 15,  /* that always fit fp64 */
     EXACT_POWER = 10   /* the last power of ten that fp32 holds */
 };
 
 static const char not_a_number[] = "is not a number; write one as 1234.5, with no unit or grouping";
+static const char ambiguous[] =
+    "is ambiguous: its comma may mark decimals or thousands; write it as 1234.5";
+
+const char idm_missing_label[] = "is a missing label; every sample needs one";
 
 bool idm_is_missing(idm_span value) {
-    static const char *const words[] = {"",    "na",   "nan",  "null", "none",
-                                        "n/a", "#n/a", "<na>", "\\n",  NULL};
+    static const char *const words[] = {"",     "na",  "nan", "null", "none", "n/a", "#n/a",
+                                        "<na>", "\\n", "-",   "--",   "–",    "—",   NULL};
     return !(value.length > 0 && idm_is_digit(*value.text)) &&
            idm_is_one_of(value.text, value.length, words);
 }
@@ -26,18 +30,23 @@ static const char *read_digits(const char *at, const char *end, uint64_t *digits
     return at;
 }
 
-/* For what has an exponent or many digits. The C library rounds correctly. */
-static const char *convert_slowly(idm_span value, const idm_notation *notation, float *out) {
-    char text[MAX_NUMBER_BYTES + 1];
-    if (value.length > MAX_NUMBER_BYTES)
-        return "is longer than the 512 bytes that a number may have";
-    for (int64_t i = 0; i < value.length; i++)
-        text[i] = (char)(value.text[i] == ',' ? '.' : value.text[i]);
-    text[value.length] = '\0';
+/* The C library rounds correctly. */
+static const char *convert(const char *text, const idm_notation *notation, float *out) {
     char *end = NULL;
     *out = strtof_l(text, &end, notation->c_locale) + 0.0f;
     if (*end) return not_a_number;
     return isfinite(*out) ? NULL : "is too large for fp32";
+}
+
+/* For what has an exponent or many digits. */
+static const char *convert_slowly(idm_span value, const idm_notation *notation, float *out) {
+    char text[IDM_MAX_NUMBER_BYTES + 1];
+    if (value.length > IDM_MAX_NUMBER_BYTES)
+        return "is longer than the 512 bytes that a number may have";
+    for (int64_t i = 0; i < value.length; i++)
+        text[i] = (char)(value.text[i] == ',' ? '.' : value.text[i]);
+    text[value.length] = '\0';
+    return convert(text, notation, out);
 }
 
 static const char *parse_word(idm_span value, const char *unsigned_part, float *out) {
@@ -48,7 +57,9 @@ static const char *parse_word(idm_span value, const char *unsigned_part, float *
     return idm_is_one_of(unsigned_part, length, infinities) ? "is not finite" : not_a_number;
 }
 
-const char *idm_parse_number(idm_span value, const idm_notation *notation, float *out) {
+/* A number with no formatting. For the canonical rules, `ambiguous` and `not_a_number` mean only
+ * that it may have some. */
+static const char *parse_plain(idm_span value, const idm_notation *notation, float *out) {
     static const float powers[EXACT_POWER + 1] = {1e0f, 1e1f, 1e2f, 1e3f, 1e4f, 1e5f,
                                                   1e6f, 1e7f, 1e8f, 1e9f, 1e10f};
     if (value.length == 0) {
@@ -62,12 +73,13 @@ const char *idm_parse_number(idm_span value, const idm_notation *notation, float
     const char *at = read_digits(first, end, &digits);
     const int64_t whole = at - first;
     int64_t decimals = 0;
-    if (at < end && (*at == '.' || (*at == ',' && notation->decimal_comma))) {
+    if (at < end && (*at == '.' || (*at == ',' && notation->decimal_comma && notation->exact))) {
         const char *mark = at;
         at = read_digits(mark + 1, end, &digits);
         decimals = at - mark - 1;
-        if (*mark == ',' && at == end && decimals == 3 && whole >= 1 && whole <= 3 && *first != '0')
-            return "is ambiguous: its comma may mark decimals or thousands; write it as 1234.5";
+        const bool groups = *mark == ',' || (!notation->exact && notation->mark & IDM_MARK_COMMA);
+        if (groups && at == end && decimals == 3 && whole >= 1 && whole <= 3 && *first != '0')
+            return ambiguous;
     }
     if (whole + decimals == 0) return parse_word(value, first, out);
     if (at < end && idm_lower(*at) != 'e') return not_a_number;
@@ -80,19 +92,44 @@ const char *idm_parse_number(idm_span value, const idm_notation *notation, float
     return NULL;
 }
 
+const char *idm_parse_number(idm_span value, const idm_notation *notation, float *out) {
+    const char *fault = parse_plain(value, notation, out);
+    if (notation->exact || (fault != not_a_number && fault != ambiguous)) return fault;
+    idm_plain_number number;
+    fault = idm_read_amount(value, notation->mark, &number);
+    return fault ? fault : convert(number.text, notation, out);
+}
+
+const char *idm_parse_wide_number(idm_span value, const idm_notation *notation, double *out) {
+    uint64_t digits = 0;
+    const char *end = value.text + value.length;
+    if (value.length > 0 && value.length <= WIDE_DIGITS &&
+        read_digits(value.text, end, &digits) == end) {
+        *out = (double)digits;
+        return NULL;
+    }
+    idm_plain_number number;
+    const char *fault = idm_read_amount(value, notation->mark, &number);
+    if (fault) return fault;
+    *out = strtod_l(number.text, NULL, notation->c_locale) + 0.0;
+    return isfinite(*out) ? NULL : "is too large for fp64";
+}
+
 const char *idm_parse_label(idm_span value, const idm_notation *notation, int *out) {
-    static const char *const yes[] = {"true", "yes", NULL}, *const no[] = {"false", "no", NULL};
+    static const char *const yes[] = {"true", "yes", "t", "y", NULL};
+    static const char *const no[] = {"false", "no", "f", "n", NULL};
     if (value.length == 1 && (*value.text | 1) == '1') {
         *out = *value.text - '0';
         return NULL;
     }
     float number = 0.0f;
     if (!idm_parse_number(value, notation, &number)) {
-        if (isnan(number)) return "is a missing label; every sample needs one";
+        if (isnan(number)) return idm_missing_label;
         *out = (number > 0.0f) - (number < 0.0f);
         if (number == (float)*out) return NULL;
     }
     *out = idm_is_one_of(value.text, value.length, yes);
     if (*out || idm_is_one_of(value.text, value.length, no)) return NULL;
-    return "is not a label; use 0 and 1, -1 and 1, or false and true";
+    return "is not a label; use 0 and 1, -1 and 1, or false and true, or say which values count as "
+           "1 in data.positive (for init, --positive)";
 }

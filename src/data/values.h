@@ -7,20 +7,27 @@
 
 #include <locale.h>
 
-#include "data/cells.h"
+#include "data/amounts.h"
 
 typedef struct idm_notation {
     locale_t c_locale;
-    bool decimal_comma; /* allowed, since commas do not separate the cells */
+    bool exact;            /* the rules of `spelling: exact`, which allow no formatting */
+    bool decimal_comma;    /* those allow one, since commas do not separate the cells */
+    idm_decimal_mark mark; /* of the value's column; the canonical rules use it */
 } idm_notation;
 
-/* Empty, or a word for "no number". */
+/* Empty, or a word or a dash for "no value". */
 bool idm_is_missing(idm_span value);
 
 /* Finite, rounded to nearest, and never -0. A missing number gives the canonical NaN. */
 const char *idm_parse_number(idm_span value, const idm_notation *notation, float *out);
 
+/* As fp64. A missing number is a fault here. */
+const char *idm_parse_wide_number(idm_span value, const idm_notation *notation, double *out);
+
 /* 1, 0 or -1, as written. */
 const char *idm_parse_label(idm_span value, const idm_notation *notation, int *out);
+
+extern const char idm_missing_label[];
 
 #endif

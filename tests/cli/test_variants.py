@@ -216,7 +216,7 @@ def test_a_truncated_archive_is_never_a_shorter_data_set(compress, tmp_path):
 LIMITS = {
     "quote": ('1,1,u,"', "p\n", 8 << 20, "a quote on it is not closed"),
     "cells": ("1", ",", 1 << 20, "more than 1048576 cells"),
-    "number": ("1,0.", "1", 511, "longer than the 512 bytes"),
+    "number": ("1,0." + "1" * 511, ",", 4, "longer than the 512 bytes"),
 }
 
 

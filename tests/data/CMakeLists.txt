@@ -1,6 +1,8 @@
 set(uses idm_data idm_config idm_comm idm_base)
 idm_test(test_data_cells SOURCES test_cells.c fixture.c USES ${uses})
+idm_test(test_data_changes SOURCES test_changes.c fixture.c USES ${uses})
 idm_test(test_data_files SOURCES test_files.c fixture.c USES ${uses})
 idm_test(test_data_generated SOURCES test_generated.c fixture.c USES ${uses})
+idm_test(test_data_output SOURCES test_output.c fixture.c USES ${uses})
 idm_test(test_data_prepared SOURCES test_prepared.c fixture.c USES ${uses})
 idm_test(test_data_ranks SOURCES test_ranks.c fixture.c USES ${uses} RANKS 3)

@@ -22,11 +22,10 @@ static void cells_become_labels_numbers_and_bags(void **state) {
     const idm_batch *batch = read_all(&set, IDM_TRAIN, 0);
     assert_items(batch->labels, float, 1, 0, 1);
     assert_items(batch->numeric, float, 0, 0, 100);
-    assert_items(batch->offsets, int64_t, 0, 2, 4, 4, 4, 8, 9);
+    assert_items(batch->offsets, int64_t, 0, 2, 4, 4, 4, 7, 8);
     assert_items(batch->ids, int64_t, hashed("p", 1000), hashed("q", 1000), 3, 49,
-                 hashed("12", 1000), hashed("NA", 1000), hashed("1.50", 1000), hashed("\"x", 1000),
-                 7);
-    assert_items(batch->weights, float, 1, 1, 0.5f, -2, 1, 1, 1, 1, 1);
+                 hashed("12", 1000), hashed("1.50", 1000), hashed("\"x", 1000), 7);
+    assert_items(batch->weights, float, 1, 1, 0.5f, -2, 1, 1, 1, 1);
     close_set(&set);
 }
 
@@ -138,7 +137,7 @@ static void bad_cells_are_named(void **state) {
         {"1,12kg,p,1,1", "column 2 (x): '12kg' is not a number"},
         {"1,0x10,p,1,1", "'0x10' is not a number"},
         {"1,1e,p,1,1", "'1e' is not a number"},
-        {"1,\"1,5\",p,1,1", "'1,5' is not a number"},
+        {"1,\"1,5,6\",p,1,1", "'1,5,6' is not a number"},
         {"1,-inf,p,1,1", "'-inf' is not finite"},
         {"1,1e39,p,1,1", "too large for fp32"},
         {"1,0,p,50,1", "column 4 (b): '50' is out of range: table 'b' (c.yaml:2) has rows 0 to 49"},
@@ -224,7 +223,7 @@ static void shortcuts_give_what_the_general_rules_give(void **state) {
         free(text);
         assert_refused((request){.sets = SETS(CRITEO, mappings[1])}, "is not a hexadecimal");
     }
-    static const char *const no_numbers[] = {"-", "--1", "1-", "1:", "/1", "1\xff"};
+    static const char *const no_numbers[] = {"+", "--1", "1-", "1:", "/1", "1\x7f"};
     for (int64_t i = 0; i < IDM_COUNT_OF(no_numbers); i++) {
         char *text = idm_format("y,x,a,b,w\n1,%s,,,\n", no_numbers[i]);
         write_text("d.csv", text);

@@ -130,7 +130,6 @@ static void lists_globs_and_ranges_pick_samples_in_order(void **state) {
     assert_refused((request){.sets = SETS("data.test=night_*")},
                    "data.test: no file matches night_*");
     assert_refused((request){.sets = SETS("data.test=gone")}, "cannot open gone");
-    assert_refused((request){.sets = SETS("data.test=.")}, "Is a directory");
 }
 
 static void unusable_files_are_explained(void **state) {

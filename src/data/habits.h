@@ -1,0 +1,21 @@
+/* What a file's first samples show of how it was written. A line alone cannot tell whether it was
+ * trimmed or has lost a cell, nor whether 1,234 has decimals. */
+#ifndef IDM_DATA_HABITS_H
+#define IDM_DATA_HABITS_H
+
+#include "data/stream.h"
+
+typedef struct idm_habits {
+    int64_t samples;     /* that were looked at */
+    int64_t first_cells; /* of the first */
+    int64_t full;        /* samples with a cell for each name, and no more but empty ones */
+    int64_t short_ones;  /* samples with fewer cells */
+} idm_habits;
+
+/* Looks at the next records, of `named` cells each, and leaves the stream where it is. Unless
+ * `marks` is NULL, it gets an idm_decimal_mark for each of the dialect's columns. */
+IDM_NODISCARD idm_status idm_find_habits(idm_stream *stream, const idm_dialect *dialect,
+                                         int64_t named, idm_habits *habits, char *marks,
+                                         idm_error *error);
+
+#endif

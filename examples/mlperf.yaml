@@ -4,12 +4,17 @@
 #
 # The data is what the reference's materialize_synthetic_multihot_dataset.py writes, in a directory
 # criteo_1tb beside this file: day_N_dense.npy, day_N_labels.npy and day_N_sparse_multi_hot.npz.
+#
+# The values are those of the reference, recommendation_v2/torchrec_dlrm in mlcommons/training, with
+# TorchRec 0.3.2. The starting weights have its distributions, but not its random numbers, and sums
+# are taken in another order. This config has not been trained on the full data.
 seed: 1
 data:
   format: torchrec
   train: ["criteo_1tb/day_?", "criteo_1tb/day_1?", "criteo_1tb/day_2[0-2]"]  # days 0 to 22
   validation: {path: criteo_1tb/day_23, rows: [0, 89_137_319]}  # the first half of the last day
   numeric: [I1, I2, I3, I4, I5, I6, I7, I8, I9, I10, I11, I12, I13]
+  numeric_transform: none  # the preprocessing has taken log(x + 3)
   shuffle: false  # the preprocessing has shuffled the training days
 tables:
   C1: {rows: 40_000_000, dim: 128}
@@ -71,10 +76,13 @@ model:
   cross_rank: 512
   bottom: [512, 256, 128]
   top: [1024, 1024, 512, 256, 1]
-# The benchmark's rate is constant: it has no warm-up, no decay and no weight decay.
+  init: torchrec  # nn.Linear's start in the MLPs; Xavier-normal cross layers with zero bias
+# The rules fix eps, accumulators that start at 0, and a constant rate with no weight decay. They leave
+# the rate open. This one is from the reference's README; the convergence points in mlcommons/logging
+# were made with 0.004, and at this batch reach the target after 0.7 to 0.95 epochs.
 optimizer:
-  tables: {type: adagrad, lr: 0.004, eps: 1.0e-8}
-  dense: {type: adagrad, lr: 0.004, eps: 1.0e-8}
+  tables: {type: adagrad, lr: 0.005, eps: 1.0e-8}
+  dense: {type: adagrad, lr: 0.005, eps: 1.0e-8}
 train:
   batch: 65536
   epochs: 1

@@ -56,7 +56,8 @@ typedef struct idm_bags {
 } idm_bags;
 
 /* out[r * stride + c] = idm_initial_weight(idm_draw(key, first_row + r * row_step),
- * first_column + c, bound), rounded to nearest. */
+ * first_column + c, bound), rounded to nearest. With `normal`, it is idm_normal_weight, and `bound`
+ * is the standard deviation. */
 typedef struct idm_fill_args {
     void *out;
     int64_t rows, cols, stride;
@@ -65,6 +66,7 @@ typedef struct idm_fill_args {
     float bound;
     idm_dtype dtype;
     int64_t first_column;
+    bool normal;
 } idm_fill_args;
 
 /* offsets[i] is the sum of the lengths before i, for i from 0 to count. */

@@ -1,5 +1,5 @@
 /* Starting weights. */
-#include "kernels/common/random.h"
+#include "kernels/common/normal.h"
 #include "kernels/cpu/cpu.h"
 
 typedef struct fill_job {
@@ -14,9 +14,12 @@ static void fill_rows(void *context, int64_t task, int worker) {
     const int64_t end = idm_part_start(args.rows, job->tasks, task + 1);
     for (int64_t row = idm_part_start(args.rows, job->tasks, task); row < end; row++) {
         const uint64_t key = idm_draw(args.key, (uint64_t)(args.first_row + row * args.row_step));
-        for (int64_t col = 0; col < args.cols; col++)
+        for (int64_t col = 0; col < args.cols; col++) {
+            const int64_t column = args.first_column + col;
             idm_narrow(args.out, args.dtype, row * args.stride + col,
-                       idm_initial_weight(key, args.first_column + col, args.bound));
+                       args.normal ? idm_normal_weight(key, column, args.bound)
+                                   : idm_initial_weight(key, column, args.bound));
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-#include "kernels/common/random.h"
+#include "kernels/common/normal.h"
 #include "kernels/cuda/ops.cuh"
 #include "kernels/cuda/team.cuh"
 
@@ -11,9 +11,12 @@ __global__ void __launch_bounds__(block_threads) fill_kernel(idm_fill_args args,
     for (int64_t row = team.index; row < args.rows; row += team.count) {
         const uint64_t key =
             idm_draw(args.key, static_cast<uint64_t>(args.first_row + row * args.row_step));
-        for (int64_t column = team.lane; column < args.cols; column += team.lanes)
+        for (int64_t column = team.lane; column < args.cols; column += team.lanes) {
+            const int64_t at = args.first_column + column;
             idm_narrow(args.out, args.dtype, row * args.stride + column,
-                       idm_initial_weight(key, args.first_column + column, args.bound));
+                       args.normal ? idm_normal_weight(key, at, args.bound)
+                                   : idm_initial_weight(key, at, args.bound));
+        }
     }
 }
 

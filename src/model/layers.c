@@ -49,28 +49,40 @@ idm_layer *idm_add_layer(idm_dlrm *model, const idm_layer_spec *spec) {
     return layer;
 }
 
+typedef enum distribution { UNIFORM, NORMAL } distribution;
+
+/* The scale is the bound of a uniform distribution, or the standard deviation of a normal one. */
 static void fill(idm_backend *backend, idm_matrix matrix, uint64_t seed, const char *name,
-                 double squared_bound) {
+                 distribution kind, double squared_scale) {
     const idm_fill_args args = {.out = matrix.data,
                                 .rows = matrix.rows,
                                 .cols = matrix.cols,
                                 .stride = matrix.stride,
                                 .row_step = 1,
                                 .key = idm_stream_key(seed, IDM_PURPOSE_INIT, name),
-                                .bound = (float)sqrt(squared_bound),
-                                .dtype = IDM_FP32};
+                                .bound = (float)sqrt(squared_scale),
+                                .dtype = IDM_FP32,
+                                .normal = kind == NORMAL};
     backend->ops->fill(backend, &args);
 }
 
 void idm_layer_initialise(idm_dlrm *model, const idm_layer *layer, idm_init init, uint64_t seed) {
     idm_backend *backend = model->device->backend;
     const int64_t inputs = layer->weight.cols, outputs = layer->weight.rows;
-    const double squared_bound =
-        init == IDM_INIT_XAVIER ? 6.0 / (double)(inputs + outputs) : 1.0 / (double)inputs;
-    fill(backend, layer->weight, seed, layer->weight_name, squared_bound);
-    if (init == IDM_INIT_XAVIER || !idm_has_bias(layer)) return;
-    const idm_matrix bias = {model->parameters.weights + layer->bias_at, 1, outputs, outputs};
-    fill(backend, bias, seed, layer->bias_name, squared_bound);
+    const int64_t index = layer - model->layers;
+    const bool is_cross = index >= model->bottom_count && index < model->first_top;
+    const double fans = (double)(inputs + outputs);
+    if (init == IDM_INIT_XAVIER) {
+        fill(backend, layer->weight, seed, layer->weight_name, UNIFORM, 6.0 / fans);
+    } else if (init == IDM_INIT_TORCHREC && is_cross) {
+        fill(backend, layer->weight, seed, layer->weight_name, NORMAL, 2.0 / fans);
+    } else {
+        /* This is how torch.nn.Linear starts. The other two leave the bias at zero. */
+        fill(backend, layer->weight, seed, layer->weight_name, UNIFORM, 1.0 / (double)inputs);
+        if (!idm_has_bias(layer)) return;
+        const idm_matrix bias = {model->parameters.weights + layer->bias_at, 1, outputs, outputs};
+        fill(backend, bias, seed, layer->bias_name, UNIFORM, 1.0 / (double)inputs);
+    }
 }
 
 void idm_layer_forward(idm_dlrm *model, const idm_layer *layer, bool relu) {

@@ -3,23 +3,28 @@
 
 static void fill_depends_on_the_global_row_and_column_alone(void **state) {
     (void)state;
-    for (int64_t seed = 0; seed < 6; seed++) {
+    for (int64_t seed = 0; seed < 8; seed++) {
         rng r = {seed, 0};
-        idm_fill_args args = {.rows = seed * seed * 90,
+        idm_fill_args args = {.rows = seed < 6 ? seed * seed * 90 : 300,
                               .cols = 1 + seed * 7,
                               .stride = 1 + seed * 8,
                               .first_row = seed << 33,
                               .row_step = seed + 1,
                               .key = random_bits(&r),
                               .bound = 0.37f,
-                              .first_column = seed % 3 * 64};
+                              .first_column = seed % 3 * 64,
+                              .normal = seed >= 6};
         const int64_t size = args.rows * args.stride;
         float *want = memset(rig_host(size, sizeof *want), 0xff, size * sizeof *want);
         for (int64_t row = 0; row < args.rows; row++)
             for (int64_t col = 0; col < args.cols; col++)
                 want[row * args.stride + col] =
-                    idm_initial_weight(idm_draw(args.key, args.first_row + row * args.row_step),
-                                       args.first_column + col, args.bound);
+                    args.normal ? ref_normal(args.key, args.first_row + row * args.row_step,
+                                             args.first_column + col) *
+                                      args.bound
+                                : idm_initial_weight(
+                                      idm_draw(args.key, args.first_row + row * args.row_step),
+                                      args.first_column + col, args.bound);
         idm_backend *b = NULL;
         for (int i = 0; (b = rig_backend(i)); i++) {
             args.out = rig_garbage(b, size, sizeof(float));

@@ -63,6 +63,17 @@ uint32_t ref_rounding_noise(uint64_t key, int64_t step, int64_t row, int64_t col
     return (uint32_t)(bits >> 16 * (column % 4)) & 0xffff;
 }
 
+float ref_normal(uint64_t key, int64_t row, int64_t column) {
+    double x = 1.0, s = 1.0;
+    for (uint64_t attempt = 0; s >= 1.0; attempt++) {
+        const uint64_t bits = idm_draw(idm_draw(idm_draw(key, row), column), attempt);
+        const double y = (2.0 * (double)(bits >> 16 & 0xffffff) + 1 - 0x1p24) / 0x1p24;
+        x = (2.0 * (double)(bits >> 40) + 1 - 0x1p24) / 0x1p24;
+        s = x * x + y * y;
+    }
+    return (float)(x * sqrt(-2.0 * idm_log64(s) / s));
+}
+
 uint64_t ref_digest(uint64_t key, int64_t row, int64_t column, idm_dtype dtype, const void *values,
                     int64_t count) {
     const uint64_t row_key = idm_draw(key, row) | 1;

@@ -19,6 +19,9 @@ uint16_t ref_round_stochastically(idm_dtype dtype, double x, uint32_t noise);
 /* `key` is the table's rounding stream. */
 uint32_t ref_rounding_noise(uint64_t key, int64_t step, int64_t row, int64_t column);
 
+/* The standard normal value at (row, column) of the tensor whose stream is `key`. */
+float ref_normal(uint64_t key, int64_t row, int64_t column);
+
 /* What `count` stored values, from (row, column) of a tensor on, add to its digest. */
 uint64_t ref_digest(uint64_t key, int64_t row, int64_t column, idm_dtype dtype, const void *values,
                     int64_t count);

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "kernels/common/random.h"
 
@@ -22,15 +23,19 @@ static ref_tensor drawn(uint64_t key, int64_t rows, int64_t cols, double squared
 static void add_layer(ref_model *model, const char *part, int64_t index, const char *weight,
                       int64_t inputs, int64_t outputs) {
     const bool xavier = model->config->model.init == IDM_INIT_XAVIER, biased = *weight != 'v';
+    const bool normal = model->config->model.init == IDM_INIT_TORCHREC && !strcmp(part, "cross");
     const uint64_t seed = model->config->init_seed;
     char name[64];
     snprintf(name, sizeof name, "%s.%d.%s", part, (int)index, weight);
-    model->weights[model->layers] =
-        drawn(idm_stream_key(seed, IDM_PURPOSE_INIT, name), outputs, inputs,
-              xavier ? 6.0 / (double)(inputs + outputs) : 1.0 / (double)inputs);
+    const uint64_t key = idm_stream_key(seed, IDM_PURPOSE_INIT, name);
+    model->weights[model->layers] = drawn(
+        key, outputs, inputs, xavier ? 6.0 / (double)(inputs + outputs) : 1.0 / (double)inputs);
+    for (int64_t i = 0; i < outputs * inputs && normal; i++)
+        model->weights[model->layers].weights.data[i] =
+            ref_normal(key, i / inputs, i % inputs) * (float)sqrt(2.0 / (double)(inputs + outputs));
     snprintf(name, sizeof name, "%s.%d.bias", part, (int)index);
     model->biases[model->layers++] = drawn(idm_stream_key(seed, IDM_PURPOSE_INIT, name), biased,
-                                           outputs, xavier ? 0.0 : 1.0 / (double)inputs);
+                                           outputs, xavier || normal ? 0.0 : 1.0 / (double)inputs);
 }
 
 static void add_mlp(ref_model *model, const char *mlp, const idm_widths *widths, int64_t inputs) {

@@ -127,9 +127,14 @@ IDM_API IDM_NODISCARD idm_status idm_tables_forward(idm_tables *tables,
 /* Collective: takes one step of the optimizer, at the learning rate `lr`, on the rows that the last
  * forward call named. `gradient` is that of the loss, laid out like that call's output.
  *
- * A gradient on the host is free on return; one on a GPU is read in the stream's order. A failure
- * of the GPU may be reported by a later call. Returns IDM_ERR_INVALID unless the last forward call
- * succeeded, and has had neither its backward call nor a load after it. */
+ * A gradient on the host is free on return; one on a GPU is read in the stream's order, also after
+ * the return. The call waits for the check of the gradient and queues the update, so a failure of
+ * the GPU may be reported by a later call. Returns IDM_ERR_INVALID unless the last forward call
+ * succeeded, and has had neither a successful backward call nor a load after it.
+ *
+ * Returns IDM_ERR_NUMERIC, naming the first such sample, if a value of the gradient is not finite,
+ * or reaches 2^64 in size by itself or once its bag's weights have scaled it. No row, optimizer
+ * state or step count has then changed. Call it again with another gradient, or skip the step. */
 IDM_API IDM_NODISCARD idm_status idm_tables_backward(idm_tables *tables, const float *gradient,
                                                      idm_place place, double lr, idm_error *error);
 

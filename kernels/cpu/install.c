@@ -22,4 +22,5 @@ void IDM_ISA(idm_install)(idm_backend_ops *ops) {
     ops->cross_backward = IDM_ISA(idm_cross_backward);
     ops->dense_update = IDM_ISA(idm_dense_update);
     ops->digest = IDM_ISA(idm_digest);
+    ops->largest_magnitude = IDM_ISA(idm_largest_magnitude);
 }

@@ -28,5 +28,7 @@ void IDM_ISA(idm_cross_backward)(idm_backend *backend, const idm_cross_backward_
 
 void IDM_ISA(idm_dense_update)(idm_backend *backend, const idm_dense_update_args *args);
 void IDM_ISA(idm_digest)(idm_backend *backend, const idm_digest_args *args);
+void IDM_ISA(idm_largest_magnitude)(idm_backend *backend, const float *values, int64_t count,
+                                    uint32_t *bits);
 
 #endif

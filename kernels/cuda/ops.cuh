@@ -16,6 +16,7 @@ void fill(idm_backend *backend, const idm_fill_args *args);
 void offsets(idm_backend *backend, const idm_offsets_args *args, void *scratch);
 void requests(idm_backend *backend, const idm_requests_args *args);
 void repack(idm_backend *backend, const idm_repack_args *args);
+void largest_magnitude(idm_backend *backend, const float *values, int64_t count, uint32_t *bits);
 
 void linear(idm_backend *backend, const idm_linear_args *args, void *scratch);
 void input_gradient(idm_backend *backend, const idm_input_gradient_args *args, void *scratch);

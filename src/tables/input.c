@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "base/sized.h"
+#include "tables/gradient.h"
 
 /* A bag's length travels in 32 bits. */
 #define MAX_BAG ((int64_t)UINT32_MAX)
@@ -16,6 +17,7 @@ typedef struct scan {
     const idm_tables_input *input;
     int64_t samples, tasks;
     int64_t *kept_ids; /* or NULL */
+    float *factors;    /* receives idm_largest_factor by bag, or NULL */
     atomic_bool faulty;
 } scan;
 
@@ -77,6 +79,12 @@ static void scan_samples(void *context, int64_t task, int worker) {
                 signs |= (uint64_t)ids[i] | (last - (uint64_t)ids[i]);
             for (int64_t i = bounds[0]; feature->weighted && i < bounds[1]; i++)
                 finite &= isfinite(s->input->weights[i]) != 0;
+            if (!s->factors) continue;
+            s->factors[bounds - offsets] =
+                feature->weighted
+                    ? idm_largest_factor(feature->pooling, s->input->weights + bounds[0],
+                                         bounds[1] - bounds[0])
+                    : 1.0f;
         }
     }
     if (signs >> 63 || !finite) s->faulty = true;
@@ -94,14 +102,21 @@ static idm_status check_bags(idm_tables *tables, const idm_tables_input *input, 
     if (tables->device.backend->is_host)
         IDM_TRY(idm_host_buffer_reserve(&tables->ids, input->id_count, sizeof(int64_t),
                                         "a batch's ids", error));
+    tables->has_factors = description->weighted && input->id_count > 0;
     if (input->id_count == 0) return IDM_OK;
     if (!input->ids) return idm_fail(error, IDM_ERR_INVALID, "ids is NULL");
     if (description->weighted && !input->weights)
         return idm_fail(error, IDM_ERR_INVALID, "weights is NULL, but a feature is weighted");
-    scan quick = {
-        &description->spec, input,
-        samples.count,      idm_min(idm_ceil_div(input->id_count, TASK_IDS), samples.count),
-        tables->ids.data,   false};
+    if (tables->has_factors)
+        IDM_TRY(idm_host_buffer_reserve(&tables->factors, samples.count * features, sizeof(float),
+                                        "a batch's weights", error));
+    scan quick = {&description->spec,
+                  input,
+                  samples.count,
+                  idm_min(idm_ceil_div(input->id_count, TASK_IDS), samples.count),
+                  tables->ids.data,
+                  tables->factors.data,
+                  false};
     idm_threads_run(tables->device.threads, quick.tasks, scan_samples, &quick);
     if (!quick.faulty) return IDM_OK;
     const int64_t *bounds = input->offsets;
@@ -130,7 +145,7 @@ static idm_status keep_lookup(idm_tables *tables, int64_t bags, idm_lookup *look
 }
 
 idm_status idm_read_input(idm_tables *tables, const idm_tables_input *input, idm_lookup *lookup,
-                          int64_t *samples, idm_error *error) {
+                          idm_extent *samples, idm_error *error) {
     static const int64_t no_bags[] = {0};
     idm_tables_input known;
     idm_extent mine = {0, 0};
@@ -138,7 +153,7 @@ idm_status idm_read_input(idm_tables *tables, const idm_tables_input *input, idm
     IDM_TRY(idm_read_sized("idm_tables_input", input, &known, sizeof known, error));
     IDM_TRY(idm_tables_samples(tables, known.batch, &mine, error));
     IDM_TRY(check_bags(tables, &known, mine, error));
-    *samples = mine.count;
+    *samples = mine;
     *lookup = (idm_lookup){known.batch, mine.count ? known.offsets : no_bags, known.ids,
                            known.weights, false};
     if (!tables->device.backend->is_host) return IDM_OK;

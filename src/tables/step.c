@@ -3,10 +3,11 @@
 
 #include "base/error.h"
 #include "embedding/update.h"
+#include "tables/gradient.h"
 #include "tables/input.h"
 
 static int64_t vector_bytes(const idm_tables *tables) {
-    return tables->samples * tables->description.width * IDM_SIZE_OF(float);
+    return tables->samples.count * tables->description.width * IDM_SIZE_OF(float);
 }
 
 /* Finds the memory that the backend uses for the caller's array of this rank's samples: that very
@@ -16,7 +17,8 @@ static idm_status find_vectors(idm_tables *tables, const char *name, const float
     if (place != IDM_ON_HOST && place != IDM_ON_DEVICE)
         return idm_fail(error, IDM_ERR_INVALID, "place is %d, must be IDM_ON_HOST or IDM_ON_DEVICE",
                         (int)place);
-    if (!array && tables->samples > 0) return idm_fail(error, IDM_ERR_INVALID, "%s is NULL", name);
+    if (!array && tables->samples.count > 0)
+        return idm_fail(error, IDM_ERR_INVALID, "%s is NULL", name);
     *vectors = (float *)array;
     if (array && (place == IDM_ON_DEVICE || tables->device.backend->is_host)) return IDM_OK;
     idm_reserve_mirrored(&tables->memory, &tables->vectors, vector_bytes(tables), 1);
@@ -40,7 +42,7 @@ static idm_status forward(idm_tables *tables, const idm_tables_input *input, flo
     IDM_TRY(idm_embedding_begin_forward(tables->embedding, &lookup, out, tables->description.width,
                                         error));
     IDM_TRY(idm_embedding_end_forward(tables->embedding, out, error));
-    if (out != pooled && tables->samples > 0) {
+    if (out != pooled && tables->samples.count > 0) {
         idm_mirror_download(device->backend, &tables->vectors, vector_bytes(tables));
         status = device->channel->ops->wait(device->channel, error);
         if (status == IDM_OK) memcpy(pooled, tables->vectors.host, (size_t)vector_bytes(tables));
@@ -59,21 +61,27 @@ static idm_status check_backward(const idm_tables *tables, double lr, idm_error 
                     lr);
 }
 
+/* Brings the caller's gradient to the backend, as `source`, and checks it there. */
+static idm_status take_gradient(idm_tables *tables, const float *gradient, idm_place place,
+                                float **source, idm_error *error) {
+    IDM_TRY(find_vectors(tables, "gradient", gradient, place, source, error));
+    if (*source != gradient && tables->samples.count > 0) {
+        memcpy(tables->vectors.host, gradient, (size_t)vector_bytes(tables));
+        idm_mirror_upload(tables->device.backend, &tables->vectors, vector_bytes(tables));
+    }
+    return idm_check_gradient(tables, *source, error);
+}
+
 static idm_status backward(idm_tables *tables, const float *gradient, idm_place place, double lr,
                            idm_error *error) {
     const idm_device *device = &tables->device;
     const idm_description *description = &tables->description;
     float *source = NULL;
     idm_status status = check_backward(tables, lr, error);
-    if (status == IDM_OK)
-        status = find_vectors(tables, "gradient", gradient, place, &source, error);
+    if (status == IDM_OK) status = take_gradient(tables, gradient, place, &source, error);
     const idm_common rate = {"lr", idm_digest_real(0, lr), true};
     IDM_TRY(idm_agree_on_call(device->comm, IDM_CALL_BACKWARD, status, &rate, 1, error));
 
-    if (source != gradient && tables->samples > 0) {
-        memcpy(tables->vectors.host, gradient, (size_t)vector_bytes(tables));
-        idm_mirror_upload(device->backend, &tables->vectors, vector_bytes(tables));
-    }
     tables->awaits_backward = false;
     const idm_update update =
         idm_update_at(description->spec.optimizer, lr, description->eps, ++tables->steps_done);

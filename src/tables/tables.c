@@ -40,6 +40,7 @@ static idm_status allocate_rows(idm_tables *tables, idm_sharding sharding, idm_e
     tables->plan = idm_allocate_host(&tables->memory, spec->table_count, sizeof(idm_placement));
     tables->sends = idm_allocate_host(&tables->memory, ranks, sizeof(idm_extent));
     tables->receives = idm_allocate_host(&tables->memory, ranks, sizeof(idm_extent));
+    idm_reserve_mirrored(&tables->memory, &tables->magnitude, 1, sizeof(uint32_t));
     IDM_TRY(idm_memory_status(&tables->memory, "the plan", error));
     IDM_TRY(idm_plan_tables(spec, sharding, ranks, tables->plan, error));
     IDM_TRY(idm_plan_check_memory(spec, tables->plan, &tables->device, error));
@@ -102,6 +103,7 @@ void idm_tables_destroy(idm_tables *tables) {
     free(tables->offsets.data);
     free(tables->ids.data);
     free(tables->weights.data);
+    free(tables->factors.data);
     free(tables->partials.data);
     free(tables->received.data);
     free(tables);

@@ -31,8 +31,11 @@ struct idm_tables {
     bool broken;
     bool half_loaded;
 
-    int64_t samples;                       /* this rank's, in the last forward call */
+    idm_extent samples;                    /* this rank's, in the last forward call */
     idm_host_buffer offsets, ids, weights; /* its input, for a host backend to read again */
+    idm_host_buffer factors;               /* idm_largest_factor of each bag */
+    bool has_factors;                      /* it had weights, so those are there */
+    idm_buffer magnitude;                  /* the largest in a gradient */
     idm_buffer vectors;                    /* pooled ones or their gradient, to or from the host */
     idm_host_buffer partials, received;    /* of a sum over samples */
 };

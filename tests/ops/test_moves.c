@@ -98,9 +98,33 @@ static void repack_moves_each_slot_there_and_back(void **state) {
     }
 }
 
+static void the_largest_magnitude_is_found_at_any_place(void **state) {
+    (void)state;
+    static const int64_t counts[] = {0, 1, 7, 33, 4097, 70001};
+    for (int64_t seed = 0; seed < 24; seed++) {
+        rng r = {seed, 0};
+        const int64_t count = counts[seed % 6];
+        float *values = rig_host(count, sizeof *values);
+        for (int64_t i = 0; i < count; i++) values[i] = random_float(&r);
+        static const float odd[] = {-1e6f, INFINITY, -NAN, 1e6f};
+        if (count > 0)
+            values[one_in(&r, 3) ? count - 1 : random_in(&r, 0, count - 1)] = odd[seed / 6];
+        const uint32_t want = count > 0 ? idm_float_bits(fabsf(odd[seed / 6])) : 0;
+        idm_backend *b = NULL;
+        for (int i = 0; (b = rig_backend(i)); i++) {
+            uint32_t *bits = rig_garbage(b, 1, sizeof *bits);
+            b->ops->largest_magnitude(b, rig_upload(b, values, count, sizeof *values), count, bits);
+            rig_expect(b, &r, "magnitude", bits, &want, 1, sizeof want);
+            rig_release(b);
+        }
+        rig_end_case();
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(fill_depends_on_the_global_row_and_column_alone),
+        cmocka_unit_test(the_largest_magnitude_is_found_at_any_place),
         cmocka_unit_test(offsets_pass_32_bits),
         cmocka_unit_test(repack_moves_each_slot_there_and_back)};
     return cmocka_run_group_tests(tests, rig_open, rig_close);

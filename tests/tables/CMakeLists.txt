@@ -3,6 +3,8 @@ target_link_libraries(tables_job PUBLIC idm_reference PkgConfig::CMOCKA)
 
 idm_backend_test(test_tables RANKS 4 SOURCES test_tables.c USES tables_job MPI::MPI_C)
 idm_test(test_tables_misuse RANKS 3 SOURCES test_misuse.c USES tables_job MPI::MPI_C idembed_standin)
+idm_test(test_tables_gradients RANKS 3 SOURCES test_gradients.c
+  USES tables_job MPI::MPI_C idembed_standin)
 idm_test(test_tables_alone SOURCES test_alone.c USES tables_job idembed_standin)
 
 # For the tests in cli/, which pytest runs.

@@ -15,6 +15,7 @@ void install_forward(idm_backend_ops &ops) {
     ops.pool = pool;
     ops.gather = gather;
     ops.store = store_rows;
+    ops.largest_magnitude = largest_magnitude;
     ops.check = check;
     ops.segment_reduce = segment_reduce;
     ops.activate = activate;

@@ -14,6 +14,7 @@
 #include "data/inputs.h"
 #include "device/device.h"
 #include "train/consistency.h"
+#include "train/inherited_reading.h"
 
 static const char usage[] =
     "usage: [mpirun -np N] idembed prepare CONFIG --out FILE [OPTIONS]\n"
@@ -110,11 +111,12 @@ static void print_result(const char *path, const idm_preparation *result) {
     printf(", data digest %016" PRIx64 "\n", result->digest);
 }
 
-static idm_status prepare(const arguments *a, const idm_config *config, idm_comm *world,
+static idm_status prepare(const arguments *a, idm_config *config, idm_comm *world,
                           idm_error *error) {
     const bool speaks = world->rank == 0;
     IDM_TRY(idm_check_same_settings(world, idm_config_to_json(config, false), error));
     IDM_TRY(idm_comm_agree(world, speaks ? check_out(a, config, error) : IDM_OK, error));
+    IDM_TRY(idm_inherit_parent_reading(world, config, error));
     const idm_device_request request = {.device = "cpu", .threads = (int)a->threads};
     idm_device device = {0};
     idm_preparation result;

@@ -11,25 +11,14 @@
 #include "checkpoint/header.h"
 #include "data/prepared_splits.h"
 #include "train/held_out.h"
+#include "train/inherited_reading.h"
 #include "train/state.h"
 
 /* What rank 0 tells the others of the stored model. */
 typedef struct findings {
-    idm_spelling spelling;
     idm_lineage lineage;
     bool has_statistics;
 } findings;
-
-static void find_readings(const idm_saved_run *run, idm_trainer *trainer) {
-    const json_t *features = json_object_get(run->settings, "features");
-    for (int64_t f = 0; f < trainer->config->feature_count; f++) {
-        const json_t *feature = json_array_get(features, (size_t)f);
-        const char *separator = json_string_value(json_object_get(feature, "separator"));
-        idm_reading *reading = &trainer->readings[f];
-        reading->spelling = idm_spelling_in(run->settings, feature);
-        snprintf(reading->separator, sizeof reading->separator, "%s", separator ? separator : "");
-    }
-}
 
 static idm_status find_lineage(const idm_basis *basis, const idm_train_config *train,
                                idm_lineage *lineage, idm_error *error) {
@@ -61,33 +50,16 @@ static idm_status look(idm_basis *basis, idm_trainer *trainer, findings *found, 
     IDM_TRY(idm_saved_run_open(run, basis->path, error));
     found->has_statistics = lends_statistics(run, trainer->config);
     if (!run->settings) return IDM_OK;
-    found->spelling = idm_spelling_in(run->settings, NULL);
-    find_readings(run, trainer);
     return find_lineage(basis, &trainer->config->train, &found->lineage, error);
-}
-
-static void inherit_reading(idm_trainer *trainer, idm_spelling spelling) {
-    idm_config *config = &trainer->own_config;
-    if (!idm_comes_from_text(config->data.format)) return;
-    if (config->data.spelling == IDM_SPELLING_OPEN) config->data.spelling = spelling;
-    for (int64_t f = 0; f < config->feature_count; f++) {
-        idm_feature_config *feature = &config->features[f];
-        idm_reading *stored = &trainer->readings[f];
-        if (feature->spelling == IDM_SPELLING_OPEN) feature->spelling = stored->spelling;
-        if (!feature->separator && *stored->separator) feature->separator = stored->separator;
-    }
 }
 
 static idm_status inherit(idm_basis *basis, idm_trainer *trainer, findings *found,
                           idm_error *error) {
     idm_comm *comm = trainer->device.comm;
-    const int64_t bytes = trainer->config->feature_count * IDM_SIZE_OF(idm_reading);
     IDM_TRY(idm_agree(comm, comm->rank == 0 ? look(basis, trainer, found, error) : IDM_OK, error));
     IDM_TRY(comm->ops->broadcast(comm, found, sizeof *found, 0, error));
-    IDM_TRY(comm->ops->broadcast(comm, trainer->readings, bytes, 0, error));
-    inherit_reading(trainer, found->spelling);
     trainer->lineage = found->lineage;
-    return IDM_OK;
+    return idm_inherit_reading(&basis->run, comm, &trainer->own_config, trainer->readings, error);
 }
 
 static idm_status copy_config(idm_basis *basis, idm_trainer *trainer, const char *path,

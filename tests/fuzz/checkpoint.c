@@ -44,7 +44,7 @@ static bool load(idm_tensor *tensors, int64_t count, bool resuming) {
     idm_error error = {""};
     const idm_status status =
         resuming ? idm_checkpoint_resume(device, FILE_NAME, tensors, count, &resumption, &error)
-                 : idm_checkpoint_load(device, FILE_NAME, tensors, count, &error);
+                 : idm_checkpoint_load(device, FILE_NAME, tensors, count, NULL, &error);
     if (status != IDM_OK) require_refusal(status, IDM_ERR_DATA, &error);
     for (idm_tensor *t = tensors; t < tensors + count; t++) {
         const int64_t values = t->rows * t->cols;

@@ -1,9 +1,7 @@
 #include "train/directory.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -13,18 +11,9 @@
 #include "base/text.h"
 #include "data/inputs.h"
 #include "train/fit.h"
+#include "train/old_run.h"
 
 #define BEAT_SECONDS 1.0
-
-/* Under --overwrite, the old run waits in this folder until the new one has saved. */
-#define REPLACED ".replaced"
-
-/* Runs that wrote checkpoints of format 1 kept this file beside them. */
-#define FORMAT_1_RECORD ".checkpoint-record"
-
-/* The checkpoint comes first, so that it is never left beside logs that are not its own. */
-static const char *const run_files[] = {"checkpoint.safetensors", "run.json", "metrics.jsonl",
-                                        "trace.jsonl", FORMAT_1_RECORD};
 
 /* Runs `call` on rank 0, and gives all ranks its status. */
 #define ON_RANK_0(self, call, error)                                                               \
@@ -69,27 +58,19 @@ static idm_status check_shared(const idm_directory *self, const idm_holder *hold
 
 static idm_status spare_inputs(const idm_directory *self, const idm_config *config,
                                const char *plan, idm_error *error) {
-    const idm_inputs inputs = {.config = config, .plan = plan};
+    idm_config read = *config;
+    const char *parent = read.train.continue_from ? read.train.continue_from : read.train.init_from;
+    read.train.init_from = read.train.continue_from = NULL;
+    /* A resumed run takes nothing from its parent. */
+    char *checkpoint = parent && !self->resumes ? idm_checkpoint_in(parent) : NULL;
+    const idm_inputs inputs = {.config = &read, .plan = plan, .checkpoint = checkpoint};
     const char *const written[] = {self->checkpoint_path, self->summary_path, self->metrics_path,
                                    self->trace_path};
-    for (int64_t i = 0; i < IDM_COUNT_OF(written); i++)
-        IDM_TRY(idm_spare_inputs("--out", written[i], &inputs, error));
-    return IDM_OK;
-}
-
-/* Under format 1, an --overwrite that ended before its first save left the old checkpoint beside
- * the new logs, and said so in this file. */
-static idm_status check_not_half_replaced(const idm_directory *self, idm_error *error) {
-    char *path = idm_format("%s/" FORMAT_1_RECORD, self->options->directory);
-    json_t *record = path ? json_load_file(path, 0, NULL) : NULL;
-    const bool marked = json_object_get(record, "overwriting") != NULL;
-    json_decref(record);
-    free(path);
-    if (!marked) return IDM_OK;
-    return idm_fail(error, IDM_ERR_INVALID,
-                    "cannot resume %s: it is left from a run that --overwrite began to replace; "
-                    "pass --overwrite, or copy it to a directory of its own",
-                    self->checkpoint_path);
+    idm_status status = IDM_OK;
+    for (int64_t i = 0; i < IDM_COUNT_OF(written) && status == IDM_OK; i++)
+        status = idm_spare_inputs("--out", written[i], &inputs, error);
+    free(checkpoint);
+    return status;
 }
 
 static idm_status choose_start(idm_directory *self, const idm_config *config, const char *plan,
@@ -104,11 +85,12 @@ static idm_status choose_start(idm_directory *self, const idm_config *config, co
                         self->checkpoint_path);
     self->resumes = has_checkpoint && options->resume;
     self->overwrites = has_checkpoint && options->overwrite;
-    if (self->resumes) IDM_TRY(check_not_half_replaced(self, error));
-    /* A resumed run takes nothing from its parent, which may be this very checkpoint. */
-    idm_config read = *config;
-    if (self->resumes) read.train.init_from = read.train.continue_from = NULL;
-    return spare_inputs(self, &read, plan, error);
+    if (self->resumes && idm_old_run_is_half_replaced(options->directory))
+        return idm_fail(error, IDM_ERR_INVALID,
+                        "cannot resume %s: it is left from a run that --overwrite began to "
+                        "replace; pass --overwrite, or copy it to a directory of its own",
+                        self->checkpoint_path);
+    return spare_inputs(self, config, plan, error);
 }
 
 idm_status idm_directory_open(idm_directory *self, idm_comm *comm, const idm_run_options *options,
@@ -127,6 +109,8 @@ idm_status idm_directory_open(idm_directory *self, idm_comm *comm, const idm_run
 void idm_directory_close(idm_directory *self) {
     idm_log_close(&self->metrics);
     idm_log_close(&self->trace);
+    if (self->holds_old_run && idm_lock_check_now(self->lock, NULL) == IDM_OK)
+        idm_old_run_put_back(self->options->directory);
     idm_lock_release(self->lock);
     free(self->checkpoint_path);
     free(self->partial_path);
@@ -231,44 +215,12 @@ static void take_over(idm_directory *self, const idm_trainer *trainer) {
     if (!self->options->no_trace) warn_if_short(self, self->trace_path, &self->kept_trace, trainer);
 }
 
-/* Returns a descriptor, or -1. A link is not followed, since files in it get removed. */
-static int open_replaced(int directory) {
-    return openat(directory, REPLACED, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-}
-
-/* What stays is only clutter, so a failure is not reported. */
-static void discard_replaced(int directory) {
-    const int replaced = open_replaced(directory);
-    if (replaced < 0) return;
-    for (int64_t i = 0; i < IDM_COUNT_OF(run_files); i++) unlinkat(replaced, run_files[i], 0);
-    close(replaced);
-    unlinkat(directory, REPLACED, AT_REMOVEDIR);
-}
-
-/* Returns 0 or an errno. */
-static int set_aside(int directory) {
-    discard_replaced(directory);
-    if (mkdirat(directory, REPLACED, 0777) != 0 && errno != EEXIST) return errno;
-    const int replaced = open_replaced(directory);
-    int failure = replaced < 0 ? errno : 0;
-    for (int64_t i = 0; i < IDM_COUNT_OF(run_files) && !failure; i++)
-        if (renameat(directory, run_files[i], replaced, run_files[i]) != 0 && errno != ENOENT)
-            failure = errno;
-    if (replaced >= 0) close(replaced);
-    (void)fsync(directory); /* some file systems cannot */
-    return failure;
-}
-
-static int open_directory(const idm_directory *self) {
-    return open(self->options->directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-}
-
 static idm_status start_afresh(idm_directory *self, idm_error *error) {
     if (!self->overwrites) return remove_file(self->summary_path, error);
-    const int directory = open_directory(self);
-    const int failure = directory < 0 ? errno : set_aside(directory);
-    if (directory >= 0) close(directory);
-    return idm_written(failure, self->options->directory, error);
+    const char *path = self->options->directory;
+    IDM_TRY(idm_written(idm_old_run_set_aside(path), path, error));
+    self->holds_old_run = true;
+    return IDM_OK;
 }
 
 static idm_status open_trace(idm_directory *self, idm_error *error) {
@@ -325,19 +277,11 @@ idm_status idm_directory_sync(idm_directory *self, idm_error *error) {
     return ON_RANK_0(self, sync_logs(self, error), error);
 }
 
-/* Once there is a new checkpoint, nothing that served an older one is needed. */
-static void tidy(const idm_directory *self) {
-    const int directory = open_directory(self);
-    if (directory < 0) return;
-    discard_replaced(directory);
-    unlinkat(directory, FORMAT_1_RECORD, 0);
-    close(directory);
-}
-
 idm_status idm_directory_save(idm_directory *self, idm_trainer *trainer, idm_error *error) {
     IDM_TRY(idm_directory_sync(self, error));
     IDM_TRY(idm_trainer_save(trainer, self->checkpoint_path, error));
+    self->holds_old_run = false;
     IDM_TRY(ON_RANK_0(self, idm_lock_check_now(self->lock, error), error));
-    if (self->comm->rank == 0) tidy(self);
+    if (self->comm->rank == 0) idm_old_run_discard(self->options->directory);
     return IDM_OK;
 }

@@ -17,7 +17,8 @@ typedef struct idm_directory {
     bool resumes; /* from the checkpoint there */
 
     idm_lock *lock;
-    bool overwrites; /* a checkpoint is there, and is to be replaced */
+    bool overwrites;    /* a checkpoint is there, and is to be replaced */
+    bool holds_old_run; /* this job has set that one aside, and has not saved yet */
     idm_survey kept_metrics, kept_trace;
     idm_log metrics, trace;
     double checked_at; /* when the logs were last seen in their place */
@@ -31,7 +32,7 @@ IDM_NODISCARD idm_status idm_directory_open(idm_directory *self, idm_comm *comm,
                                             const idm_run_options *options,
                                             const idm_config *config, const char *plan,
                                             idm_error *error);
-/* Local. */
+/* Local. If the job ends with no save of its own, it puts back a run that it was overwriting. */
 void idm_directory_close(idm_directory *self);
 
 /* What an earlier job did after the step that the trainer resumes from. */

@@ -134,7 +134,9 @@ static void warn(const predictor *p, const char *text) {
 static idm_data_options choose_data(const predictor *p) {
     idm_data_options options = {.spill_directory = p->trainer_options.spill_directory,
                                 .labels_unused =
-                                    !p->needs_labels && !idm_is_drawn(&p->config, p->split)};
+                                    !p->needs_labels && !idm_is_drawn(&p->config, p->split),
+                                .keep = p->options.keep,
+                                .keep_count = (int64_t)p->options.keep_count};
     for (idm_split split = IDM_TRAIN; split < IDM_SPLIT_COUNT; split++)
         options.skipped[split] = split != p->split;
     return options;
@@ -225,6 +227,8 @@ idm_status idm_evaluate(const idm_config *config, idm_comm *comm,
 
 static idm_status take_rows(const predictor *p, const idm_predictions *batch, idm_error *error) {
     for (int64_t i = 0; i < batch->count; i++) {
+        if (p->options.keep_count > 0)
+            idm_data_kept_cells(p->trainer->data, p->split, batch->first + i, p->cells);
         IDM_TRY(p->take_row(p->cells, batch->probabilities[i], p->options.context, error));
     }
     return IDM_OK;

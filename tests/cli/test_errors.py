@@ -124,13 +124,14 @@ def test_ranks_that_share_a_gpu_use_mpi_and_refuse_nccl(config):
 
 
 @on_any_ranks
-def test_a_loss_that_is_not_finite_keeps_the_old_checkpoint_and_the_steps_so_far(config, ranks):
-    out = config.parent
-    train(config, out)
-    checkpoint = result_bytes(out)[0]
-    result = try_train(config, out, "--overwrite", "--set=optimizer.dense.lr=1e30", ranks=ranks)
+def test_a_loss_that_is_not_finite_keeps_the_steps_so_far_or_the_old_run(config, ranks):
+    out, wild = config.parent / "out", "--set=optimizer.dense.lr=1e30"
+    result = try_train(config, out, wild, ranks=ranks)
     expect_error(result, ranks, 3, f"step {len(metrics(out)) + 1} ", "not finite")
-    assert result_bytes(out)[0] == checkpoint
+    train(config, out, "--no-trace")
+    old = {path: path.read_bytes() for path in out.iterdir()}
+    expect_error(try_train(config, out, "--overwrite", wild, ranks=ranks), ranks, 3, "not finite")
+    assert {path: path.read_bytes() for path in out.iterdir()} == old
 
 
 def test_weights_that_diverge_in_the_last_step_are_not_saved(config):

@@ -70,7 +70,7 @@ def test_the_files_hold_what_the_manual_says(tmp_path):
     with safe_open(tmp_path / "checkpoint.safetensors", "numpy") as file:
         metadata = file.metadata()
     assert [metadata[key] for key in ("idembed_checkpoint", "numerics_version", "step")] == [
-        "1",
+        "2",
         "1",
         "4",
     ]

@@ -80,7 +80,7 @@ def test_undefined_figures_are_null(model, tmp_path):
     for label in (0, 1):
         file = write_samples(tmp_path / "same.csv", [s for s in TEST if s["click"] == label])
         figures = json.loads(output("eval", *model, "--data", file))
-        undefined = {key for key, value in figures.items() if value is None}
+        undefined = {key for key, value in figures.items() if value is None} - {"held_out"}
         assert undefined == {"auc", "normalized_entropy"} | (set() if label else {"calibration"})
         assert figures["split"] == "data"
 

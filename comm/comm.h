@@ -58,7 +58,29 @@ struct idm_comm {
     /* So far, here and on its channels: one for each call of an op, whatever its size, and the
      * bytes that exchanges sent to other ranks. */
     int64_t collectives, sent_bytes;
+    struct idm_watch *watch; /* NULL in a group of one */
 };
+
+/* What a rank is doing, for the notices about late ranks. The first three may take as long as a
+ * pipe or a disk does, so a rank that shows that it is alive gets far more than the timeout. */
+typedef enum idm_activity {
+    IDM_WORKING,
+    IDM_READING_DATA,
+    IDM_SAVING,
+    IDM_STARTING_DEVICE,
+    IDM_TRAINING,
+    IDM_EVALUATING
+} idm_activity;
+
+/* Local: returns the activity that it replaces. A group starts with IDM_WORKING. */
+idm_activity idm_comm_set_activity(idm_comm *comm, idm_activity activity);
+
+/* Local: names the phase of a batch, during which the timeout always holds, and the step that it
+ * belongs to. `phase` is a static string, or NULL between batches. */
+void idm_comm_set_phase(idm_comm *comm, const char *phase, int64_t step);
+
+/* Local: puts "rank R on HOST: " before the message, if there are other ranks. */
+void idm_comm_name_rank(const idm_comm *comm, idm_error *error);
 
 /* As idm_comm_agree, but the failure reported is the one with the lowest `position` (in the data,
  * say); the lowest rank breaks a tie. */

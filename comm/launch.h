@@ -9,6 +9,11 @@
 /* All ranks of the job; without a launcher, this process alone, and MPI is not started. */
 IDM_NODISCARD idm_status idm_launch(int *argc, char ***argv, idm_comm **world, idm_error *error);
 
+/* Local: idm_comm_watch, for the job and the groups made from it later. */
+IDM_NODISCARD idm_status idm_launch_watch(double timeout_seconds,
+                                          void (*on_notice)(const char *, int, void *),
+                                          idm_error *error);
+
 void idm_launch_end(idm_comm *world);
 
 /* Whether mpirun or its like started this process. */
@@ -17,7 +22,7 @@ bool idm_has_launcher(void);
 /* Collective over the job: a group of its first `ranks` ranks. The others get NULL. */
 IDM_NODISCARD idm_status idm_launch_group(int ranks, idm_comm **group, idm_error *error);
 
-/* A barrier of the job at which early ranks sleep, where MPI's own would keep a core busy. */
+/* A barrier of the job, at which early ranks sleep. */
 IDM_NODISCARD idm_status idm_launch_rest(idm_error *error);
 
 /* Ends every rank, for when the ranks can no longer reach each other to agree on it. */

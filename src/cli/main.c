@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "cli/commands.h"
+#include "cli/late_ranks.h"
 #include "cli/signals.h"
 #include "comm/launch.h"
 
@@ -38,7 +39,9 @@ static void print_usage(void) {
     for (const struct command *c = commands; c < commands + COMMAND_COUNT; c++)
         printf("  %s %-*s %s\n", c->name, SYNOPSIS_WIDTH - (int)strlen(c->name), c->operands,
                c->purpose);
-    printf("  %-*s  print the version\n\nEvery command has --help.\n", SYNOPSIS_WIDTH, "--version");
+    printf("  %-*s  print the version\n\nEvery command has --help, and under mpirun --timeout "
+           "SECONDS.\n",
+           SYNOPSIS_WIDTH, "--version");
 }
 
 static idm_status dispatch(int argc, char **argv, idm_comm *world, int *exit_status,
@@ -70,6 +73,7 @@ int main(int argc, char **argv) {
     idm_comm *world = NULL;
     int exit_status = IDM_EXIT_DONE;
     idm_status status = idm_launch(&argc, &argv, &world, &error);
+    if (status == IDM_OK) status = idm_watch_for_late_ranks(argv, world, &error);
     if (status == IDM_OK) status = dispatch(argc, argv, world, &exit_status, &error);
 
     const int unshared = !world || status == IDM_ERR_COMM;

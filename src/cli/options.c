@@ -4,10 +4,15 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "cli/late_ranks.h"
 
 idm_status idm_read_options(int argc, char **argv, const struct option *known, idm_option_fn *take,
                             void *arguments, idm_error *error) {
     while (optind < argc) {
+        /* The program has read this option before it chose the command. */
+        const int skipped = idm_timeout_words(argv + optind);
+        optind += skipped;
+        if (skipped > 0) continue;
         const char *word = argv[optind];
         int index = -1;
         const int option = getopt_long(argc, argv, "-:h", known, &index);

@@ -4,6 +4,7 @@
 
 #include <stdbool.h>
 
+#include "cli/late_ranks.h"
 #include "cli/options.h"
 #include "idembed/trainer.h"
 
@@ -45,7 +46,8 @@ enum {
     "  --comm auto|mpi|nccl        auto takes NCCL if every rank has a GPU of its own\n"           \
     "  --sharding auto|table|column|row|replicated\n"                                              \
     "                              auto balances memory, lookups and traffic\n"                    \
-    "  --plan FILE                 place the tables as a file from 'idembed plan' says\n"
+    "  --plan FILE                 place the tables as a file from 'idembed plan' "                \
+    "says\n" IDM_TIMEOUT_USAGE
 
 typedef struct idm_shared_arguments {
     const char **overrides; /* for the caller to free; NULL if there was no memory */

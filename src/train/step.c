@@ -6,25 +6,26 @@
 #include "base/float_mode.h"
 #include "embedding/update.h"
 #include "train/schedule.h"
+#include "train/summary.h"
 #include "train/tracer.h"
 
-static void begin_phase(idm_trainer *trainer) {
+/* Tells the timings and the notices about late ranks what begins now. */
+static void begin_phase(idm_trainer *trainer, idm_phase phase) {
     trainer->timings.mark = idm_now();
     trainer->timings.bytes_mark = trainer->device.comm->sent_bytes;
+    idm_comm_set_phase(trainer->device.comm, idm_phase_names[phase], trainer->steps_done + 1);
 }
 
 static void end_phase(idm_trainer *trainer, idm_phase phase) {
     idm_timings *timings = &trainer->timings;
-    const double start = timings->mark;
     timings->sent_bytes[phase] += trainer->device.comm->sent_bytes - timings->bytes_mark;
-    begin_phase(trainer);
-    timings->phases[phase] += timings->mark - start;
+    timings->phases[phase] += idm_now() - timings->mark;
 }
 
 /* The positions, in its epoch's order, of the batch of the step after `steps_done`. */
 static idm_extent batch_after(const idm_trainer *trainer, int64_t steps_done) {
     const int64_t batch = trainer->config->train.batch,
-                  first = steps_done % trainer->steps_per_epoch * batch;
+                  first = idm_position_after(trainer, steps_done).batch * batch;
     return (idm_extent){first, idm_min(batch, idm_data_samples(trainer->data, IDM_TRAIN) - first)};
 }
 
@@ -44,34 +45,44 @@ idm_status idm_trainer_begin_read(idm_trainer *trainer, int64_t steps_done, idm_
     idm_batch_digest *digest = trainer->tracer && !trainer->device.backend->is_host
                                    ? idm_tracer_begin_batch(trainer->tracer, steps_done, mine.first)
                                    : NULL;
-    return idm_data_begin_read(trainer->data, IDM_TRAIN, steps_done / trainer->steps_per_epoch,
-                               batch.first + mine.first, mine.count,
-                               memory_after(trainer, steps_done), digest, error);
+    return idm_data_begin_read(
+        trainer->data, IDM_TRAIN, idm_position_after(trainer, steps_done).epoch,
+        batch.first + mine.first, mine.count, memory_after(trainer, steps_done), digest, error);
 }
 
 static void forward_bottom(idm_trainer *trainer, const idm_batch *batch, int64_t samples) {
+    begin_phase(trainer, IDM_PHASE_DENSE_FORWARD);
     idm_dlrm_forward_bottom(trainer->model, samples, batch->numeric, batch->labels);
     end_phase(trainer, IDM_PHASE_DENSE_FORWARD);
 }
 
-idm_status idm_trainer_forward(idm_trainer *trainer, const idm_batch *batch, int64_t samples,
-                               idm_error *error) {
+static idm_status forward(idm_trainer *trainer, const idm_batch *batch, int64_t samples,
+                          idm_error *error) {
     idm_dlrm *model = trainer->model;
     const bool is_host = trainer->device.backend->is_host;
     const idm_lookup lookup = {samples, batch->offsets, batch->ids, batch->weights,
                                batch->gpu != NULL};
-    begin_phase(trainer);
     /* A GPU runs the bottom while the host routes the ids, and a CPU while the vectors travel. */
     if (!is_host) forward_bottom(trainer, batch, samples);
+    begin_phase(trainer, IDM_PHASE_EMBEDDING_FORWARD);
     IDM_TRY(idm_embedding_begin_forward(trainer->embedding, &lookup, model->pooled, model->stride,
                                         error));
     end_phase(trainer, IDM_PHASE_EMBEDDING_FORWARD);
     if (is_host) forward_bottom(trainer, batch, samples);
+    begin_phase(trainer, IDM_PHASE_EMBEDDING_FORWARD);
     IDM_TRY(idm_embedding_end_forward(trainer->embedding, model->pooled, error));
     end_phase(trainer, IDM_PHASE_EMBEDDING_FORWARD);
+    begin_phase(trainer, IDM_PHASE_DENSE_FORWARD);
     idm_dlrm_forward_top(model);
     end_phase(trainer, IDM_PHASE_DENSE_FORWARD);
     return IDM_OK;
+}
+
+idm_status idm_trainer_forward(idm_trainer *trainer, const idm_batch *batch, int64_t samples,
+                               idm_error *error) {
+    const idm_status status = forward(trainer, batch, samples, error);
+    idm_comm_set_phase(trainer->device.comm, NULL, trainer->steps_done);
+    return status;
 }
 
 static idm_update update_at(const idm_optimizer_config *optimizer, int64_t step) {
@@ -86,11 +97,14 @@ static idm_update update_at(const idm_optimizer_config *optimizer, int64_t step)
 static idm_status backward_bottom(idm_trainer *trainer, idm_error *error) {
     const bool is_host = trainer->device.backend->is_host;
     float *gradient = trainer->model->pooled_gradient;
+    begin_phase(trainer, IDM_PHASE_EMBEDDING_BACKWARD);
     if (is_host) IDM_TRY(idm_embedding_begin_backward(trainer->embedding, gradient, error));
     idm_embedding_sort(trainer->embedding);
     end_phase(trainer, IDM_PHASE_EMBEDDING_BACKWARD);
+    begin_phase(trainer, IDM_PHASE_DENSE_BACKWARD);
     idm_dlrm_backward_bottom(trainer->model);
     end_phase(trainer, IDM_PHASE_DENSE_BACKWARD);
+    begin_phase(trainer, IDM_PHASE_EMBEDDING_BACKWARD);
     if (!is_host) IDM_TRY(idm_embedding_begin_backward(trainer->embedding, gradient, error));
     IDM_TRY(idm_embedding_end_backward(trainer->embedding, error));
     end_phase(trainer, IDM_PHASE_EMBEDDING_BACKWARD);
@@ -99,6 +113,7 @@ static idm_status backward_bottom(idm_trainer *trainer, idm_error *error) {
 
 static idm_status update_tables(idm_trainer *trainer, idm_error *error) {
     const idm_update update = update_at(&trainer->config->table_optimizer, trainer->steps_done + 1);
+    begin_phase(trainer, IDM_PHASE_EMBEDDING_BACKWARD);
     IDM_TRY(
         idm_embedding_update(trainer->embedding, trainer->model->pooled_gradient, &update, error));
     end_phase(trainer, IDM_PHASE_EMBEDDING_BACKWARD);
@@ -110,16 +125,19 @@ static idm_status backward(idm_trainer *trainer, int64_t samples, idm_error *err
     idm_dlrm *model = trainer->model;
     const bool is_host = trainer->device.backend->is_host;
     const idm_update dense = update_at(&trainer->config->dense_optimizer, trainer->steps_done + 1);
+    begin_phase(trainer, IDM_PHASE_DENSE_BACKWARD);
     idm_dlrm_backward_top(model);
     end_phase(trainer, IDM_PHASE_DENSE_BACKWARD);
     IDM_TRY(backward_bottom(trainer, error));
     /* A GPU updates the tables beside the bottom's layers, and a CPU while their
      * gradients travel. */
     if (!is_host) IDM_TRY(update_tables(trainer, error));
+    begin_phase(trainer, IDM_PHASE_DENSE_UPDATE);
     idm_dlrm_end_backward(model);
     IDM_TRY(idm_replicated_begin_update(&model->parameters, samples, error));
     end_phase(trainer, IDM_PHASE_DENSE_UPDATE);
     if (is_host) IDM_TRY(update_tables(trainer, error));
+    begin_phase(trainer, IDM_PHASE_DENSE_UPDATE);
     IDM_TRY(idm_replicated_apply(&model->parameters, &dense, error));
     end_phase(trainer, IDM_PHASE_DENSE_UPDATE);
     return IDM_OK;
@@ -129,12 +147,14 @@ static void trace_batch(idm_trainer *trainer, int64_t samples) {
     if (!trainer->tracer) return;
     const idm_extent mine =
         idm_samples_of(&trainer->partition, trainer->device.comm->rank, samples);
+    begin_phase(trainer, IDM_PHASE_TRACE);
     idm_tracer_take_batch(trainer->tracer, memory_after(trainer, trainer->steps_done), mine.first);
     end_phase(trainer, IDM_PHASE_TRACE);
 }
 
 static void trace_results(idm_trainer *trainer) {
     if (!trainer->tracer) return;
+    begin_phase(trainer, IDM_PHASE_TRACE);
     idm_tracer_queue(trainer->tracer);
     end_phase(trainer, IDM_PHASE_TRACE);
 }
@@ -170,29 +190,33 @@ static idm_status mean_loss(const idm_trainer *trainer, int64_t samples, float *
                     "step %" PRId64 " (epoch %" PRId64
                     "): the loss is not finite; lower the optimizer's lr, or "
                     "scale large numeric columns with data.numeric_transform",
-                    trainer->steps_done + 1, trainer->steps_done / trainer->steps_per_epoch + 1);
+                    trainer->steps_done + 1,
+                    idm_position_after(trainer, trainer->steps_done).epoch + 1);
 }
 
 static idm_status step(idm_trainer *trainer, float *loss, idm_error *error) {
     const int64_t samples = batch_after(trainer, trainer->steps_done).count;
     /* A GPU leaves the host's other threads free to read the next batch during this one. */
     const bool overlaps = !trainer->device.backend->is_host;
-    begin_phase(trainer);
     trace_batch(trainer, samples);
+    begin_phase(trainer, IDM_PHASE_DATA);
     idm_status read =
         overlaps ? idm_trainer_begin_read(trainer, trainer->steps_done + 1, error) : IDM_OK;
     end_phase(trainer, IDM_PHASE_DATA);
     idm_status status =
-        idm_trainer_forward(trainer, memory_after(trainer, trainer->steps_done), samples, error);
+        forward(trainer, memory_after(trainer, trainer->steps_done), samples, error);
     if (status == IDM_OK) status = backward(trainer, samples, error);
     if (status == IDM_OK) trace_results(trainer);
+    begin_phase(trainer, IDM_PHASE_DATA);
     if (status == IDM_OK && !overlaps)
         read = idm_trainer_begin_read(trainer, trainer->steps_done + 1, error);
     idm_data_end_read(trainer->data);
     IDM_TRY(status);
     end_phase(trainer, IDM_PHASE_DATA);
+    begin_phase(trainer, IDM_PHASE_DENSE_UPDATE);
     IDM_TRY(idm_replicated_end_update(&trainer->model->parameters, error));
     end_phase(trainer, IDM_PHASE_DENSE_UPDATE);
+    begin_phase(trainer, IDM_PHASE_WAIT);
     IDM_TRY(idm_device_settle(&trainer->device, read, error));
     IDM_TRY(share_sums(trainer, samples, error));
     IDM_TRY(mean_loss(trainer, samples, loss, error));
@@ -207,7 +231,11 @@ idm_status idm_trainer_step(idm_trainer *trainer, float *loss, idm_error *error)
     IDM_TRY(idm_trainer_check_usable(trainer, error));
     const idm_float_mode mode = idm_float_mode_enter();
     float unwanted = 0.0f;
+    idm_comm *comm = trainer->device.comm;
+    const idm_activity callers = idm_comm_set_activity(comm, IDM_TRAINING);
     const idm_status status = step(trainer, loss ? loss : &unwanted, error);
+    idm_comm_set_phase(comm, NULL, trainer->steps_done);
+    idm_comm_set_activity(comm, callers);
     trainer->failed = status != IDM_OK;
     idm_float_mode_leave(&mode);
     return status;

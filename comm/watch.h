@@ -1,0 +1,28 @@
+/* Keeps watch over a group's waits. Ranks that make no progress exchange reports, which
+ * roll_call.h judges, and the alarms of wait.h travel with them. */
+#ifndef IDM_COMM_WATCH_H
+#define IDM_COMM_WATCH_H
+
+#include <mpi.h>
+
+#include "comm/roll_call.h"
+#include "comm/wait.h"
+
+typedef struct idm_watch idm_watch;
+
+/* Local: its messages travel on `handle` under `tag`. NULL without memory. */
+idm_watch *idm_watch_create(const idm_comm *comm, MPI_Comm handle, int tag);
+
+/* Room for each rank's host name, of IDM_HOST_NAME_BYTES, which the caller fills in. */
+char *idm_watch_hosts(idm_watch *watch);
+
+/* Gives up for a reason that the watch did not find itself. */
+void idm_watch_give_up(idm_watch *watch, const idm_error *reason);
+
+/* Ends the sending of reports, and returns whether all sent ones have been taken. */
+bool idm_watch_fall_silent(idm_watch *watch);
+
+/* Call it when all ranks have fallen silent, or the group has given up. Accepts NULL. */
+void idm_watch_destroy(idm_watch *watch);
+
+#endif

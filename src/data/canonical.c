@@ -1,6 +1,6 @@
 #include "data/canonical.h"
 
-#include "data/ids.h"
+#include "data/bare.h"
 #include "data/nfc.h"
 #include "data/values.h"
 
@@ -103,10 +103,16 @@ idm_status idm_canonical_id(idm_span *value, idm_buffer *scratch, idm_error *fau
 }
 
 bool idm_is_plain_id(idm_span cell) {
-    bool plain = true;
-    for (int64_t i = 0; i < cell.length; i++) {
-        const unsigned c = (unsigned char)cell.text[i];
-        plain &= (c - '0' < 10) | ((c | 0x20) - 'a' < 26) | (c == '_') | (c == '-' && i > 3);
+    /* A minus among the first four bytes may be a sign, an exponent's, or a missing value. */
+    uint64_t others = 0, hyphens = IDM_EACH_BYTE(0xff) << 32;
+    for (int64_t at = 0; at < cell.length; at += 8, hyphens = UINT64_MAX) {
+        const uint64_t word = idm_load_u64(cell.text + at), ascii = word & IDM_EACH_BYTE(0x7f);
+        const uint64_t plain = idm_bytes_between(ascii | IDM_EACH_BYTE(0x20), 'a', 'z') |
+                               idm_bytes_between(ascii, '0', '9') |
+                               idm_bytes_between(ascii, '_', '_') |
+                               (idm_bytes_between(ascii, '-', '-') & hyphens);
+        others |= (~plain | word) & IDM_EACH_BYTE(0x80) >> 8 * (8 - idm_min(cell.length - at, 8));
     }
-    return plain && (cell.length == 0 || idm_is_digit(*cell.text) || !respell_word(&cell));
+    return !others &&
+           (cell.length > LONGEST_WORD || idm_is_digit(*cell.text) || !respell_word(&cell));
 }

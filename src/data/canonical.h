@@ -2,7 +2,6 @@
 #ifndef IDM_DATA_CANONICAL_H
 #define IDM_DATA_CANONICAL_H
 
-#include "data/buffer.h"
 #include "data/cells.h"
 
 /* Respells a trimmed value; a missing one becomes empty. The result may lie in `scratch`, until its
@@ -13,7 +12,8 @@ IDM_NODISCARD idm_status idm_canonical_id(idm_span *value, idm_buffer *scratch, 
 /* Whether the value is a long integer that has lost its last digits, such as 1.23457E+17. */
 bool idm_is_rounded_id(idm_span value);
 
-/* A quick test that a cell is one id, unpadded, whose spelling is canonical. It may miss some. */
+/* A quick test that a cell of a record is one id, in ASCII, whose spelling is canonical. It may
+ * miss some. It reads into the record's slack. */
 bool idm_is_plain_id(idm_span cell);
 
 #endif

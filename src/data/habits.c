@@ -2,6 +2,7 @@
 
 #include "config/spelling.h"
 #include "data/amounts.h"
+#include "data/brackets.h"
 
 enum { MOST_SAMPLES = 1000, WINDOW_BYTES = 1 << 18 };
 
@@ -18,6 +19,8 @@ typedef struct survey {
 } survey;
 
 static int evidence_of(idm_span cell) {
+    if (idm_span_has(cell, '|') || idm_find_brackets(cell, NULL).kind == IDM_LIST)
+        return IDM_SHOWS_LISTS;
     bool digits = cell.length > 0, marked = false, comma = false;
     for (int64_t i = 0; i < cell.length; i++) {
         digits &= idm_is_digit(cell.text[i]);
@@ -69,7 +72,7 @@ static void decide_marks(char *marks, int64_t columns, char separator) {
         if (!mark && seen == IDM_MARK_COMMA && separator != ',') mark = IDM_MARK_EITHER;
         if (!mark && seen == IDM_MARK_POINT) mark = IDM_MARK_POINT;
         if (!mark && !seen && separator == ',' && marks[i] & INTEGER) mark = IDM_MARK_POINT;
-        marks[i] = (char)mark;
+        marks[i] = (char)(mark | (marks[i] & IDM_SHOWS_LISTS));
     }
 }
 

@@ -5,6 +5,10 @@
 
 #include "data/stream.h"
 
+/* In a column's marks, beside its idm_decimal_mark: some cell is cut by `|`, or a list in
+ * brackets. */
+enum { IDM_SHOWS_LISTS = 16 };
+
 typedef struct idm_habits {
     int64_t samples;     /* that were looked at */
     int64_t first_cells; /* of the first */
@@ -13,7 +17,7 @@ typedef struct idm_habits {
 } idm_habits;
 
 /* Looks at the next records, of `named` cells each, and leaves the stream where it is. Unless
- * `marks` is NULL, it gets an idm_decimal_mark for each of the dialect's columns. */
+ * `marks` is NULL, it gets a byte for each of the dialect's columns. */
 IDM_NODISCARD idm_status idm_find_habits(idm_stream *stream, const idm_dialect *dialect,
                                          int64_t named, idm_habits *habits, char *marks,
                                          idm_error *error);

@@ -134,10 +134,12 @@ idm_status idm_split_values(idm_span cell, const char *separator, bool exact, id
     if (cell.length == 0) return IDM_OK;
     if (!exact) {
         const idm_brackets list = idm_find_brackets(cell, separator);
-        if (list.kind != IDM_NO_LIST && (list.kind != IDM_LIST_OF_WORDS || !separator))
+        const bool words_are_text = separator || values->form_known;
+        if (list.kind != IDM_NO_LIST && (list.kind != IDM_LIST_OF_WORDS || !words_are_text))
             return take_bracketed(cell, &list, values, fault);
         bool numbers = false;
         const char *suspect = separator ? NULL : suspect_separator(cell, &numbers);
+        if (words_are_text && !numbers) suspect = NULL;
         /* Nothing but a list is written as 1^2, while 1,2 and 114 55 have other meanings. */
         if (suspect && !(numbers && *suspect == '^')) return refuse_undeclared(suspect, fault);
         if (suspect) values->separator = suspect;

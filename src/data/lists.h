@@ -7,6 +7,10 @@
 
 /* Start it zeroed, and use it for any number of cells. */
 typedef struct idm_values {
+    /* The caller sets this if the column has shown how it writes lists. Words with another mark
+     * between them are then one id. */
+    bool form_known;
+
     idm_span *items; /* trimmed, and perhaps empty; valid until the next split */
     int64_t count;
     bool listed;           /* the cell is written as a list, though maybe of one value or none */

@@ -107,6 +107,7 @@ static idm_status refuse_unpaired(const parser *p, int64_t input) {
 static idm_status split_cell(parser *p, int64_t input, const char *separator, bool exact,
                              idm_values *values) {
     const idm_span cell = cell_of(p, input);
+    values->form_known = idm_piece_shows_lists(p->piece, input);
     return check_value(p, input, cell, idm_split_values(cell, separator, exact, values, &p->fault));
 }
 
@@ -169,36 +170,53 @@ IDM_INLINE char *put_single_id(char *at, const feature_rule *rule, int64_t count
     return at + 1 + count * rule->row_bytes;
 }
 
-/* The common case, from feature `first` on, with room for one id of each: a cell is one id, in its
- * canonical spelling. Returns the first feature that it leaves to pack_bag. Inlined, it would run
- * out of registers. */
-__attribute__((noinline)) static int64_t pack_single_ids(parser *p, int64_t first) {
+/* The next two functions pack cells that are one id in its canonical spelling, from feature `first`
+ * on, with room for one id of each. They return the first feature that they leave. This one is for
+ * a bare record; inlined, or with a call in its loop, it would run out of registers. */
+__attribute__((noinline)) static int64_t pack_bare_ids(parser *p, int64_t first) {
     const int64_t *position = p->piece->positions + idm_ids_input(p->config, first);
     const idm_span *const cells = p->records.cells.items;
     const feature_rule *rule = p->rules + first, *const end = p->rules + rule->simple_end;
     char *at = p->out->bytes + p->out->size;
     int64_t ids = 0;
-    for (const bool bare = p->records.cells.bare; rule < end; rule++, position += 2) {
+    for (; rule < end; rule++, position += 2) {
         const idm_span cell = cells[*position];
+        const int64_t count = cell.length >> 3; /* its length is 0 or 8 */
         uint64_t row = 0;
-        if (__builtin_expect(!bare || !idm_parse_bare_id(cell, &rule->ids, &row), 0)) {
-            uint64_t parsed = 0; /* so that `row` can stay in a register */
-            if (cell.length > 0 &&
-                (!idm_is_plain_id(cell) || idm_parse_id(cell, &rule->ids, &parsed) ||
-                 parsed >= rule->ids.rows))
-                break;
-            row = parsed;
-        }
-        at = put_single_id(at, rule, cell.length > 0, row);
-        ids += cell.length > 0;
+        if (!idm_parse_bare_id(cell, &rule->ids, &row)) break;
+        at = put_single_id(at, rule, count, row);
+        ids += count;
     }
     p->out->size = at - p->out->bytes;
     p->ids += ids;
     return rule - p->rules;
 }
 
+static int64_t pack_single_ids(parser *p, int64_t first) {
+    int64_t f = p->records.cells.bare ? pack_bare_ids(p, first) : first;
+    for (; f < p->rules[first].simple_end; f++) {
+        const feature_rule *rule = &p->rules[f];
+        idm_span cell = cell_of(p, idm_ids_input(p->config, f));
+        uint64_t row = 0;
+        if (cell.length > 0) {
+            cell = idm_without_zero_decimals(cell);
+            if (!idm_is_plain_id(cell) || idm_parse_id(cell, &rule->ids, &row) ||
+                row >= rule->ids.rows)
+                break;
+        }
+        char *start = p->out->bytes + p->out->size;
+        p->out->size += put_single_id(start, rule, cell.length > 0, row) - start;
+        p->ids += cell.length > 0;
+    }
+    return f;
+}
+
 static idm_status read_label(parser *p, int64_t input, int *label) {
     const idm_span cell = cell_of(p, input);
+    if (cell.length == 1 && (*cell.text | 1) == '1' && p->config->data.positive.values.count == 0) {
+        *label = *cell.text - '0';
+        return IDM_OK;
+    }
     const char *fault = idm_read_label(cell, &p->config->data.positive,
                                        idm_input_notation(&p->records, input), label);
     return fault ? refuse_value(p, input, cell, fault) : IDM_OK;
@@ -253,21 +271,33 @@ static idm_status add_kept_cells(parser *p) {
     return IDM_OK;
 }
 
-static idm_status add_side(parser *p) {
+static idm_status find_key(parser *p, int64_t index, uint64_t *key) {
+    const int64_t input = p->piece->inputs + index;
+    if (index == p->piece->label_key) {
+        int label = 0;
+        IDM_TRY(read_label(p, input, &label));
+        *key = idm_label_key(label > 0);
+        return IDM_OK;
+    }
+    const idm_span cell = cell_of(p, input);
+    return check_value(p, input, cell,
+                       idm_cell_key(cell, p->key_separators[index],
+                                    idm_input_notation(&p->records, input), &p->key_scratch, key,
+                                    &p->fault));
+}
+
+__attribute__((noinline)) static idm_status add_side(parser *p) {
+    const idm_piece *piece = p->piece;
+    const int64_t *positions = piece->positions + piece->inputs;
+    const idm_cells cells = p->records.cells;
     uint64_t bits = p->division.key;
-    for (int64_t k = 0; k < p->piece->keys; k++) {
-        const int64_t input = p->piece->inputs + k;
+    for (int64_t k = 0; k < piece->keys; k++) {
         uint64_t key = 0;
-        if (k == p->piece->label_key) {
-            int label = 0;
-            IDM_TRY(read_label(p, input, &label));
-            key = idm_label_key(label > 0);
-        } else {
-            const idm_span cell = cell_of(p, input);
-            const idm_status status =
-                idm_cell_key(cell, p->key_separators[k], idm_input_notation(&p->records, input),
-                             &p->key_scratch, &key, &p->fault);
-            IDM_TRY(check_value(p, input, cell, status));
+        if (!cells.bare || k == piece->label_key || p->key_separators[k] ||
+            !idm_bare_cell_key(cells.items[positions[k]], &key)) {
+            uint64_t found = 0; /* so that `key` can stay in a register */
+            IDM_TRY(find_key(p, k, &found));
+            key = found;
         }
         bits = idm_draw(bits, key);
     }

@@ -4,6 +4,7 @@
 #define IDM_DATA_PIECE_H
 
 #include "data/amounts.h"
+#include "data/habits.h"
 #include "data/header.h"
 
 /* Whole records of one file. A record that is no sample has been reduced to its line ends. */
@@ -26,9 +27,17 @@ static inline const char *idm_piece_path(const idm_piece *piece) {
     return (const char *)piece + piece->path_start;
 }
 
-/* Of the column at positions[input]. */
+/* What the file's first samples show of the column at positions[input]. */
+static inline int idm_piece_habits(const idm_piece *piece, int64_t input) {
+    return ((const char *)piece)[piece->marks_start + piece->positions[input]];
+}
+
 static inline idm_decimal_mark idm_piece_mark(const idm_piece *piece, int64_t input) {
-    return (idm_decimal_mark)((const char *)piece)[piece->marks_start + piece->positions[input]];
+    return (idm_decimal_mark)(idm_piece_habits(piece, input) & IDM_MARK_EITHER);
+}
+
+static inline bool idm_piece_shows_lists(const idm_piece *piece, int64_t input) {
+    return idm_piece_habits(piece, input) & IDM_SHOWS_LISTS;
 }
 
 typedef struct idm_parsed {

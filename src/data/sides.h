@@ -3,8 +3,10 @@
 #ifndef IDM_DATA_SIDES_H
 #define IDM_DATA_SIDES_H
 
+#include "data/bare.h"
 #include "data/lists.h"
 #include "data/values.h"
+#include "kernels/common/random.h"
 
 /* Start it zeroed. */
 typedef struct idm_key_scratch {
@@ -12,14 +14,38 @@ typedef struct idm_key_scratch {
     idm_buffer id;
 } idm_key_scratch;
 
-/* Of a trimmed cell. `separator` is that of the column's feature, or NULL. For IDM_ERR_DATA,
- * `fault` is the end of a sentence about the cell. */
+/* Of a trimmed cell of a record. `separator` is that of the column's feature, or NULL. For
+ * IDM_ERR_DATA, `fault` is the end of a sentence about the cell. */
 IDM_NODISCARD idm_status idm_cell_key(idm_span cell, const char *separator,
                                       const idm_notation *notation, idm_key_scratch *scratch,
                                       uint64_t *key, idm_error *fault);
 
-/* A label has the key of the number 1 or 0. */
-uint64_t idm_label_key(bool positive);
+static inline uint64_t idm_key_with_number(uint64_t key, double number) {
+    uint64_t bits = 0;
+    memcpy(&bits, &number, sizeof bits);
+    return idm_draw(key, bits);
+}
+
+static inline uint64_t idm_label_key(bool positive) { return idm_key_with_number(0, positive); }
+
+/* Of the first `length` bytes of a word, bit 7 of each small letter that no number has. */
+IDM_INLINE uint64_t idm_letters_of_text(uint64_t word, int64_t length) {
+    const uint64_t ascii = word & IDM_EACH_BYTE(0x7f);
+    return (idm_bytes_between(ascii, 'a', 'd') | idm_bytes_between(ascii, 'f', 'z')) & ~word &
+           UINT64_MAX >> 8 * (8 - idm_min(length, 8));
+}
+
+/* A shortcut like those of bare.h, for a cell of a bare record whose column has no separator. */
+IDM_INLINE bool idm_bare_cell_key(idm_span cell, uint64_t *key) {
+    uint32_t bits = 0;
+    if (cell.length == 8) {
+        *key = idm_draw(0, XXH3_64bits(cell.text, 8));
+        return idm_letters_of_text(idm_load_u64(cell.text), 8);
+    }
+    if (!idm_parse_short_integer(cell, &bits)) return false;
+    *key = idm_key_with_number(0, idm_float_from_bits(bits)) & -(uint64_t)(cell.length > 0);
+    return true;
+}
 
 void idm_key_scratch_release(idm_key_scratch *scratch);
 

@@ -80,7 +80,8 @@ static idm_status add_sample(idm_store *store, idm_split split, const char *samp
                              idm_error *error) {
     const uint64_t hash = idm_packed_hash(sample);
     store->base.split_digests[split] += idm_sample_term(hash, store->base.samples[split]++);
-    if (split == IDM_TRAIN && idm_packed_label(sample)) store->needs_positive = false;
+    if (store->needs_positive && split == IDM_TRAIN)
+        store->needs_positive = !idm_packed_label(sample);
     if (store->drain) return store->drain->take(store->drain->context, split, sample, hash, error);
     const int64_t start = store->cache.sections[SAMPLE_SECTION].size;
     IDM_TRY(idm_cache_append(&store->cache, (int)split, &start, sizeof start, error));

@@ -118,10 +118,6 @@ const char *idm_parse_wide_number(idm_span value, const idm_notation *notation, 
 const char *idm_parse_label(idm_span value, const idm_notation *notation, int *out) {
     static const char *const yes[] = {"true", "yes", "t", "y", NULL};
     static const char *const no[] = {"false", "no", "f", "n", NULL};
-    if (value.length == 1 && (*value.text | 1) == '1') {
-        *out = *value.text - '0';
-        return NULL;
-    }
     float number = 0.0f;
     if (!idm_parse_number(value, notation, &number)) {
         if (isnan(number)) return idm_missing_label;

@@ -22,7 +22,7 @@ bool idm_is_missing(idm_span value);
 /* Finite, rounded to nearest, and never -0. A missing number gives the canonical NaN. */
 const char *idm_parse_number(idm_span value, const idm_notation *notation, float *out);
 
-/* As fp64. A missing number is a fault here. */
+/* As fp64, and always by the canonical rules. A missing number is a fault here. */
 const char *idm_parse_wide_number(idm_span value, const idm_notation *notation, double *out);
 
 /* 1, 0 or -1, as written. */

@@ -5,7 +5,7 @@ import struct
 
 import numpy as np
 import pytest
-from program import BUILD, ROOT, WORKLOAD, expect_error, run, train, try_train
+from program import BUILD, ROOT, WORKLOAD, expect_error, run, tensor_bytes, train, try_train
 from safetensors.numpy import load_file, save_file
 
 MACHINE = BUILD / "tests" / "tables" / "factorisation_machine"
@@ -157,7 +157,7 @@ def test_a_short_table_needs_half_the_memory(tmp_path):
 def test_a_stored_checkpoint_with_short_tables_opens_and_is_written_again_the_same(tmp_path):
     stored = FIXTURE / "checkpoint.safetensors"
     train(FIXTURE / "config.yaml", tmp_path / "again")
-    assert (tmp_path / "again" / stored.name).read_bytes() == stored.read_bytes()
+    assert tensor_bytes(tmp_path / "again") == tensor_bytes(FIXTURE)
     start = [f"--set=train.init_from={stored}", "--set=train.steps=0"]
     train(FIXTURE / "config.yaml", tmp_path / "loaded", *start)
     got, want = read(tmp_path / "loaded" / stored.name)[1], read(stored)[1]

@@ -129,6 +129,22 @@ static void a_load_judges_another_programs_file_only_by_what_it_needs(void **sta
     }
 }
 
+static void a_header_too_large_to_read_back_is_not_written(void **state) {
+    (void)state;
+    write_file("{}", 0);
+    char *note = calloc(IDM_MAX_HEADER_BYTES, 1);
+    memset(note, 'x', IDM_MAX_HEADER_BYTES - 1);
+    json_t *metadata = json_pack("{ss}", "note", note);
+    free(note);
+    assert_int_equal(idm_checkpoint_check_header(NULL, 0, metadata, NULL), IDM_ERR_INVALID);
+    assert_int_equal(idm_checkpoint_save(&device, path, NULL, 0, metadata, &error),
+                     IDM_ERR_INVALID);
+    json_decref(metadata);
+    assert_contains(error.message, "safetensors reads at most");
+    struct stat info;
+    assert_true(stat(path, &info) == 0 && info.st_size == 10);
+}
+
 static void a_header_is_compact_json_with_sorted_keys_whatever_the_names(void **state) {
     (void)state;
     static const char *const names[] = {"z", "\xc3\xa9", "a.b", "A", "a\"\\/\n", "a", "_", "%s"};
@@ -230,6 +246,7 @@ int main(void) {
         cmocka_unit_test(the_reader_lists_any_file_in_its_order),
         cmocka_unit_test(the_reader_names_what_is_wrong),
         cmocka_unit_test(a_load_judges_another_programs_file_only_by_what_it_needs),
+        cmocka_unit_test(a_header_too_large_to_read_back_is_not_written),
         cmocka_unit_test(a_header_is_compact_json_with_sorted_keys_whatever_the_names),
         cmocka_unit_test(every_flipped_bit_is_refused_or_in_the_metadata),
         cmocka_unit_test(every_truncation_is_refused_before_a_tensor_changes),

@@ -159,6 +159,16 @@ static void faults_in_an_override_name_it(void **state) {
         {"tables.tag.max_norm=0", "tables.tag.max_norm: is 0, must be positive"},
         {"tables.tag.max_norm=1e39", "fp32's normal range"},
         {"features.0.pooling=min", "features.0.pooling: "},
+        {"data.separator='\"'", "no double quote"},
+        {"features.0.separator=''", "1 to 8 bytes"},
+        {"features.0.spelling=loose", "canonical or exact"},
+        {"data.encoding=klingon", "unknown encoding"},
+        {"data.encoding=utf-8//IGNORE", "unknown encoding"},
+        {"data.columns=[a, b, a]", "'a' is listed twice"},
+        {"data.positive='==4'", "list the values"},
+        {"data.positive=['>=4', 1]", "one comparison"},
+        {"data={format: synthetic, train: 9, spelling: exact}", "has no text"},
+        {"train={batch: 1, init_from: a, continue_from: b}", "not both"},
         {"data.shuffle=maybe", "true or false"},
         {"data.test_fraction=1", "below 1"},
         {"data.train={path: a, rows: [5, 5]}", "data.train.rows.1: expected a whole number from 6"},
@@ -171,6 +181,36 @@ static void faults_in_an_override_name_it(void **state) {
                    SETS("data.numeric=null", "tables={a: {rows: 1, dim: 1}}",
                         "features=[{column: a, table: a}]"),
                    "at least two features");
+}
+
+static void positive_is_a_comparison_only_with_a_number(void **state) {
+    (void)state;
+    idm_config *config = accepted(example, SETS("data.positive='<= -2.5'"));
+    assert_true(config->data.positive.comparison == IDM_AT_MOST &&
+                config->data.positive.threshold == -2.5);
+    idm_config_destroy(config);
+    config = accepted(example, SETS("data.positive=['>50K', '>50K.']"));
+    assert_true(config->data.positive.comparison == IDM_NO_COMPARISON &&
+                config->data.positive.values.count == 2);
+    idm_config_destroy(config);
+}
+
+static void expect_seeds(const char *seeds, const char *const *sets, uint64_t init,
+                         uint64_t shuffle) {
+    char *text = idm_format("%sseeds: %s\n", example, seeds);
+    idm_config *config = accepted(text, sets);
+    assert_int_equal(config->init_seed, init);
+    assert_int_equal(config->shuffle_seed, shuffle);
+    idm_config_destroy(config);
+    free(text);
+}
+
+static void an_override_of_the_seed_always_has_an_effect(void **state) {
+    (void)state;
+    expect_seeds("{init: 1, shuffle: 2}", SETS("seed=9"), 9, 9);
+    expect_seeds("{init: 1, shuffle: 2}", SETS("seeds.init=4", "seed=9"), 4, 9);
+    expect_seeds("{init: 1, shuffle: 2}", SETS("seed=9", "seeds.shuffle=4"), 9, 4);
+    expect_seeds("{shuffle: 2}", SETS("seed=9"), 9, 2);
 }
 
 static void a_decay_starts_after_the_warmup(void **state) {
@@ -245,6 +285,12 @@ static void json_loads_as_the_same_config(void **state) {
         "\"dim\": 8, \"dtype\": \"bf16\", \"max_norm\": 0.5}");
     assert_json_round_trips(SETS("model.type=dcnv2", "model.cross_layers=3", "model.cross_rank=8"),
                             "\"cross_layers\": 3, \"cross_rank\": 8");
+    assert_json_round_trips(SETS("data.test_fraction=0.1", "data.split_by=[u, i]",
+                                 "data.separator='::'", "data.encoding=latin1",
+                                 "data.columns=[y, u]", "data.positive='>= 4'",
+                                 "data.spelling=exact", "features.0.spelling=canonical",
+                                 "features.2.separator=^", "train.continue_from=runs"),
+                            "\"pooling\": \"sum\", \"spelling\": \"canonical\"}");
     assert_json_round_trips(SETS("data.test=t", "train.target_auc=0.75"), "\"target_auc\": 0.75");
     assert_json_round_trips(
         SETS("optimizer.tables.weight_decay=0.5", "optimizer.tables.warmup_steps=2",
@@ -318,6 +364,8 @@ int main(void) {
         cmocka_unit_test(overrides_apply_in_order_and_leave_aliases_alone),
         cmocka_unit_test(faults_in_the_file_name_line_and_key),
         cmocka_unit_test(faults_in_an_override_name_it),
+        cmocka_unit_test(positive_is_a_comparison_only_with_a_number),
+        cmocka_unit_test(an_override_of_the_seed_always_has_an_effect),
         cmocka_unit_test(a_decay_starts_after_the_warmup),
         cmocka_unit_test(a_target_auc_needs_samples_to_evaluate),
         cmocka_unit_test(dcnv2_needs_its_keys_and_no_other_model_has_them),

@@ -131,6 +131,10 @@ static void so_has_dcnv2(void **state) {
         "features.2.bag=[0, 5]", "data.numeric=[]",
         "tables={item: {rows: 40, dim: 5}, flag: {rows: 3, dim: 5}, tag: {rows: 1, dim: 5}}",
         "model={type: dcnv2, cross_layers: 1, cross_rank: 1, init: torch, top: [1]}", NULL});
+    expect_reference_bits((const char *[]){"features.2.bag=[0, 5]",
+                                           "model={type: dcnv2, cross_layers: 2, cross_rank: 7, "
+                                           "init: torchrec, bottom: [20], top: [9, 1]}",
+                                           NULL});
 }
 
 /* Rows start at a norm of about sqrt(dim / 3 / rows), so these limits catch some and not others.

@@ -158,7 +158,7 @@ static void a_header_is_compact_json_with_sorted_keys_whatever_the_names(void **
     assert_ok(idm_checkpoint_save(&device, path, m->tensors, m->count, metadata, &error));
     idm_reader *reader = NULL;
     assert_ok(idm_reader_open(path, &reader, &error));
-    assert_int_equal(json_object_size(reader->metadata), 3 + m->count);
+    assert_int_equal(json_object_size(reader->metadata), 4 + m->count);
     char *canonical = json_dumps(reader->parsed, JSON_COMPACT | JSON_SORT_KEYS);
     assert_memory_equal(reader->header + sizeof(uint64_t), canonical, strlen(canonical));
     free(canonical);
@@ -177,22 +177,19 @@ static model *saved_model(void) {
     return m;
 }
 
-static void every_flipped_bit_is_refused_or_in_the_metadata(void **state) {
+static void every_flipped_bit_is_refused(void **state) {
     (void)state;
     model *m = saved_model();
     static char bytes[FILE_ROOM];
     const int fd = open(path, O_RDWR);
     const int64_t size = read(fd, bytes, sizeof bytes);
     assert_in_range(size, 4096, FILE_ROOM - 1);
-    const char *metadata = strstr(bytes + sizeof(uint64_t), "__metadata__");
-    const char *metadata_end = strchr(metadata, '}');
     for (char *byte = bytes; byte < bytes + size; byte++) {
         for (int bit = 0; bit < 8; bit++) {
             const char flipped = (char)(*byte ^ 1 << bit);
             assert_int_equal(idm_write_at(fd, &flipped, 1, byte - bytes), 0);
             const idm_status status = model_resume(m, path, &error);
-            if (status == IDM_ERR_DATA) continue;
-            if (status != IDM_OK || byte < metadata || byte > metadata_end || model_faults(m))
+            if (status != IDM_ERR_DATA)
                 fail_msg("bit %d of byte %d gives status %d", bit, (int)(byte - bytes), status);
         }
         assert_int_equal(idm_write_at(fd, byte, 1, byte - bytes), 0);
@@ -248,7 +245,7 @@ int main(void) {
         cmocka_unit_test(a_load_judges_another_programs_file_only_by_what_it_needs),
         cmocka_unit_test(a_header_too_large_to_read_back_is_not_written),
         cmocka_unit_test(a_header_is_compact_json_with_sorted_keys_whatever_the_names),
-        cmocka_unit_test(every_flipped_bit_is_refused_or_in_the_metadata),
+        cmocka_unit_test(every_flipped_bit_is_refused),
         cmocka_unit_test(every_truncation_is_refused_before_a_tensor_changes),
         cmocka_unit_test(an_unwritable_directory_keeps_the_old_file)};
     const int failed = cmocka_run_group_tests(tests, NULL, NULL);

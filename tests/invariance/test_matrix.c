@@ -198,7 +198,7 @@ static void expect_one_result(const variant *v, const cut *c) {
 static void the_workload_has_one_result(void **state) {
     (void)state;
     const variant v = {
-        {NULL}, 0x117eff4ac8e9deeb, 0xe0a5ae036a2dd780, 0x49cc7af34dc92d99, 0x50355393366ab409};
+        {NULL}, 0x18c538e0a4e524b3, 0xe0a5ae036a2dd780, 0x49cc7af34dc92d99, 0x50355393366ab409};
     expect_one_result(&v, &(cut){{1, 2, 3, 4, 7}, every_plan, !thin, 0, engine_count});
 }
 
@@ -208,7 +208,7 @@ static void so_has_rowwise_adagrad_with_an_odd_dim_and_no_bottom(void **state) {
         {"optimizer={tables: {type: rowwise_adagrad, lr: 0.1}, dense: {type: sgd, lr: 0.1}}",
          "tables={item: {rows: 40, dim: 5}, flag: {rows: 3, dim: 5}, tag: {rows: 1, dim: 5}}",
          "data.numeric=[]", "model.top=[9, 1]", "model.init=torch", "features.2.bag=[0, 9]"},
-        0x1b7a17066250bf67,
+        0x4ec63cd7bc25fb25,
         0x216b329f0813567a,
         0xd7f132e23d7f2984,
         0xdb3c53ccc70d35e5};
@@ -221,7 +221,7 @@ static void so_has_adam_with_many_blocks(void **state) {
         {"optimizer={tables: {type: adam, lr: 0.01}, dense: {type: adagrad, lr: 0.01}}",
          "data.train=2900", "train={batch: 2200, steps: 3}", "model={bottom: [20], top: [7, 1]}",
          "features.2.bag=[0, 3]"},
-        0xbcca43c1d194be2d,
+        0x2f87be9febeb4a97,
         0x9c24c7dec9854e98,
         0x1ddd90f706b9806d,
         0x062a0e497d8c490b};
@@ -237,7 +237,7 @@ static void so_have_short_tables_max_norm_and_max_pooling(void **state) {
          "features.0={column: item, table: item, bag: [0, 70], pooling: max, weights: w}",
          "features.1.pooling=max", "features.2.bag=[0, 9]", "data.test=70",
          "train={batch: 350, steps: 3}", "seeds.rounding=3", "model={bottom: [20], top: [7, 1]}"},
-        0x518c12bbca1b1893,
+        0xe742925eb7fcb24f,
         0x528aa2bbfc879289,
         0xa9a0286d9cbca8f6,
         0x165a0f52a5f573d5};
@@ -253,7 +253,7 @@ static void so_has_dcnv2_on_tables_whose_slices_cross(void **state) {
          "optimizer.dense={type: adam, lr: 0.01, weight_decay: 0.001, warmup_steps: 3}",
          "tables.item.max_norm=0.08", "tables.item.dtype=fp16", "features.2.bag=[0, 4]",
          "data.test=70", "train={batch: 200, steps: 3}"},
-        0x14d39067d78d91d0,
+        0xd6196f4c3311581a,
         0x9348503ceb57b660,
         0x757dc228e1057c50,
         0x874dd00e93b398ee};
@@ -264,7 +264,7 @@ static void so_has_dcnv2_on_tables_whose_slices_cross(void **state) {
 static void so_has_a_plan_with_both_shardings(void **state) {
     (void)state;
     const variant v = {{"optimizer.tables.type=sgd", "tables.item.rows=3400000", "train.steps=2"},
-                       0x69d160a09c0929a3,
+                       0xf9cd9a638e396731,
                        0x657c6eff5320cd63,
                        0x416c353056f41383,
                        0xc50e75c463f4f434};
@@ -280,10 +280,10 @@ static void so_has_the_start_of_torchrec(void **state) {
     const variant v = {{"model={type: dcnv2, init: torchrec, cross_layers: 2, cross_rank: 5, "
                         "bottom: [20], top: [7, 1]}",
                         "features.2.bag=[0, 4]", "data.test=70", "train={batch: 200, steps: 2}"},
-                       0xbbbb0001,
-                       0,
-                       0,
-                       0};
+                       0x97f7f332613b85f9,
+                       0x050ea76d3b59f193,
+                       0xc2f28eedb9b1e433,
+                       0x5668b5ccfcdfc93e};
     expect_one_result(&v, &(cut){{1, 3}, every_plan, false, 0, engine_count});
 }
 
@@ -317,10 +317,10 @@ static void so_has_text_split_by_its_cells_and_continued_from_a_parent(void **st
          "{column: tags, table: tag, pooling: mean}]",
          "train={batch: 200, steps: 2}", "model={bottom: [20], top: [7, 1]}", monday, tuesday,
          from},
-        0xbbbb0002,
-        0,
-        0,
-        0};
+        0x409d0f854805b475,
+        0xe4f2499be18feea1,
+        0x591b6892650dedd0,
+        0x4fbaaea0f37745b1};
     idm_comm *alone = first_ranks(1);
     idm_config *config = NULL;
     idm_trainer *trainer = NULL;

@@ -34,19 +34,19 @@ static const struct training {
     uint64_t pinned; /* of the checkpoint and the metrics */
     const char *overrides[MAX_OVERRIDES];
 } trainings[] = {
-    {"training with Adagrad", 0xae87935298a83230, {NULL}},
+    {"training with Adagrad", 0x5cb491beabe76a94, {NULL}},
     {"training with Adam, fp16 and bf16",
-     0xfd7543d9bed4a7f0,
+     0x7f2fd6bba87eb217,
      {"optimizer={tables: {type: adam, lr: 0.01}, dense: {type: adagrad, lr: 0.01}}",
       "tables.item.dtype=fp16", "tables.tag.dtype=bf16", "features.2.bag=[0, 9]",
       "features.2.pooling=sqrtn", "data.numeric_transform=log1p"}},
     {"training with row-wise Adagrad and max_norm",
-     0xbaeb94d0a28578f2,
+     0x384d1ab09bc1a846,
      {"optimizer={tables: {type: rowwise_adagrad, lr: 0.1}, dense: {type: sgd, lr: 0.1}}",
       "tables.item.max_norm=0.2", "tables.flag.dtype=bf16", "features.2.bag=[0, 9]",
       "features.2.pooling=sum", "data.numeric=[]"}},
     {"training with SGD and max pooling",
-     0xae5387cc111fee69,
+     0x146a71e1e49cc571,
      {"optimizer.tables={type: sgd, lr: 0.1}", "features.1.pooling=max", "features.2.pooling=max",
       "features.2.bag=[0, 9]", "tables.flag.dtype=fp16", "model.init=torch"}}};
 

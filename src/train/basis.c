@@ -158,8 +158,11 @@ idm_status idm_basis_open_data(const idm_basis *basis, idm_trainer *trainer,
         options.means = basis->statistics;
         options.deviations = basis->statistics + trainer->config->data.numeric_count;
     }
-    IDM_TRY(idm_data_open(trainer->config, &options, comm, trainer->device.threads, &trainer->data,
-                          error));
+    const idm_activity before = idm_comm_set_activity(comm, IDM_READING_DATA);
+    const idm_status status = idm_data_open(trainer->config, &options, comm,
+                                            trainer->device.threads, &trainer->data, error);
+    idm_comm_set_activity(comm, before);
+    IDM_TRY(status);
     if (basis->use == IDM_USE_WEIGHTS || basis->use == IDM_USE_CONTINUING)
         warn_of_overlap(basis, trainer);
     if (basis->use != IDM_USE_RESUMING) return IDM_OK;

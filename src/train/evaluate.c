@@ -86,7 +86,9 @@ idm_status idm_trainer_evaluate(idm_trainer *trainer, const char *split, idm_eva
                       error));
     const idm_float_mode mode = idm_float_mode_enter();
     idm_memory memory = {.backend = trainer->device.backend};
+    const idm_activity before = idm_comm_set_activity(trainer->device.comm, IDM_EVALUATING);
     const idm_status status = evaluate(trainer, found, &memory, result, error);
+    idm_comm_set_activity(trainer->device.comm, before);
     idm_memory_release(&memory);
     idm_float_mode_leave(&mode);
     return status;

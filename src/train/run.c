@@ -363,7 +363,10 @@ static idm_status carry_out(run *r, const idm_config *config, idm_error *error) 
     IDM_TRY(idm_directory_begin(&r->directory, r->trainer, r->evaluated, error));
     r->seconds.setup = idm_now() - start;
     announce(r);
-    IDM_TRY(train(r, error));
+    const idm_activity before = idm_comm_set_activity(r->comm, IDM_TRAINING);
+    const idm_status trained = train(r, error);
+    idm_comm_set_activity(r->comm, before);
+    IDM_TRY(trained);
     return end(r, error);
 }
 

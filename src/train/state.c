@@ -133,21 +133,29 @@ idm_status idm_trainer_check_savable(const idm_trainer *trainer, idm_error *erro
     return status;
 }
 
+static idm_status save(idm_trainer *trainer, const char *path, idm_error *error) {
+    const idm_device *device = &trainer->device;
+    IDM_TRY(idm_replicated_gather_state(&trainer->model->parameters, error));
+    /* A copy to the host would block behind a failed transfer, so any fault is agreed on first. */
+    IDM_TRY(idm_device_settle(device, idm_data_check_unchanged(trainer->data, error), error));
+    /* Without memory this is NULL, and the save reports that. */
+    json_t *metadata = device->comm->rank == 0 ? idm_trainer_metadata(trainer) : NULL;
+    idm_tensor_list list = list_state(trainer, everything);
+    idm_status status = idm_tensor_list_agree(&list, device->comm, error);
+    if (status == IDM_OK)
+        status = idm_checkpoint_save(device, path, list.items, list.count, metadata, error);
+    idm_tensor_list_release(&list);
+    json_decref(metadata);
+    return status;
+}
+
 idm_status idm_trainer_save(idm_trainer *trainer, const char *path, idm_error *error) {
     IDM_TRY(idm_trainer_check_usable(trainer, error));
     if (!path) return idm_fail(error, IDM_ERR_INVALID, "the checkpoint's path is NULL");
-    IDM_TRY(idm_agree(trainer->device.comm, idm_data_check_unchanged(trainer->data, error), error));
-    IDM_TRY(idm_replicated_gather_state(&trainer->model->parameters, error));
     const idm_float_mode mode = idm_float_mode_enter();
-    /* Without memory this is NULL, and the save reports that. */
-    json_t *metadata = trainer->device.comm->rank == 0 ? idm_trainer_metadata(trainer) : NULL;
-    idm_tensor_list list = list_state(trainer, everything);
-    idm_status status = idm_tensor_list_agree(&list, trainer->device.comm, error);
-    if (status == IDM_OK)
-        status =
-            idm_checkpoint_save(&trainer->device, path, list.items, list.count, metadata, error);
-    idm_tensor_list_release(&list);
-    json_decref(metadata);
+    const idm_activity before = idm_comm_set_activity(trainer->device.comm, IDM_SAVING);
+    const idm_status status = save(trainer, path, error);
+    idm_comm_set_activity(trainer->device.comm, before);
     idm_float_mode_leave(&mode);
     return status;
 }

@@ -6,55 +6,13 @@ import io
 import json
 import math
 import random
-import re
 import shlex
 
 import pytest
+from drafting import as_csv, init, left_out, one_step, small_log, train_text, write_columns
 from program import SHARED, expect_error, metrics, needs_shared, run, train
 
 DATA = SHARED / "data"
-
-
-def init(*arguments, **how):
-    result = run("init", *arguments, **how)
-    assert set(result.statuses) == {0}, result.err
-    return result.out
-
-
-def as_csv(rows, separator=",", line_end="\n", quoting=csv.QUOTE_MINIMAL):
-    text = io.StringIO()
-    csv.writer(text, delimiter=separator, lineterminator=line_end, quoting=quoting).writerows(rows)
-    return text.getvalue()
-
-
-def write_columns(path, columns):
-    path.write_text(as_csv([columns, *zip(*columns.values(), strict=True)]))
-    return path
-
-
-def train_text(text, folder, *options):
-    """The resolved config of a run."""
-    (folder / "config.yaml").write_text(text)
-    train(folder / "config.yaml", folder / "run", "--overwrite", "--threads", 1, *options)
-    return json.loads((folder / "run" / "run.json").read_text())["config"]
-
-
-def one_step(text, folder):
-    return train_text(text, folder, "--set", "train.steps=1")
-
-
-def left_out(text):
-    return dict(re.findall(r"^#   (.+?): (.*)$", text, re.MULTILINE))
-
-
-def small_log(count=300, seed=1):
-    rng = random.Random(seed)
-    return {
-        "click": [i % 2 for i in range(count)],
-        "user": [f"u{rng.randrange(30)}" for _ in range(count)],
-        "price": [round(rng.uniform(1, 9), 2) for _ in range(count)],
-        "tags": [f"t{rng.randrange(9)}|t{rng.randrange(9)}" for _ in range(count)],
-    }
 
 
 def test_each_kind_of_column_gets_its_role(tmp_path):
@@ -107,7 +65,7 @@ def test_each_kind_of_column_gets_its_role(tmp_path):
     reasons = {
         "column 1": "no name",
         "id": "row id",
-        "line": "row id",
+        "line": "row index",
         "tags_weights": "not one number for each id",
         "vector": "lists of numbers",
         "income": "log.csv:72: '?' is not a number",
@@ -185,18 +143,6 @@ def test_lists_globs_and_test_files_are_named_so_that_training_finds_them(tmp_pa
     train(moved / "config.yaml", moved / "run", "--threads", 1, "--set", "train.steps=1")
 
 
-def test_a_huge_file_is_read_in_part_and_its_size_estimated(tmp_path):
-    rng = random.Random(5)
-    lines = [f"{i % 2},u{i // 4},{rng.randrange(9)},{'x' * 4000}\n" for i in range(9000)]
-    data = tmp_path / "log.csv"
-    with data.open("w") as file:
-        file.writelines(["click,user,slot,padding\n", *lines, "not a sample\n"])
-        file.truncate(4 * sum(map(len, lines)))
-    text = init(data, "--label", "click")
-    assert int(re.search(r"about (\d+) samples", text)[1]) == pytest.approx(36000, rel=0.02)
-    assert int(re.search(r"user: .* about (\d+)", text)[1]) == pytest.approx(9000, rel=0.02)
-
-
 def test_criteo_needs_no_label_with_or_without_a_header(tmp_path):
     rng = random.Random(6)
     header = ["label", *(f"I{i + 1}" for i in range(13)), *(f"C{i + 1}" for i in range(26))]
@@ -265,7 +211,7 @@ CELLS = [
     lambda rng: rng.choice(["a,b", "c;d", 'e"f', "g\nh", " i ", "\u2028#", "", "NA", "|"]),
     lambda rng: "|".join(rng.choices(["1", "-2", "0", "", "NA"], k=rng.randrange(4))),
     lambda rng: f"{rng.randrange(30)}|{rng.randrange(-1, 2)}",
-    lambda rng: rng.choice(["caf\udce9", "tea"]),
+    lambda rng: rng.choice(["café", "1,2", "[a, b]", "['x", "3 4", "1^2", "a;b", "$5", "-"]),
     lambda rng: "",
 ]
 
@@ -282,7 +228,7 @@ def test_random_awkward_files_train(tmp_path, seed):
     ]
     order = rng.sample(range(len(rows[0])), len(rows[0]))
     text = as_csv([[row[i] for i in order] for row in rows], rng.choice(",;\t"), "\r\n")
-    content = (rng.choice(["", "An export\n\n"]) + text).encode(errors="surrogateescape")
+    content = (rng.choice(["", "An export\n\n"]) + text).encode()
     data = tmp_path / rng.choice(["log.csv", "a b: #c", "[x]*", "é\\'\""])
     data.write_bytes(gzip.compress(content) if rng.random() < 0.3 else content)
     one_step(init(data, "--label", label), tmp_path)

@@ -4,33 +4,29 @@
 #include <sys/stat.h>
 
 #include "cli/init/header.h"
+#include "cli/init/lists.h"
 #include "cli/init/names.h"
-#include "cli/init/profile.h"
-#include "cli/init/size.h"
+#include "cli/init/scan.h"
 #include "config/reader.h"
 #include "config/spelling.h"
-#include "data/cutter.h"
 #include "data/file_list.h"
 
-/* Of each split, this much text is read, from the starts of at most this many files. */
-enum { SPLIT_BYTES = 32 << 20, MOST_FILES = 64, PIECE_BYTES = 1 << 16 };
-
-/* The reading of one file. */
-typedef struct visit {
-    idm_sighting at;
-    idm_config config; /* has each readable column for a numeric one, to learn where it is */
-    int64_t *inputs;   /* of each column in that config; -1 for none */
-    idm_buffer piece, spoiled, parsed;
-    idm_cells cells;
-    int64_t samples, bytes, zero_line, minus_line;
-    bool whole;
-} visit;
+enum {
+    /* A first look at this much text finds most lists, so that the whole is usually read once. */
+    FIRST_LOOK_BYTES = 4 << 20,
+    /* The limits of one column, and of all together, bound the memory. */
+    MOST_TALLIED = 40000,
+    LEAST_TALLIED = 1000,
+    ALL_TALLIED = 2000000,
+    MOST_DRAWN = 4096,
+    LEAST_DRAWN = 128,
+    ALL_DRAWN = 2000000
+};
 
 static const char *fault_of_name(const char *name) {
     const int64_t length = (int64_t)strlen(name);
     if (length == 0) return "has no name";
     if (length > IDM_MAX_NAME_BYTES) return "its name is too long for a config";
-    if (idm_utf8_length(name, length) < length) return "its name is not UTF-8";
     for (const unsigned char *c = (const unsigned char *)name; *c; c++)
         if (*c < ' ' || *c == 0x7f || (*c == 0xc2 && c[1] < 0xa0))
             return "its name holds a control character";
@@ -53,6 +49,10 @@ static idm_status create_columns(idm_census *s, const char *path, const idm_head
     if (header->count > IDM_MAX_INPUTS)
         return idm_fail(error, IDM_ERR_DATA, "%s: the header has %lld columns; init takes %d", path,
                         (long long)header->count, IDM_MAX_INPUTS);
+    for (int64_t i = 0; i < header->count; i++)
+        if (!idm_is_utf8(idm_span_of(header->names[i])))
+            return idm_fail(error, IDM_ERR_DATA, "%s: the name of column %lld %s", path,
+                            (long long)i + 1, idm_not_utf8);
     s->format = header->format;
     s->columns = idm_arena_alloc(&s->arena, header->count, sizeof *s->columns);
     if (!s->columns) return idm_out_of_memory(error, "the columns");
@@ -89,211 +89,143 @@ static bool header_has(const idm_header *header, const idm_profile *column) {
     return false;
 }
 
-static idm_status drop_absent_columns(idm_census *s, const char *path, idm_error *error) {
+static idm_status drop_absent_columns(idm_census *s, const idm_data_config *data, const char *path,
+                                      idm_error *error) {
+    idm_arena *names = NULL;
     idm_header header;
-    IDM_TRY(idm_init_find_csv_header(path, s->label->name, &s->arena, &header, error));
-    for (idm_profile *column = s->columns; column < s->columns + s->column_count; column++) {
-        if (column == s->label || column->unreadable || header_has(&header, column)) continue;
+    idm_status status =
+        idm_init_find_csv_header(data, path, s->label->name, &names, &header, error);
+    for (idm_profile *c = s->columns; status == IDM_OK && c < s->columns + s->column_count; c++) {
+        if (c == s->label || c->unreadable || header_has(&header, c)) continue;
         const char *slash = strrchr(path, '/');
-        column->unreadable = idm_arena_format(&s->arena, "is not in %s", slash ? slash + 1 : path);
-        if (!column->unreadable) return idm_out_of_memory(error, "the columns");
+        c->unreadable = idm_arena_format(&s->arena, "is not in %s", slash ? slash + 1 : path);
+        if (!c->unreadable) status = idm_out_of_memory(error, "the columns");
     }
-    return IDM_OK;
-}
-
-/* Training's own parser judges the shape of the lines, and the labels. */
-static idm_status check_piece(visit *v, idm_error *error) {
-    idm_config label_only = v->config;
-    label_only.data.numeric_count = 0;
-    v->spoiled.size = v->parsed.size = 0;
-    IDM_TRY(idm_buffer_append(&v->spoiled, v->piece.bytes, v->piece.size, error));
-    IDM_TRY(idm_buffer_reserve(&v->parsed, sizeof(idm_parsed), error));
-    idm_parse_piece(&label_only, (idm_piece *)v->spoiled.bytes, &v->parsed);
-    const idm_parsed *parsed = (const idm_parsed *)v->parsed.bytes;
-    if (parsed->status != IDM_OK)
-        return idm_fail(error, parsed->status, "%s", parsed->error.message);
-    if (!v->zero_line) v->zero_line = parsed->zero_line;
-    if (!v->minus_line) v->minus_line = parsed->minus_line;
-    if (!v->zero_line || !v->minus_line) return IDM_OK;
-    return idm_fail(error, IDM_ERR_DATA,
-                    "%s: the label '%s' is 0 on line %lld and -1 on line %lld; use 0 and 1, or -1 "
-                    "and 1",
-                    v->at.path, v->config.data.label, (long long)v->zero_line,
-                    (long long)v->minus_line);
-}
-
-static idm_span cell_of(const visit *v, const idm_profile *column) {
-    const int64_t position =
-        ((const idm_piece *)v->piece.bytes)->positions[v->inputs[column->position]];
-    return position < v->cells.count ? idm_trim(v->cells.items[position]) : (idm_span){"", 0};
-}
-
-static idm_status add_sample(visit *v, idm_error *error) {
-    idm_census *s = v->at.census;
-    int label = 0;
-    idm_parse_label(cell_of(v, s->label), &v->at.notation, &label);
-    v->at.label = label > 0;
-    for (idm_profile *column = s->columns; column < s->columns + s->column_count; column++) {
-        if (column == s->label || column->unreadable) continue;
-        const idm_span cell = cell_of(v, column);
-        IDM_TRY(idm_profile_cell(column, cell, &v->at, error));
-        if (column->weights && !column->weights->unreadable)
-            IDM_TRY(idm_profile_weights(column, cell, cell_of(v, column->weights), &v->at, error));
-    }
-    v->samples++;
-    if (!v->at.training) return IDM_OK;
-    if (s->seen < IDM_KEPT_LABELS) s->labels[s->seen] = v->at.label;
-    s->labelled[v->at.label]++;
-    s->seen++;
-    return IDM_OK;
-}
-
-static idm_status add_piece(visit *v, idm_error *error) {
-    IDM_TRY(check_piece(v, error));
-    const idm_piece *piece = (const idm_piece *)v->piece.bytes;
-    if (!v->cells.items) {
-        v->cells.capacity = piece->layout.width;
-        v->cells.items = idm_calloc(v->cells.capacity, sizeof *v->cells.items);
-        if (!v->cells.items) return idm_out_of_memory(error, "a line");
-    }
-    const char separator = piece->layout.separator;
-    char *text = v->piece.bytes + piece->text_start, *end = v->piece.bytes + piece->text_end;
-    v->at.notation.decimal_comma = separator != ',';
-    v->at.line = piece->first_line;
-    v->bytes += end - text;
-    while (text < end) {
-        int64_t lines = 0;
-        const char *stop = idm_record_end(text, end - text, separator, &lines);
-        if (stop > text) {
-            idm_split_record(text, stop, separator, &v->cells);
-            IDM_TRY(add_sample(v, error));
-        }
-        v->at.line += lines;
-        text += stop + 1 - text;
-    }
-    return IDM_OK;
-}
-
-static idm_status read_pieces(visit *v, int64_t budget, idm_error *error) {
-    const idm_census *s = v->at.census;
-    idm_data_config *data = &v->config.data;
-    for (int64_t i = 0; i < s->column_count; i++) {
-        v->inputs[i] = &s->columns[i] == s->label ? IDM_LABEL_INPUT : -1;
-        if (&s->columns[i] == s->label || s->columns[i].unreadable) continue;
-        v->inputs[i] = IDM_FIRST_NUMERIC_INPUT + data->numeric_count;
-        data->numeric[data->numeric_count++] = (char *)s->columns[i].name;
-    }
-    idm_cutter *cutter = NULL;
-    idm_status status = idm_cutter_create(&v->config, PIECE_BYTES, &cutter, error);
-    while (status == IDM_OK && !v->whole && (v->bytes < budget || v->samples == 0)) {
-        v->piece.size = 0;
-        const idm_status cut = idm_cutter_next(cutter, &v->piece, error);
-        if (v->piece.size > 0) status = add_piece(v, error);
-        if (status == IDM_OK) status = cut;
-        v->whole = idm_cutter_is_done(cutter);
-    }
-    idm_cutter_destroy(cutter);
+    idm_arena_destroy(names);
     return status;
 }
 
-/* Leaves the counts in `v`. */
-static idm_status visit_file(idm_census *s, const idm_listed_file *file, int64_t budget, visit *v,
-                             idm_error *error) {
-    if (s->format == IDM_FORMAT_CSV) IDM_TRY(drop_absent_columns(s, file->path, error));
-    idm_file_config entry = {.path = file->path, .to = -1, .place = file->entry->place};
-    *v = (visit){.at = {.census = s, .path = file->path, .training = file->split == IDM_TRAIN}};
-    v->config.data = (idm_data_config){.format = s->format, .label = (char *)s->label->name};
-    v->config.data.splits[file->split] = (idm_split_config){.files = &entry, .file_count = 1};
-    v->config.data.numeric = idm_calloc(s->column_count, sizeof(char *));
-    v->inputs = idm_calloc(s->column_count, sizeof *v->inputs);
-    v->at.notation.c_locale = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-    const idm_status status = v->config.data.numeric && v->inputs && v->at.notation.c_locale
-                                  ? read_pieces(v, budget, error)
-                                  : idm_out_of_memory(error, "the columns");
-    if (v->at.notation.c_locale) freelocale(v->at.notation.c_locale);
-    free(v->config.data.numeric);
-    free(v->inputs);
-    free(v->cells.items);
-    idm_buffer_release(&v->piece);
-    idm_buffer_release(&v->spoiled);
-    idm_buffer_release(&v->parsed);
-    *v = (visit){.samples = v->samples, .bytes = v->bytes, .whole = v->whole};
-    return status;
-}
-
-static int64_t size_of_file(const char *path) {
-    struct stat info;
-    return stat(path, &info) == 0 ? info.st_size : 0;
-}
-
-static idm_status visit_split(idm_census *s, const idm_listed_file *files, int64_t count,
-                              idm_error *error) {
-    const int64_t visits = idm_min(count, MOST_FILES);
-    int64_t budget = SPLIT_BYTES, seen = 0, visited_size = 0, size = 0;
-    double samples = 0.0;
-    bool whole = visits == count;
-    for (int64_t i = 0; i < visits; i++) {
-        const idm_listed_file *file = &files[i * count / visits];
-        visit v;
-        IDM_TRY(visit_file(s, file, budget / (visits - i), &v, error));
-        const int64_t file_size = size_of_file(file->path);
-        const double text = v.whole || file->split != IDM_TRAIN
-                                ? 0.0
-                                : (double)file_size * idm_text_per_byte(file->path, file_size);
-        samples += (double)v.samples * (text > (double)v.bytes ? text / (double)v.bytes : 1.0);
-        budget -= v.bytes;
-        seen += v.samples;
-        visited_size += file_size;
-        whole &= v.whole;
-    }
-    if (seen == 0)
-        return idm_fail(error, IDM_ERR_DATA, "%s: there is no sample below the header",
-                        files->path);
-    if (files->split != IDM_TRAIN) return IDM_OK;
-    for (int64_t i = 0; i < count; i++) size += size_of_file(files[i].path);
-    s->whole = whole;
-    samples *= (double)size / (double)idm_max(visited_size, 1);
-    s->samples = whole ? seen : idm_max((int64_t)samples, seen);
-    return IDM_OK;
-}
-
-static idm_status visit_files(idm_census *s, const idm_file_list *list, const char *label,
-                              idm_error *error) {
-    int64_t training = 0;
-    for (int64_t i = 0; i < list->count; i++) {
-        const char *path = list->items[i].path;
+/* The first file that is not blank gives the columns, and the others may take some away. */
+static idm_status read_headers(idm_census *s, const idm_data_config *data,
+                               const idm_file_list *list, idm_error *error) {
+    for (const idm_listed_file *file = list->items; file < list->items + list->count; file++) {
         struct stat info;
-        if (stat(path, &info) == 0 && !S_ISREG(info.st_mode))
-            return idm_fail(error, IDM_ERR_DATA, "%s: %s", path,
-                            S_ISDIR(info.st_mode)
-                                ? "is a directory; name its files, or give a glob"
-                                : "is not a regular file; training must be able to read it again");
-        training += list->items[i].split == IDM_TRAIN;
+        if (stat(file->path, &info) == 0 && !S_ISREG(info.st_mode))
+            return idm_fail(error, IDM_ERR_DATA,
+                            "%s: is not a regular file; training must be able to read it again",
+                            file->path);
+        bool blank = false;
+        IDM_TRY(idm_init_is_blank(data, file->path, &blank, error));
+        if (blank) continue;
+        if (!s->columns) {
+            idm_header header;
+            IDM_TRY(idm_init_find_header(data, file->path, &s->arena, &header, error));
+            IDM_TRY(create_columns(s, file->path, &header, error));
+            for (int64_t i = 0; i < s->column_count; i++)
+                s->columns[i].exact = data->spelling == IDM_SPELLING_EXACT;
+        } else if (s->format == IDM_FORMAT_CSV) {
+            IDM_TRY(drop_absent_columns(s, data, file->path, error));
+        }
     }
-    idm_header header;
-    IDM_TRY(idm_init_find_header(list->items->path, label, &s->arena, &header, error));
-    IDM_TRY(create_columns(s, list->items->path, &header, error));
-    IDM_TRY(visit_split(s, list->items, training, error));
-    if (s->whole && (s->labelled[0] == 0 || s->labelled[1] == 0))
-        return idm_fail(error, IDM_ERR_DATA,
-                        "%s: the label '%s' is %s in every sample, so there is nothing to learn",
-                        list->items->entry->path, s->label->name,
-                        s->labelled[0] ? "negative" : "positive");
-    if (training == list->count) return IDM_OK;
-    return visit_split(s, list->items + training, list->count - training, error);
+    if (s->columns) return IDM_OK;
+    return idm_fail(error, IDM_ERR_DATA, "%s: the file is empty", list->items->path);
+}
+
+static void release_profile(idm_profile *c) {
+    free(c->tally.slots);
+    idm_list_evidence_destroy(c->list_evidence);
+    idm_arena_destroy(c->arena);
+}
+
+/* Forgets all samples, and keeps what is known of how to read the columns. */
+static idm_status start_counts(idm_census *s, idm_error *error) {
+    s->samples = s->test_samples = s->labelled[0] = s->labelled[1] = 0;
+    const int64_t tallied =
+        idm_max(idm_min(ALL_TALLIED / s->column_count, MOST_TALLIED), LEAST_TALLIED);
+    s->most_drawn = idm_max(idm_min(ALL_DRAWN / s->column_count, MOST_DRAWN), LEAST_DRAWN);
+    bool failed = false;
+    for (int label = 0; label < 2; label++) {
+        s->drawn_at[label] = idm_arena_alloc(&s->arena, s->most_drawn, sizeof(int64_t));
+        failed |= !s->drawn_at[label];
+    }
+    for (idm_profile *c = s->columns; c < s->columns + s->column_count; c++) {
+        release_profile(c);
+        *c = (idm_profile){.name = c->name,
+                           .position = c->position,
+                           .weights = c->weights,
+                           .separator = c->separator,
+                           .exact = c->exact,
+                           .unreadable = c->unreadable,
+                           .tally = {.limit = tallied}};
+        for (int label = 0; label < 2; label++) {
+            c->drawn[label] = idm_arena_alloc(&c->arena, s->most_drawn, sizeof(idm_drawn_cell));
+            failed |= !c->drawn[label];
+        }
+    }
+    return failed ? idm_out_of_memory(error, "the columns") : IDM_OK;
+}
+
+/* A column that the default rules cannot read gets its lists' separator. If it is text, it gets the
+ * bar, which declares that nothing else separates values, and failing that the exact spelling. A
+ * column of damaged lists keeps its fault. */
+static idm_status revise_reading(idm_profile *c, bool *changed, idm_error *error) {
+    if (idm_has_list_separator(c)) return IDM_OK;
+    const bool numbers =
+        c->not_a_number.count == c->ambiguous && idm_hint_of(c->name) != IDM_HINT_ID;
+    const char *separator = NULL;
+    IDM_TRY(idm_find_list_separator(c->list_evidence, numbers, &separator, error));
+    if (!separator && (c->uncut.count == 0 || c->exact)) return IDM_OK;
+    if (!separator && numbers) {
+        c->separator = "|"; /* No count depends on it, so the column need not be read again. */
+        c->uncut.count = 0;
+        return IDM_OK;
+    }
+    if (separator || !c->separator)
+        c->separator = separator ? separator : "|";
+    else if (3 * (c->bags + c->uncut.count) < idm_filled_cells(c))
+        c->exact = true;
+    else
+        return IDM_OK;
+    *changed = true;
+    return IDM_OK;
+}
+
+static idm_status count_samples(idm_census *s, const idm_data_config *data, idm_error *error) {
+    bool whole = false, changed = false;
+    for (int64_t bytes = FIRST_LOOK_BYTES; !whole || changed; bytes = INT64_MAX) {
+        IDM_TRY(start_counts(s, error));
+        IDM_TRY(idm_scan_samples(s, data, bytes, &whole, error));
+        changed = false;
+        for (int64_t i = 0; i < s->column_count; i++)
+            IDM_TRY(revise_reading(&s->columns[i], &changed, error));
+    }
+    return IDM_OK;
+}
+
+static idm_status check_counts(const idm_census *s, const idm_data_config *data, idm_error *error) {
+    const idm_split_config *train = &data->splits[IDM_TRAIN], *test = &data->splits[IDM_TEST];
+    if (s->samples == 0 || (test->file_count > 0 && s->test_samples == 0))
+        return idm_fail(error, IDM_ERR_DATA, "%s: there is no sample below the header",
+                        (s->samples == 0 ? train : test)->files->path);
+    if (s->labelled[0] > 0 && s->labelled[1] > 0) return IDM_OK;
+    return idm_fail(error, IDM_ERR_DATA,
+                    "%s: the label '%s' is %s in every sample, so there is nothing to learn%s",
+                    train->files->path, s->label->name, s->labelled[0] ? "negative" : "positive",
+                    data->positive.values.count > 0 ? "; check --positive" : "");
 }
 
 idm_status idm_take_census(const idm_data_config *data, idm_census *census, idm_error *error) {
     *census = (idm_census){0};
     idm_file_list list;
     idm_status status = idm_list_files(data, &list, error);
-    if (status == IDM_OK) status = visit_files(census, &list, data->label, error);
+    if (status == IDM_OK) status = read_headers(census, data, &list, error);
     idm_file_list_release(&list);
-    return status;
+    if (status == IDM_OK) status = count_samples(census, data, error);
+    return status == IDM_OK ? check_counts(census, data, error) : status;
 }
 
 void idm_census_release(idm_census *census) {
-    for (int64_t i = 0; i < census->column_count; i++) free(census->columns[i].tally.slots);
+    for (int64_t i = 0; i < census->column_count; i++) release_profile(&census->columns[i]);
     idm_arena_destroy(census->arena);
     *census = (idm_census){0};
 }

@@ -16,11 +16,14 @@ typedef struct idm_column_use {
     idm_role role;
     const char *reason, *detail; /* for a comment; either may be NULL */
     bool surprising;             /* so that the reason deserves a warning too */
+    bool identifies;             /* left out, but it tells samples apart and survives an export */
+    bool splits;                 /* it is in split_by */
 } idm_column_use;
 
 typedef struct idm_draft_table {
     const char *name;
     int64_t distinct, rows;
+    bool estimated; /* the distinct values were too many to count */
 } idm_draft_table;
 
 typedef struct idm_draft_feature {
@@ -39,7 +42,7 @@ typedef struct idm_scale {
 /* Its arrays and strings are in the census's arena. */
 typedef struct idm_draft {
     idm_census *census;
-    const idm_data_config *paths; /* the splits, as the config is to name them */
+    const idm_data_config *data; /* the splits and the keys for reading, as the user gave them */
 
     idm_column_use *uses; /* of each column */
     int64_t numeric_count;
@@ -50,7 +53,8 @@ typedef struct idm_draft {
     int64_t table_count, feature_count;
 
     double test_fraction; /* 0 with test files */
-    int64_t split_seed;
+    int64_t split_seed, split_columns;
+
     idm_scale scale;
     idm_model_type model;
     idm_optimizer table_optimizer;
@@ -58,9 +62,10 @@ typedef struct idm_draft {
     bool rare_ids; /* have cut the epochs */
 } idm_draft;
 
-/* In this order. Each fills in its part of a draft that has a census and paths. */
+/* In this order. Each fills in its part of a draft that has a census and data. */
 IDM_NODISCARD idm_status idm_draft_roles(idm_draft *draft, idm_error *error);
 IDM_NODISCARD idm_status idm_draft_tables(idm_draft *draft, idm_error *error);
+IDM_NODISCARD idm_status idm_draft_split(idm_draft *draft, idm_error *error);
 void idm_draft_recipe(idm_draft *draft);
 
 /* A new string for the caller to free, or NULL without memory. */

@@ -6,10 +6,14 @@
 
 typedef enum idm_hint {
     IDM_HINT_NONE,
-    IDM_HINT_ROW,      /* numbers the rows: id, index */
+    IDM_HINT_EXPORTED, /* is what an exporter calls its row numbers: Unnamed: 0, or no name */
+    IDM_HINT_ROW,      /* may number the rows: index, row_no */
+    IDM_HINT_KEY,      /* may identify the rows: id, sample_id */
     IDM_HINT_ID,       /* names a thing: user_id, zip, item */
+    IDM_HINT_THING,    /* names a thing, if it holds integers: userRatedMovie1 */
     IDM_HINT_CLASS,    /* has a few levels, if it holds integers: type, weekday */
     IDM_HINT_QUANTITY, /* age, n_clicks */
+    IDM_HINT_TIME,     /* timestamp, created_at */
 } idm_hint;
 
 idm_hint idm_hint_of(const char *name);

@@ -1,15 +1,12 @@
-/* The sizes of a draft's split, tables, layers and steps. They follow the data, never
+/* The sizes of a draft's tables, layers and steps. They follow the data, never
  * the machine. */
 #include "cli/init/draft.h"
-#include "kernels/common/random.h"
 
 enum {
     STEPS_PER_EPOCH = 128, /* at least, where the batch allows */
     LEAST_BATCH = 16,
     MOST_BATCH = 4096,
     SMALL_DATA = 1000,
-    HUGE_DATA = 10000000,
-    SPLIT_SEEDS = 1000,
     LEAST_ROWS = 256,
     ROOMY_ROWS = 1 << 17,
     MOST_DOT_FEATURES = 64, /* the dot interaction grows with their square */
@@ -26,31 +23,6 @@ static const idm_scale scales[] = {
     {.from_samples = 5000000, .dim = 32, .epochs = 1, .bottom = "256, 128", .top = "512, 256"}};
 
 static int64_t power_of_two_from(int64_t count) { return (int64_t)1 << idm_bits_for(count); }
-
-/* How many of the four pairs of split and label occur, with training's two counting most. 0 if a
- * split is empty. */
-static int judge_split(const idm_draft *d, int64_t seed) {
-    const uint64_t key = idm_stream_key((uint64_t)seed, IDM_PURPOSE_SPLIT, "");
-    const uint64_t held_out = (uint64_t)(d->test_fraction * 0x1p53);
-    bool train[2] = {false}, test[2] = {false};
-    for (int64_t i = 0; i < idm_min(d->census->seen, IDM_KEPT_LABELS); i++)
-        (idm_draw(key, (uint64_t)i) >> 11 < held_out ? test : train)[d->census->labels[i]] = true;
-    if (!(train[0] || train[1]) || !(test[0] || test[1])) return 0;
-    return 2 * (train[0] + train[1]) + test[0] + test[1];
-}
-
-static void choose_split(idm_draft *d) {
-    if (d->paths->splits[IDM_TEST].file_count > 0) return;
-    const int64_t samples = d->census->samples;
-    d->test_fraction = samples < SMALL_DATA ? 0.2 : samples < HUGE_DATA ? 0.1 : 0.02;
-    int best = 0;
-    for (int64_t seed = 0; seed < (d->census->seen <= IDM_KEPT_LABELS ? SPLIT_SEEDS : 1); seed++) {
-        const int score = judge_split(d, seed);
-        if (score <= best) continue;
-        best = score;
-        d->split_seed = seed;
-    }
-}
 
 /* With 16 rows a value, 6% of the values share a row. Large tables get less room: most of their
  * values are rare, so few samples suffer. */
@@ -85,7 +57,6 @@ void idm_draft_recipe(idm_draft *d) {
     const int64_t samples = d->census->samples;
     for (int64_t i = 0; i < IDM_COUNT_OF(scales); i++)
         if (samples >= scales[i].from_samples) d->scale = scales[i];
-    choose_split(d);
     size_tables(d);
     /* Dot products alone are slow to learn what an id means by itself. */
     const bool crossed = d->numeric_count == 0 || samples < scales[1].from_samples ||

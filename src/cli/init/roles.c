@@ -2,65 +2,35 @@
 #include <math.h>
 
 #include "cli/init/draft.h"
-#include "cli/init/names.h"
+#include "cli/init/leak.h"
+#include "cli/init/meaning.h"
 
 enum {
-    FEW_VALUES = 16,   /* that a table learns as fast as a numeric column */
     MANY_REPEATS = 5,  /* of the average value, for a table to learn from */
     EVIDENCE = 20,     /* samples of a kind, below which a pattern may be chance */
     AMPLE = 1000,      /* samples, from which a few repeats do not make a column useful */
     PROSE_SPACES = 3,  /* in the average value */
-    SIGNIFICANCE = 4,  /* standard deviations */
     LONG_TAIL_SKEW = 2 /* that of an exponential distribution */
 };
 
-static bool is_mostly_numbers(const idm_profile *c) { return 2 * c->numbers > c->values; }
-
 static bool has_weights(const idm_profile *c) {
-    return c->bags > 0 && c->weights && !c->weights->unreadable && !c->unpaired;
+    return c->bags > 0 && c->weights && !c->weights->unreadable && c->unpaired.count == 0;
 }
 
 static bool is_constant(const idm_census *s, const idm_profile *c) {
-    if (idm_filled_cells(c) < s->seen || has_weights(c)) return false;
+    if (idm_filled_cells(c) < s->samples || has_weights(c)) return false;
     for (int64_t i = 0; i < c->tally.capacity; i++)
-        if (c->tally.slots[i].count > 0 && c->tally.slots[i].count != s->seen) return false;
+        if (c->tally.slots[i].count > 0 && c->tally.slots[i].count != s->samples) return false;
     return true;
 }
 
-/* By whether it is filled, by a threshold, or by which of a few values it has. */
-static bool gives_label_away(const idm_census *s, const idm_profile *c) {
-    if (idm_min(s->labelled[0], s->labelled[1]) < EVIDENCE) return false;
-    if (c->filled[0] < s->labelled[0] && c->filled[1] < s->labelled[1]) return false;
-    if (c->filled[0] == 0 || c->filled[1] == 0) return true;
-    if (c->bags > 0) return false;
-    if (c->numbers == c->values && (c->most[0] < c->least[1] || c->most[1] < c->least[0]))
-        return true;
-    return c->tally.distinct <= idm_min(FEW_VALUES, s->seen / MANY_REPEATS) &&
-           idm_tally_is_pure(&c->tally);
+static bool recurs(const idm_profile *c) {
+    return c->values >= MANY_REPEATS * idm_tally_distinct(&c->tally);
 }
 
-/* The start of a large log may hold few users twice, so there one repeat is enough. */
-static bool hardly_repeats(const idm_census *s, const idm_profile *c, idm_hint hint) {
-    if (c->values < EVIDENCE && hint != IDM_HINT_ROW) return false;
-    const bool lenient = c->values >= AMPLE && (s->whole || hint == IDM_HINT_ROW);
-    return c->values - c->tally.distinct <= (lenient ? c->values / 20 : 0);
-}
-
-static idm_status holds_quantities(const idm_profile *c, idm_hint hint, bool *out,
-                                   idm_error *error) {
-    *out = false;
-    if (c->bags > 0 || !is_mostly_numbers(c) || c->tally.distinct < 2) return IDM_OK;
-    if (hint == IDM_HINT_ID || hint == IDM_HINT_ROW) return IDM_OK;
-    *out = c->fractions > 0 || hint == IDM_HINT_QUANTITY;
-    if (*out || hint == IDM_HINT_CLASS || c->digit_codes > 0) return IDM_OK;
-    if (c->numbers >= EVIDENCE && c->rises == c->numbers - 1) return IDM_OK; /* a counter */
-    idm_dependence dependence;
-    IDM_TRY(idm_tally_dependence(&c->tally, &dependence, error));
-    if (c->values < MANY_REPEATS * c->tally.distinct)
-        *out = dependence.roughness < SIGNIFICANCE;
-    else if (c->tally.distinct > FEW_VALUES && dependence.roughness < SIGNIFICANCE)
-        *out = dependence.trend >= SIGNIFICANCE || c->negatives > 0;
-    return IDM_OK;
+static bool hardly_repeats(const idm_profile *c, idm_hint hint) {
+    if (c->values < EVIDENCE && hint != IDM_HINT_ROW && hint != IDM_HINT_KEY) return false;
+    return c->values - idm_tally_distinct(&c->tally) <= (c->values >= AMPLE ? c->values / 20 : 0);
 }
 
 static idm_column_use left_out(const char *reason) {
@@ -71,30 +41,55 @@ static idm_column_use despite(idm_role role, const char *reason, const char *det
     return (idm_column_use){.role = role, .reason = reason, .detail = detail, .surprising = true};
 }
 
-static idm_column_use use_of_quantities(const idm_profile *c) {
-    if (!c->not_a_number) return (idm_column_use){.role = IDM_ROLE_NUMERIC};
-    const bool recurs = c->values >= MANY_REPEATS * c->tally.distinct;
-    return despite(recurs ? IDM_ROLE_IDS : IDM_ROLE_LEFT_OUT, "cannot be numeric", c->not_a_number);
+static idm_column_use identifying(const char *reason) {
+    return (idm_column_use){.role = IDM_ROLE_LEFT_OUT, .reason = reason, .identifies = true};
 }
 
-static idm_column_use use_of(const idm_census *s, const idm_profile *c, idm_hint hint,
-                             bool quantities) {
+static idm_column_use use_of_quantities(const idm_profile *c) {
+    if (c->not_a_number.count == 0) return (idm_column_use){.role = IDM_ROLE_NUMERIC};
+    return despite(recurs(c) ? IDM_ROLE_IDS : IDM_ROLE_LEFT_OUT, "cannot be numeric",
+                   c->not_a_number.remark);
+}
+
+static idm_column_use use_of_ids(const idm_profile *c, idm_hint hint) {
+    if (c->spaces >= PROSE_SPACES * c->values && 2 * idm_tally_distinct(&c->tally) > c->values)
+        return identifying("is free text");
+    if (c->bags > 0 && 2 * c->numbers > c->values && c->fractions > 0)
+        return left_out("holds lists of numbers, not of ids");
+    if (c->uncut.count > c->bags)
+        return despite(IDM_ROLE_LEFT_OUT, "cannot be read as lists", c->uncut.remark);
+    /* A rounded id only seems to recur or not, so it is refused later whatever its counts. */
+    if (c->rounded.count > 0) return (idm_column_use){.role = IDM_ROLE_IDS};
+    if (hardly_repeats(c, hint)) return identifying("is like a row id: its values do not recur");
+    if (hint == IDM_HINT_TIME && c->values >= AMPLE && !recurs(c))
+        return identifying("is a point in time, which will not come again");
+    return (idm_column_use){.role = IDM_ROLE_IDS};
+}
+
+static idm_column_use plain_use(const idm_census *s, const idm_profile *c) {
     if (c == s->label) return (idm_column_use){.role = IDM_ROLE_LABEL};
     if (c->unreadable) return despite(IDM_ROLE_LEFT_OUT, c->unreadable, NULL);
     if (s->format == IDM_FORMAT_CRITEO)
         return c->position < IDM_CRITEO_FIRST_ID ? use_of_quantities(c)
                                                  : (idm_column_use){.role = IDM_ROLE_IDS};
-    if (c->values == 0) return left_out(s->whole ? "is empty" : "is empty in the part read");
-    if (is_constant(s, c))
-        return left_out(s->whole ? "is constant" : "is constant in the part read");
-    if (gives_label_away(s, c)) return despite(IDM_ROLE_LEFT_OUT, "gives the label away", NULL);
-    if (quantities) return use_of_quantities(c);
-    if (c->spaces >= PROSE_SPACES * c->values && 2 * c->tally.distinct > c->values)
-        return left_out("is free text");
-    if (c->bags > 0 && is_mostly_numbers(c) && c->fractions > 0)
-        return left_out("holds lists of numbers, not of ids");
-    if (hardly_repeats(s, c, hint)) return left_out("is like a row id: its values do not recur");
-    return (idm_column_use){.role = IDM_ROLE_IDS};
+    if (c->values == 0) return left_out("is empty");
+    return left_out(is_constant(s, c) ? "is constant" : NULL);
+}
+
+static idm_status choose_use(const idm_census *s, const idm_profile *c, idm_column_use *use,
+                             idm_error *error) {
+    *use = plain_use(s, c);
+    if (use->role != IDM_ROLE_LEFT_OUT || use->reason) return IDM_OK;
+    const idm_hint hint = idm_hint_of(c->name);
+    idm_meaning meaning = IDM_MEANS_IDS;
+    const char *leak = NULL;
+    IDM_TRY(idm_find_meaning(s, c, hint, &meaning, error));
+    IDM_TRY(idm_find_leak(s, c, &leak, error));
+    *use = meaning == IDM_MEANS_ROW_INDEX ? left_out("is a row index")
+           : leak                         ? despite(IDM_ROLE_LEFT_OUT, "gives the label away", leak)
+           : meaning == IDM_MEANS_QUANTITY ? use_of_quantities(c)
+                                           : use_of_ids(c, hint);
+    return IDM_OK;
 }
 
 static void place_weights(idm_draft *d, const idm_profile *c) {
@@ -103,10 +98,19 @@ static void place_weights(idm_draft *d, const idm_profile *c) {
     if (use->role == IDM_ROLE_WEIGHTS) return;
     if (d->uses[c->position].role != IDM_ROLE_IDS)
         *use = left_out("weighs a column that is left out");
-    else if (c->unpaired)
-        *use = despite(IDM_ROLE_LEFT_OUT, "cannot serve as weights", c->unpaired);
+    else if (c->unpaired.count > 0)
+        *use = despite(IDM_ROLE_LEFT_OUT, "cannot serve as weights", c->unpaired.remark);
     else
         *use = (idm_column_use){.role = IDM_ROLE_WEIGHTS};
+}
+
+/* A useful column is not given up or misread for a fault that the user can cure. */
+static const idm_cell_faults *fatal_fault(const idm_profile *c, const idm_column_use *use) {
+    if (c->ambiguous > 0 && c->ambiguous == c->not_a_number.count && !idm_has_list_separator(c) &&
+        use->role != IDM_ROLE_WEIGHTS && idm_hint_of(c->name) != IDM_HINT_ID)
+        return &c->not_a_number;
+    if (use->role != IDM_ROLE_IDS) return NULL;
+    return c->rounded.count > 0 ? &c->rounded : c->uncut.count > 0 ? &c->uncut : NULL;
 }
 
 static bool has_long_tail(const idm_profile *c) {
@@ -134,15 +138,14 @@ idm_status idm_draft_roles(idm_draft *d, idm_error *error) {
     idm_census *s = d->census;
     d->uses = idm_arena_alloc(&s->arena, s->column_count, sizeof *d->uses);
     if (!d->uses) return idm_out_of_memory(error, "the columns");
-    for (int64_t i = 0; i < s->column_count; i++) {
-        const idm_hint hint = idm_hint_of(s->columns[i].name);
-        bool quantities = false;
-        IDM_TRY(holds_quantities(&s->columns[i], hint, &quantities, error));
-        d->uses[i] = use_of(s, &s->columns[i], hint, quantities);
-    }
-    for (int64_t i = 0; i < s->column_count; i++) place_weights(d, &s->columns[i]);
     for (int64_t i = 0; i < s->column_count; i++)
+        IDM_TRY(choose_use(s, &s->columns[i], &d->uses[i], error));
+    for (int64_t i = 0; i < s->column_count; i++) place_weights(d, &s->columns[i]);
+    for (int64_t i = 0; i < s->column_count; i++) {
+        const idm_cell_faults *fault = fatal_fault(&s->columns[i], &d->uses[i]);
+        if (fault) return idm_fail(error, IDM_ERR_DATA, "%s", fault->message);
         d->numeric_count += d->uses[i].role == IDM_ROLE_NUMERIC;
+    }
     d->transform = choose_transform(d);
     return IDM_OK;
 }

@@ -36,7 +36,7 @@ static idm_status add_table(idm_draft *d, idm_draft_feature *feature, json_t *ta
 /* The single-valued feature whose things a bag lists, such as the item for a history of items.
  * NULL unless one has mostly the same values, and clearly more of them than any other. */
 static const idm_draft_feature *find_listed(const idm_draft *d, const idm_profile *bag) {
-    if (bag->tally.distinct < SHARED_VALUES) return NULL;
+    if (idm_tally_distinct(&bag->tally) < SHARED_VALUES) return NULL;
     const idm_draft_feature *found = NULL;
     double best = 0.0, second = 0.0;
     for (const idm_draft_feature *f = d->features; f < d->features + d->feature_count; f++) {
@@ -55,19 +55,19 @@ static void list_features(idm_draft *d) {
         if (d->uses[c->position].role != IDM_ROLE_IDS) continue;
         idm_draft_feature *feature = &d->features[d->feature_count++];
         *feature = (idm_draft_feature){.column = c, .pooling = c->bags > 0 ? IDM_MEAN : IDM_SUM};
-        if (c->bags == 0 || !c->weights || c->unpaired ||
+        if (c->bags == 0 || !c->weights || c->unpaired.count > 0 ||
             d->uses[c->weights->position].role != IDM_ROLE_WEIGHTS)
             continue;
         feature->weights = c->weights;
         /* A mean divides by the weights' sum, which signs can bring near zero. */
-        if (c->weights->least[0] < 0.0 || c->weights->least[1] < 0.0) feature->pooling = IDM_SQRTN;
+        if (c->signed_weights) feature->pooling = IDM_SQRTN;
     }
 }
 
 static idm_status refuse_no_input(const idm_draft *d, idm_error *error) {
     const idm_census *s = d->census;
     idm_describe(error, "%s: no column besides the label is of use to a model",
-                 d->paths->splits[IDM_TRAIN].files->path);
+                 d->data->splits[IDM_TRAIN].files->path);
     for (int64_t i = 0; i < s->column_count; i++)
         if (d->uses[i].reason)
             idm_describe(error, "%s; '%.60s': %s%s%s", error->message, s->columns[i].name,
@@ -94,7 +94,6 @@ static idm_status complete_features(idm_draft *d, idm_error *error) {
 }
 
 static idm_status assign_tables(idm_draft *d, json_t *taken, idm_error *error) {
-    const idm_census *s = d->census;
     idm_draft_feature *const end = d->features + d->feature_count;
     for (idm_draft_feature *f = d->features; f < end; f++)
         if (f->column->bags == 0) IDM_TRY(add_table(d, f, taken, error));
@@ -109,8 +108,8 @@ static idm_status assign_tables(idm_draft *d, json_t *taken, idm_error *error) {
         if (d->uses[f->column->position].role != IDM_ROLE_IDS) continue;
         idm_draft_table *table = &d->tables[f->table];
         table->distinct =
-            idm_max(table->distinct,
-                    idm_max(idm_tally_extrapolate(&f->column->tally, s->seen, s->samples), 1));
+            idm_max(table->distinct, idm_max(idm_tally_distinct(&f->column->tally), 1));
+        table->estimated |= f->column->tally.level > 0;
     }
     return IDM_OK;
 }

@@ -34,7 +34,9 @@ static void put_escaped(FILE *out, const char *text, bool quoted) {
         while (text < valid_end) {
             uint32_t code = 0;
             const int length = decode(text, &code);
-            if (needs_escape(code))
+            if (code == '\t')
+                fputs("\\t", out);
+            else if (needs_escape(code))
                 fprintf(out, "\\u%04x", code);
             else
                 fprintf(out, "%s%.*s", quoted && strchr("\"\\", *text) ? "\\" : "", length, text);
@@ -73,15 +75,8 @@ static void put_reason(FILE *out, const idm_column_use *use) {
 static void put_preamble(FILE *out, const idm_draft *d) {
     const idm_census *s = d->census;
     fputs("# Written by idembed init. Train with: idembed train THIS_FILE --out DIR\n", out);
-    if (s->whole)
-        fprintf(out, "# The data has %lld samples, of which %lld are positive.\n",
-                (long long)s->seen, (long long)s->labelled[1]);
-    else
-        fprintf(out,
-                "# The data has about %lld samples. Of the %lld read, %lld are positive.\n"
-                "# Any id may come later. Text in a numeric column stops training, which names "
-                "the line.\n",
-                (long long)s->samples, (long long)s->seen, (long long)s->labelled[1]);
+    fprintf(out, "# The data has %lld samples, of which %lld are positive.\n",
+            (long long)s->samples, (long long)s->labelled[1]);
     const char *heading = "#\n# Columns left out:\n";
     for (int64_t i = 0; i < s->column_count; i++) {
         if (d->uses[i].role != IDM_ROLE_LEFT_OUT) continue;
@@ -99,7 +94,7 @@ static void put_preamble(FILE *out, const idm_draft *d) {
 }
 
 static void put_split(FILE *out, const idm_draft *d, idm_split split) {
-    const idm_split_config *files = &d->paths->splits[split];
+    const idm_split_config *files = &d->data->splits[split];
     if (files->file_count == 0) return;
     fprintf(out, "  %s:", idm_split_name(split));
     for (int64_t i = 0; i < files->file_count; i++)
@@ -107,29 +102,74 @@ static void put_split(FILE *out, const idm_draft *d, idm_split split) {
     fputc('\n', out);
 }
 
+/* Continues a list in brackets that starts in column `indent`. */
+static void put_item(FILE *out, int64_t index, int indent, const char *text) {
+    if (index % NAMES_PER_LINE > 0)
+        fputs(", ", out);
+    else if (index > 0)
+        fprintf(out, ",\n%*s", indent, "");
+    put_scalar(out, text);
+}
+
+static void put_names(FILE *out, const char *key, idm_names names) {
+    const int indent = fprintf(out, "  %s: [", key);
+    for (int64_t i = 0; i < names.count; i++) put_item(out, i, indent, names.items[i]);
+    fputs("]\n", out);
+}
+
+static bool is_numeric(const idm_column_use *use) { return use->role == IDM_ROLE_NUMERIC; }
+
+static bool splits(const idm_column_use *use) { return use->splits; }
+
+static void put_columns(FILE *out, const char *key, const idm_draft *d,
+                        bool (*is_listed)(const idm_column_use *)) {
+    const int indent = fprintf(out, "  %s: [", key);
+    for (int64_t i = 0, listed = 0; i < d->census->column_count; i++)
+        if (is_listed(&d->uses[i])) put_item(out, listed++, indent, d->census->columns[i].name);
+    fputs("]\n", out);
+}
+
+static void put_key(FILE *out, const char *key, const char *value) {
+    if (!value) return;
+    fprintf(out, "  %s: ", key);
+    put_scalar(out, value);
+    fputc('\n', out);
+}
+
+static void put_held_out(FILE *out, const idm_draft *d) {
+    fprintf(out, "  test_fraction: %s  # held out at random; or name a file with test: FILE\n",
+            idm_real_as_text(d->test_fraction, 2).text);
+    if (d->split_columns > 0) {
+        fputs("  # These cells decide a sample's side, so it stays there when the file is sorted, "
+              "cut or extended.\n",
+              out);
+        put_columns(out, "split_by", d, splits);
+    } else {
+        fputs("  # Too many samples are alike for their cells to decide their side, so their "
+              "position does.\n"
+              "  # To keep the sides when the file changes, add a column of row ids and name it in "
+              "split_by.\n",
+              out);
+    }
+    if (d->split_seed > 0)
+        fprintf(out, "  seed: %lld  # spreads the samples and labels fairly over both splits\n",
+                (long long)d->split_seed);
+}
+
 static void put_data(FILE *out, const idm_draft *d) {
-    const idm_census *s = d->census;
-    fprintf(out, "\ndata:\n  format: %s\n", idm_format_names[s->format]);
+    const idm_data_config *data = d->data;
+    fprintf(out, "\ndata:\n  format: %s\n", idm_format_names[d->census->format]);
     put_split(out, d, IDM_TRAIN);
     put_split(out, d, IDM_TEST);
-    if (d->test_fraction > 0.0)
-        fprintf(out, "  test_fraction: %s  # held out at random; or name a file with test: FILE\n",
-                idm_real_as_text(d->test_fraction, 2).text);
-    if (d->split_seed > 0)
-        fprintf(out, "  seed: %lld  # spreads so few samples and labels over both splits\n",
-                (long long)d->split_seed);
-    put_field(out, "  label: ", s->label->name);
-    fputs("\n  numeric: [", out);
-    for (int64_t i = 0, listed = 0; i < s->column_count; i++) {
-        if (d->uses[i].role != IDM_ROLE_NUMERIC) continue;
-        put_field(out,
-                  listed == 0               ? ""
-                  : listed % NAMES_PER_LINE ? ", "
-                                            : ",\n            ",
-                  s->columns[i].name);
-        listed++;
-    }
-    fputs("]\n", out);
+    put_key(out, "encoding", data->encoding);
+    put_key(out, "separator", data->separator);
+    if (data->spelling == IDM_SPELLING_EXACT) put_key(out, "spelling", "exact");
+    if (data->columns.count > 0) put_names(out, "columns", data->columns);
+    if (d->test_fraction > 0.0) put_held_out(out, d);
+    put_key(out, "label", d->census->label->name);
+    if (data->positive.values.count == 1) put_key(out, "positive", *data->positive.values.items);
+    if (data->positive.values.count > 1) put_names(out, "positive", data->positive.values);
+    put_columns(out, "numeric", d, is_numeric);
     if (d->numeric_count > 0)
         fprintf(out, "  numeric_transform: %s  # %s\n", idm_transform_names[d->transform],
                 d->transform == IDM_TRANSFORM_LOG1P ? "for counts with long tails"
@@ -144,27 +184,34 @@ static void put_tables(FILE *out, const idm_draft *d) {
         put_field(out, "  ", table->name);
         fprintf(out, ": {rows: %lld, dim: %lld}", (long long)table->rows, (long long)d->scale.dim);
         if (table->distinct > 0)
-            fprintf(out, "  # %s%lld value%s", d->census->whole ? "" : "about ",
+            fprintf(out, "  # %s%lld value%s", table->estimated ? "about " : "",
                     (long long)table->distinct, table->distinct == 1 ? "" : "s");
         fputc('\n', out);
     }
 }
 
 static void put_features(FILE *out, const idm_draft *d) {
-    fputs("\n# The categorical columns. One with pooling has several values in a cell: a|b|c.\n"
+    fputs("\n# The categorical columns. One with pooling has a list of values in a cell.\n"
           "features:\n",
           out);
     for (const idm_draft_feature *f = d->features; f < d->features + d->feature_count; f++) {
         const idm_column_use *use = &d->uses[f->column->position];
+        const char *separator = f->column->separator;
         put_field(out, "  - {column: ", f->column->name);
         put_field(out, ", table: ", d->tables[f->table].name);
         if (f->pooling != IDM_SUM) put_field(out, ", pooling: ", idm_pooling_names[f->pooling]);
         if (f->weights) put_field(out, ", weights: ", f->weights->name);
-        fputs(f->remark || use->reason ? "}  # " : "}", out);
+        if (separator) put_field(out, ", separator: ", separator);
+        const bool exact = f->column->exact && d->data->spelling != IDM_SPELLING_EXACT;
+        if (exact) fputs(", spelling: exact", out);
+        const bool text = exact || (separator && *separator == '|');
+        fputs(f->remark || use->reason || text ? "}  # " : "}", out);
         if (f->remark)
             fputs(f->remark, out);
         else if (use->reason)
             put_reason(out, use);
+        else if (text)
+            fputs("some cells look like lists, but are taken for text", out);
         fputc('\n', out);
     }
 }

@@ -1,0 +1,21 @@
+/* Finding the separator of a column whose cells are lists, and telling lists from plain text. */
+#ifndef IDM_CLI_INIT_LISTS_H
+#define IDM_CLI_INIT_LISTS_H
+
+#include "base/error.h"
+#include "data/cells.h"
+
+/* Cells of one column that were drawn at random. It starts as NULL. */
+typedef struct idm_list_evidence idm_list_evidence;
+
+/* `cell` is trimmed and not missing. A `plain` one is known to have only letters and digits. */
+IDM_NODISCARD idm_status idm_list_evidence_add(idm_list_evidence **evidence, idm_span cell,
+                                               bool plain, idm_error *error);
+void idm_list_evidence_destroy(idm_list_evidence *evidence);
+
+/* `*separator` is a constant string, or NULL if the cells are not lists or need no separator.
+ * Cells that all pass for `numbers` too, as 100,250 does, must show much more. */
+IDM_NODISCARD idm_status idm_find_list_separator(const idm_list_evidence *evidence, bool numbers,
+                                                 const char **separator, idm_error *error);
+
+#endif

@@ -164,3 +164,10 @@ def test_a_named_pipe_stays_one(project):
     assert job.returncode == 0
     assert scores.count(b"\n") == len(TEST)
     assert (project / "pipe").is_fifo()
+
+
+def test_a_run_does_not_write_its_logs_among_its_data(project):
+    (project / "days").mkdir()
+    shutil.copy("train.csv", "days")
+    command = ["train", "config.yaml", "--set=data.train=days", "--out=days/run"]
+    refused(project, command, "would become part of an input")

@@ -3,17 +3,22 @@
     pip install torch numpy safetensors xxhash
     python examples/to_pytorch.py runs/a test.csv
 
-It needs neither idembed nor the config file: the checkpoint's header describes the model.
+It needs neither idembed nor the config file: the checkpoint's header describes the model. It reads
+ids and the common forms of a list as docs/data.md defines them, but only numbers with no grouping
+or currency, and it does not look for the faults that idembed refuses.
 """
 
 import argparse
+import ast
 import csv
 import gzip
 import itertools
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,7 +31,13 @@ Config = dict[str, Any]
 Sample = Mapping[str, str]  # the text of each column
 
 BLANKS = " \t\r\n\xa0"
-MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n"}
+MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "-", "--", "–", "—"}
+TYPOGRAPHY = str.maketrans("\xa0\u202f‘’“”", "  ''\"\"") | {
+    code + 0xFEE0: code for code in range(128) if chr(code).isalnum()
+}
+SCIENTIFIC = r"-?([1-9]([.,][0-9]*)?[eE][+-][0-9]{1,3}|0([.,][0-9]*)?[eE][+-]0{1,3})"
+NUMBER = r"-?[0-9]+(\.[0-9]*)?([eE][+-]?[0-9]+)?"
+QUOTED = "|".join(rf"{quote}(?:\\.|[^{quote}\\])*{quote}" for quote in "\"'")
 CRITEO_IDS = [f"C{i}" for i in range(1, 27)]
 CRITEO_INPUTS = [f"I{i}" for i in range(1, 14)] + CRITEO_IDS
 BATCH = 4096
@@ -132,23 +143,75 @@ def load(checkpoint: Path) -> Model:
     with safe_open(path, "pt") as file:
         names = file.keys()
         tensors = {n: file.get_tensor(n) for n in names if not n.startswith("optimizer.")}
-        return Model(json.loads(file.metadata()["config"]), tensors)
+        config = json.loads(file.metadata()["config"])
+        if file.metadata()["idembed_checkpoint"] == "1":
+            config["data"]["spelling"] = "exact"
+    for feature in config["features"]:
+        feature.setdefault("spelling", config["data"].get("spelling", "canonical"))
+    return Model(config, tensors)
 
 
 def number_of(text: str) -> float:
     text = text.strip(BLANKS)
+    if re.fullmatch(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}", text):
+        raise ValueError(f"the comma of {text} may mark decimals or thousands")
     return math.nan if text.lower() in MISSING else float(text.replace(",", "."))
 
 
-def row_of(value: str, ids: str, rows: int, base: int = 10) -> int | None:
+def canonical(value: str) -> str:
+    """The one spelling of an id; empty if it is missing."""
+    if value.lower() in MISSING:
+        return ""
+    if value.lower() in ("true", "false"):
+        return value.lower()
+    if re.fullmatch(SCIENTIFIC, value):
+        return f"{Decimal(value.replace(',', '.')).normalize():f}"
+    return unicodedata.normalize("NFC", value.translate(TYPOGRAPHY))
+
+
+def bracketed(cell: str, separator: str | None) -> list[str] | None:
+    """The items of a cell such as [1, 2], ['a' 'b'], {1,2} or c(1, 2); None for any other."""
+    found = re.fullmatch(r"\[(.*)\]|\{(.*)\}|c\((.*)\)|\((.*,.*|)\)", cell, re.DOTALL)
+    if not found:
+        return [] if cell in ("set()", "character(0)", "integer(0)", "numeric(0)") else None
+    inside = re.sub(rf"np\.\w+\(({QUOTED}|[^)]*)\)", r"\1", found[found.lastindex or 0])
+    word = r"[^,\s][^,]*" if separator == "," else r"[^,\s]+"
+    items = []
+    for item in re.findall(f"{QUOTED}|{word}", inside):
+        if re.fullmatch(QUOTED, item):
+            # JSON escapes some characters as two halves, which UTF-16 joins.
+            text = ast.literal_eval(item).encode("utf-16", "surrogatepass").decode("utf-16")
+            items.append(text)
+        elif re.fullmatch(NUMBER + "L?", item):
+            items.append(item.rstrip(".L"))
+        elif separator in (",", " ") or item.lower() in MISSING | {"true", "false"}:
+            items.append(item)
+        else:
+            return None
+    return items
+
+
+def values_of(cell: str, feature: Config) -> list[str]:
+    cell, separator = cell.strip(BLANKS), feature.get("separator")
+    if feature["spelling"] != "exact":
+        if (items := bracketed(cell, separator)) is not None:
+            return items
+        if not separator and re.fullmatch(rf"{NUMBER}( *\^ *{NUMBER})+", cell):
+            separator = "^"
+    return cell.split(separator or "|")
+
+
+def row_of(value: str, feature: Config, rows: int, base: int = 10) -> int | None:
     """The row of one raw id, as docs/data.md defines it; None if it is dropped."""
     value = re.sub(r"^(-?[0-9]+)\.0+$", r"\1", value.strip(BLANKS))
-    if ids == "hash":
+    if feature["spelling"] != "exact":
+        value = canonical(value)
+    if feature["ids"] == "hash":
         return xxhash.xxh3_64_intdigest(value.encode()) % rows if value else None
     if value.lower() in MISSING:
         return None
     number = int(value, base)
-    if ids == "index" and not 0 <= number < rows:
+    if feature["ids"] == "index" and not 0 <= number < rows:
         raise ValueError(f"the index {value} is not from 0 to {rows - 1}")
     return number % rows
 
@@ -156,9 +219,9 @@ def row_of(value: str, ids: str, rows: int, base: int = 10) -> int | None:
 def bags_of(batch: Sequence[Sample], feature: Config, rows: int, base: int) -> Bags:
     found, weights, samples = [], [], []
     for i, sample in enumerate(batch):
-        texts = sample[feature["weights"]].split("|") if "weights" in feature else None
-        for place, value in enumerate(sample[feature["column"]].split("|")):
-            if (row := row_of(value, feature["ids"], rows, base)) is not None:
+        texts = values_of(sample[feature["weights"]], feature) if "weights" in feature else None
+        for place, value in enumerate(values_of(sample[feature["column"]], feature)):
+            if (row := row_of(value, feature, rows, base)) is not None:
                 found.append(row)
                 weights.append(number_of(texts[place]) if texts else 1.0)
                 samples.append(i)

@@ -4,6 +4,8 @@
 
 #include "config/spelling.h"
 
+enum { LONGEST_PREFIX = 32 }; /* in bytes, before the first digit */
+
 /* The spaces are the ordinary, the no-break, the thin and the narrow no-break one. */
 #define SPACES " ", "\xc2\xa0", "\xe2\x80\x89", "\xe2\x80\xaf"
 
@@ -42,7 +44,10 @@ static const char *take_last(idm_span *text, const char *const *words) {
 
 static amount strip(idm_span text) {
     static const char *const percent[] = {"%", NULL};
-    amount a = {0};
+    amount a = {.digits = {"", 0}};
+    int64_t digit = 0;
+    while (digit < idm_min(text.length, LONGEST_PREFIX) && !idm_is_digit(text.text[digit])) digit++;
+    if (digit == idm_min(text.length, LONGEST_PREFIX)) return a;
     a.sign = take_first(&text, signs);
     a.currency = take_first(&text, currencies);
     while (a.currency && take_first(&text, spaces)) continue;
@@ -128,8 +133,9 @@ const char *idm_read_amount(idm_span value, idm_decimal_mark mark, idm_plain_num
         const bool english = a.currency && (!strcmp(a.currency, "$") || !strcmp(a.currency, "£"));
         possible = mark == IDM_MARK_UNKNOWN && (point || english) ? IDM_MARK_POINT : mark;
         if (possible != IDM_MARK_POINT && possible != IDM_MARK_COMMA)
-            return point ? "is ambiguous in a file with decimal commas: its point may mark "
-                           "decimals or thousands; write all numbers as 1234.5"
+            return point ? "is ambiguous, since the file's other numbers suggest that its point "
+                           "marks thousands; write them all as 1234.5, or set data.spelling: exact "
+                           "if it marks decimals"
                          : "is ambiguous: its comma may mark decimals or thousands; write it as "
                            "1234.5";
     }

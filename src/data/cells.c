@@ -122,7 +122,7 @@ void idm_split_record(char *text, const char *end, char separator, idm_cells *ce
         if (cells->count < cells->capacity)
             cells->items[cells->count] = closing && !cells->malformed
                                              ? unquote(text + (first + 1 - text), closing)
-                                             : (idm_span){first, stop - first};
+                                             : (idm_span){start, stop - start};
         start = stop + 1;
     }
 }

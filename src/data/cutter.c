@@ -146,12 +146,12 @@ static idm_status copy_record(idm_cutter *cutter, const idm_record *record, idm_
     return idm_buffer_append(out, record->start, record->end + 1 - record->start, error);
 }
 
-/* Predictions are matched to lines by their order, so a line with only empty cells cannot be
- * skipped, unless samples are counted as they were in training. */
+/* Without kept cells, predictions are matched to lines by their order. Then a line with only empty
+ * cells cannot be skipped, unless samples are counted as they were in training. */
 static bool counts_empty_lines(const idm_cutter *cutter) {
     const idm_file_config *entry = cutter->files.items[cutter->file].entry;
-    return cutter->predicting && !is_divided(cutter) && entry->from == 0 && entry->to < 0 &&
-           (cutter->kept.count > 0 || !cutter->layout.dialect.exact);
+    return cutter->predicting && cutter->kept.count == 0 && !cutter->layout.dialect.exact &&
+           !is_divided(cutter) && entry->from == 0 && entry->to < 0;
 }
 
 /* Spoils the blank record's text. A line with no separator is a sample's only if samples may look
@@ -161,27 +161,9 @@ static bool may_be_sample(idm_cutter *cutter, const idm_record *record) {
     const idm_layout *layout = &cutter->layout;
     if (idm_span_has((idm_span){record->start, record->end - record->start}, layout->separator))
         return true;
-    if (layout->named > 1 && (!layout->trimmed || layout->dialect.exact)) return false;
+    if (layout->named > 1 && !layout->trimmed) return false;
     const idm_span ahead = idm_stream_ahead(&cutter->stream, LOOKED_AT);
     return idm_trim(ahead).length > 1;
-}
-
-static idm_status add_empty_sample(idm_cutter *cutter, const idm_record *record, idm_buffer *out,
-                                   idm_error *error) {
-    if (cutter->kept.count == 0)
-        return idm_fail(error, IDM_ERR_DATA,
-                        "%s:%lld: every cell is empty: is the line a sample, or a gap? Delete it, "
-                        "or give --keep COLUMN, which scores it and prints that column beside each "
-                        "prediction",
-                        cutter->stream.path, (long long)cutter->stream.line);
-    cutter->entry_samples++;
-    const int64_t separators = cutter->layout.named - 1;
-    IDM_TRY(idm_buffer_append(out, "\"\"", 2, error));
-    IDM_TRY(idm_buffer_reserve(out, separators + record->lines, error));
-    memset(out->bytes + out->size, cutter->layout.separator, (size_t)separators);
-    memset(out->bytes + out->size + separators, '\n', (size_t)record->lines);
-    out->size += separators + record->lines;
-    return IDM_OK;
 }
 
 static idm_status copy_records(idm_cutter *cutter, idm_buffer *out, bool *ended, idm_error *error) {
@@ -196,11 +178,14 @@ static idm_status copy_records(idm_cutter *cutter, idm_buffer *out, bool *ended,
         *ended = !record.start;
         if (*ended) break;
         const bool blank = idm_record_is_blank(record.start, record.end, cutter->layout.separator);
-        if (blank && empty_lines_count && may_be_sample(cutter, &record)) {
-            IDM_TRY(add_empty_sample(cutter, &record, out, error));
-            cost += idm_max(cutter->layout.named, least_cost);
-        } else if (!blank && !repeats_header(&cutter->header, &record) &&
-                   cutter->entry_samples++ >= entry->from) {
+        if (blank && empty_lines_count && may_be_sample(cutter, &record))
+            return idm_fail(
+                error, IDM_ERR_DATA,
+                "%s:%lld: every cell is empty: is the line a sample, or a gap? Delete it, or give "
+                "--keep COLUMN, which skips it and prints that column beside each prediction",
+                cutter->stream.path, (long long)cutter->stream.line);
+        if (!blank && !repeats_header(&cutter->header, &record) &&
+            cutter->entry_samples++ >= entry->from) {
             IDM_TRY(copy_record(cutter, &record, out, error));
             cost += idm_max(record.end - record.start, least_cost);
         } else {

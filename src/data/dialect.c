@@ -47,6 +47,12 @@ static const char *cell_end(const char *at, const char *end, const idm_dialect *
     return at;
 }
 
+static int64_t count_separators(const char *at, const char *end, const idm_dialect *dialect) {
+    int64_t count = 0;
+    for (; (at = cell_end(at, end, dialect)) < end; at += strlen(dialect->written)) count++;
+    return count;
+}
+
 static const char *closing_quote(const reading *r, const char *at, const char *end) {
     if (!r->backslashes) return idm_closing_quote(at, end);
     for (; at < end; at += *at == '\\' && at + 1 < end ? 2 : 1)
@@ -55,16 +61,18 @@ static const char *closing_quote(const reading *r, const char *at, const char *e
 }
 
 /* Whether text between two quotes is rather the rest of one record and the start of a later one:
- * it has a whole record's separators, or ends in the column in which it began. */
-static bool spans_records(const reading *r, const char *at, const char *end) {
+ * both lines are whole by themselves, or, as trimmed ones need not be, the text has a whole
+ * record's separators or ends in the column in which it began. */
+static bool spans_records(const reading *r, const char *at, const char *end, const char *line_end) {
     const idm_dialect *dialect = r->dialect;
     const char *last_line = memrchr(at, '\n', (size_t)(end - at));
-    int64_t all = 0, last = 0;
-    for (; last_line && (at = cell_end(at, end, dialect)) < end; at += strlen(dialect->written)) {
-        all++;
-        last += at > last_line;
-    }
-    return all > 0 && (all >= dialect->columns - 1 || (last > 0 && last == r->cells));
+    const int64_t most = dialect->columns - 1;
+    if (!last_line || most == 0) return false;
+    if (r->cells + count_separators(at, r->end, dialect) == most &&
+        count_separators(last_line, line_end, dialect) == most)
+        return true;
+    return count_separators(at, end, dialect) >= idm_max(most, 1) ||
+           (r->cells > 0 && count_separators(last_line, end, dialect) == r->cells);
 }
 
 char *idm_put_cell(char *to, idm_span cell, char separator) {
@@ -107,7 +115,7 @@ static const char *read_cell(reading *r, const char *at, const char *end, bool w
         const char *after =
             closing ? idm_skip_padding(closing + 1, line_end, *dialect->written) : 0;
         const char *stop = closing ? cell_end(after, line_end, dialect) : NULL;
-        if (!lenient || (closing && stop == after && !spans_records(r, first, closing))) {
+        if (!lenient || (closing && stop == after && !spans_records(r, first, closing, line_end))) {
             for (; r->end < line_end; r->lines++) r->end = find(r->end + 1, end, '\n');
             r->malformed |= stop != after;
             if (r->to) r->to = put_quoted(r, first, closing, stop == after ? closing + 1 : stop);
@@ -165,10 +173,10 @@ static reading read_spaces(reading how, idm_span text, bool whole) {
 static reading choose_reading(const idm_dialect *dialect, idm_span text, bool whole) {
     reading how = {.dialect = dialect, .runs = is_spaced(dialect) && dialect->aligned};
     const reading doubled = read_spaces(how, text, whole);
-    if (dialect->exact || (!doubled.end && !whole) || (!flaws_of(&doubled) && doubled.lines == 1))
+    if (dialect->exact || (!doubled.end && !whole)) return doubled;
+    if (flaws_of(&doubled) == 0 &&
+        (doubled.lines == 1 || !memmem(text.text, (size_t)(doubled.end - text.text), "\\\"", 2)))
         return doubled;
-    const int64_t length = doubled.end ? doubled.end - text.text : text.length;
-    if (!memmem(text.text, (size_t)length, "\\\"", 2)) return doubled;
     how.backslashes = true;
     const reading escaped = read_spaces(how, text, whole);
     const bool better = is_better(&escaped, &doubled) && !escaped.malformed;

@@ -6,8 +6,9 @@
 
 enum { MOST_SAMPLES = 1000, WINDOW_BYTES = 1 << 18 };
 
-/* What a column's cells have shown, beside the two bits of idm_decimal_mark. */
-enum { INTEGER = 4, LIST = 8 };
+/* What a column's cells have shown, beside the bits of idm_decimal_mark and IDM_SHOWS_LISTS. The
+ * last two bits count, up to 3, the cells like 1.234. */
+enum { INTEGER = 4, COMMAS = 8, ONE_GROUPED = 32, MANY_GROUPED = 3 * ONE_GROUPED };
 
 typedef struct survey {
     const idm_dialect *dialect;
@@ -18,19 +19,21 @@ typedef struct survey {
     idm_split_copy line;
 } survey;
 
-static int evidence_of(idm_span cell) {
-    if (idm_span_has(cell, '|') || idm_find_brackets(cell, NULL).kind == IDM_LIST)
-        return IDM_SHOWS_LISTS;
-    bool digits = cell.length > 0, marked = false, comma = false;
-    for (int64_t i = 0; i < cell.length; i++) {
-        digits &= idm_is_digit(cell.text[i]);
-        marked |= cell.text[i] == '.';
-        comma |= cell.text[i] == ',';
-    }
-    if (!marked && !comma) return digits ? INTEGER : 0;
+static int with_cell(int seen, idm_span cell, bool bare) {
+    if (cell.length == 0) return seen;
+    if (!bare && (idm_span_has(cell, '|') || idm_find_brackets(cell, NULL).kind == IDM_LIST))
+        return seen | IDM_SHOWS_LISTS;
+    const bool comma = !bare && idm_span_has(cell, ',');
+    if (bare || (!comma && !idm_span_has(cell, '.')))
+        return seen | (idm_is_digit(*cell.text) && *cell.text != '0' ? INTEGER : 0);
     const idm_decimal_mark possible = idm_possible_marks(cell);
-    if (possible == IDM_MARK_UNKNOWN) return comma ? LIST : 0;
-    return possible == IDM_MARK_EITHER ? 0 : (int)possible;
+    if (possible == IDM_MARK_UNKNOWN) return seen | (comma ? COMMAS : 0);
+    if (possible != IDM_MARK_EITHER) return seen | (int)possible;
+    if (comma) return seen;
+    /* Whatever writes 2 with no decimals does not write 1.5 as 1.500. */
+    if (cell.text[cell.length - 1] == '0' || (seen & MANY_GROUPED) == MANY_GROUPED)
+        return seen | MANY_GROUPED;
+    return seen + ONE_GROUPED;
 }
 
 static void add_sample(survey *s) {
@@ -41,10 +44,8 @@ static void add_sample(survey *s) {
     if (s->habits->samples++ == 0) s->habits->first_cells = cells->count;
     s->habits->short_ones += cells->count < s->named;
     s->habits->full += cells->count >= s->named && filled <= s->dialect->columns;
-    for (int64_t i = 0; s->marks && !cells->bare && i < idm_min(held, s->dialect->columns); i++)
-        s->marks[i] = (char)(s->marks[i] | evidence_of(cells->items[i]));
-    for (int64_t i = 0; s->marks && cells->bare && i < idm_min(held, s->dialect->columns); i++)
-        if (cells->items[i].length > 0) s->marks[i] |= INTEGER;
+    for (int64_t i = 0; s->marks && i < idm_min(held, s->dialect->columns); i++)
+        s->marks[i] = (char)with_cell(s->marks[i], cells->items[i], cells->bare);
 }
 
 static idm_status read_window(survey *s, idm_span text, idm_error *error) {
@@ -61,19 +62,25 @@ static idm_status read_window(survey *s, idm_span text, idm_error *error) {
     return IDM_OK;
 }
 
-/* A column that shows no mark of its own follows the others. It follows them to a comma only as far
- * as doubt, since files with decimal commas often have a column that was copied in as text. */
+/* Text with commas, such as the list 4,2,8, shows that 4,2 is no number either. */
+static int own_mark(int seen) { return seen & COMMAS ? IDM_MARK_UNKNOWN : seen & IDM_MARK_EITHER; }
+
+/* A column that shows no mark of its own follows the file's others. It follows them to a comma only
+ * as far as doubt, since such files often have a column that was copied in as text. */
+static int mark_of(int seen, int of_file, char separator) {
+    if (own_mark(seen)) return own_mark(seen);
+    if (of_file == IDM_MARK_POINT) return IDM_MARK_POINT;
+    if (of_file == IDM_MARK_COMMA && separator != ',') return IDM_MARK_EITHER;
+    if (!(seen & INTEGER)) return IDM_MARK_UNKNOWN;
+    if ((seen & MANY_GROUPED) == MANY_GROUPED) return IDM_MARK_EITHER;
+    return !of_file && separator == ',' ? IDM_MARK_POINT : IDM_MARK_UNKNOWN;
+}
+
 static void decide_marks(char *marks, int64_t columns, char separator) {
-    int seen = 0;
+    int of_file = IDM_MARK_UNKNOWN;
+    for (int64_t i = 0; i < columns; i++) of_file |= own_mark(marks[i]);
     for (int64_t i = 0; i < columns; i++)
-        if (!(marks[i] & LIST)) seen |= marks[i] & IDM_MARK_EITHER;
-    for (int64_t i = 0; i < columns; i++) {
-        int mark = marks[i] & LIST ? IDM_MARK_UNKNOWN : marks[i] & IDM_MARK_EITHER;
-        if (!mark && seen == IDM_MARK_COMMA && separator != ',') mark = IDM_MARK_EITHER;
-        if (!mark && seen == IDM_MARK_POINT) mark = IDM_MARK_POINT;
-        if (!mark && !seen && separator == ',' && marks[i] & INTEGER) mark = IDM_MARK_POINT;
-        marks[i] = (char)(mark | (marks[i] & IDM_SHOWS_LISTS));
-    }
+        marks[i] = (char)(mark_of(marks[i], of_file, separator) | (marks[i] & IDM_SHOWS_LISTS));
 }
 
 idm_status idm_find_habits(idm_stream *stream, const idm_dialect *dialect, int64_t named,

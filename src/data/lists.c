@@ -2,6 +2,7 @@
 
 #include "config/spelling.h"
 #include "data/brackets.h"
+#include "data/canonical.h"
 
 enum { SHORTEST_HASH = 6 };
 
@@ -29,10 +30,14 @@ static int64_t skip_digits(idm_span text, int64_t at) {
 }
 
 static bool is_number(idm_span value) {
-    const int64_t first = *value.text == '-', point = skip_digits(value, first);
-    if (point == first) return false;
-    return point == value.length || (value.text[point] == '.' && point + 1 < value.length &&
-                                     skip_digits(value, point + 1) == value.length);
+    const int64_t first = *value.text == '-';
+    int64_t at = skip_digits(value, first);
+    if (at == first) return false;
+    if (at + 1 < value.length && value.text[at] == '.') at = skip_digits(value, at + 1);
+    if (at + 2 < value.length && idm_lower(value.text[at]) == 'e' &&
+        (value.text[at + 1] == '+' || value.text[at + 1] == '-'))
+        at = skip_digits(value, at + 2);
+    return at == value.length;
 }
 
 static bool is_word(idm_span value, bool spaces) {
@@ -70,7 +75,7 @@ static shape shape_of(idm_span cell, const char *separator) {
         if (s.count++ == 0) first = value;
         s.numbers = s.numbers && is_number(value);
         s.words = s.words && is_word(written, false);
-        s.phrases = s.words || is_word(value, true);
+        s.phrases = s.numbers || s.words || is_word(value, true);
         s.serials = s.serials && s.words && are_of_one_series(first, value);
     }
     return s.count > 1 && s.phrases ? s : (shape){0};
@@ -79,8 +84,11 @@ static shape shape_of(idm_span cell, const char *separator) {
 /* Of a cell with no brackets. `*numbers` tells whether the values are all numbers. */
 static const char *suspect_separator(idm_span cell, bool *numbers) {
     static const char *const separators[] = {"^", ";", ",", " ", NULL};
+    if (idm_is_rounded_id(cell)) return NULL; /* which may have a decimal comma */
     for (const char *const *separator = separators; *separator; separator++) {
         if (!idm_span_has(cell, **separator)) continue;
+        /* Most text has spaces, and no digit. */
+        if (**separator == ' ' && first_digit(cell) == cell.length) continue;
         const shape s = shape_of(cell, *separator);
         *numbers = s.numbers;
         if (s.numbers || (**separator == '^'   ? s.phrases
@@ -101,7 +109,7 @@ const char *idm_list_separator(idm_span cell) {
 static idm_status refuse_undeclared(const char *separator, idm_error *fault) {
     return idm_fail(fault, IDM_ERR_DATA,
                     "looks like a list; give the feature separator: \"%s\" if it is one, or "
-                    "spelling: exact if it is one id",
+                    "else separator: \"|\" or spelling: exact, which take it for one id",
                     separator);
 }
 

@@ -6,7 +6,7 @@ enum {
     CODE_BITS = 21,
     CODE_MASK = (1 << CODE_BITS) - 1,
     CLASS_SHIFT = 56,
-    FIRST_MARK_LEAD = 0xcc, /* the first byte of U+0300; text below that is always normalised */
+    FIRST_MARK_LEAD = 0xcc, /* the first byte of U+0300; no mark is below that */
     MOST_PARTS_PER_BYTE = 2
 };
 
@@ -44,6 +44,16 @@ static int by_pair(const void *pair, const void *index) {
 
 static int by_part(const void *a, const void *b) {
     return compare(*(const part *)a, *(const part *)b);
+}
+
+/* Web pages, word processors and East Asian keyboards put these in place of what was meant. */
+static uint32_t without_typography(uint32_t code) {
+    enum { FULL_WIDTH = 0xfee0 };
+    if (code == 0xa0 || code == 0x202f) return ' ';
+    if (code == 0x2018 || code == 0x2019) return '\'';
+    if (code == 0x201c || code == 0x201d) return '"';
+    const uint32_t narrow = code - FULL_WIDTH;
+    return narrow - '0' < 10 || (narrow | 0x20) - 'a' < 26 ? narrow : code;
 }
 
 /* Returns the new count. Hangul syllables stay whole, since they would only be composed again. */
@@ -107,7 +117,7 @@ char *idm_put_utf8(char *at, uint32_t code) {
 idm_status idm_normalize(idm_span *text, idm_buffer *scratch, idm_error *error) {
     const unsigned char *at = (const unsigned char *)text->text, *end = at + text->length;
     const unsigned char *high = at;
-    while (high < end && *high < FIRST_MARK_LEAD) high++;
+    while (high < end && *high < FIRST_MARK_LEAD && !(*high == 0xc2 && high[1] == 0xa0)) high++;
     if (high == end) return IDM_OK;
 
     scratch->size = 0;
@@ -119,7 +129,7 @@ idm_status idm_normalize(idm_span *text, idm_buffer *scratch, idm_error *error) 
         int more = (*at >= 0xc0) + (*at >= 0xe0) + (*at >= 0xf0);
         uint32_t code = *at++ & (0x7fu >> more);
         while (more-- > 0) code = code << 6 | (*at++ & 0x3fu);
-        count = decompose(code, parts, count);
+        count = decompose(without_typography(code), parts, count);
     }
     order_marks(parts, count);
     count = compose(parts, count);

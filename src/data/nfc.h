@@ -1,4 +1,5 @@
-/* Unicode's normalisation form C. Hashed rows depend on it, so its tables are frozen. */
+/* Unicode's normalisation form C, after a few look-alikes of ASCII have been replaced by it. Hashed
+ * rows depend on this, so its tables are frozen. */
 #ifndef IDM_DATA_NFC_H
 #define IDM_DATA_NFC_H
 

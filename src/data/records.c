@@ -58,7 +58,7 @@ static idm_status check_shape(idm_records *r, idm_error *error) {
             r, error, "%lld cells, expected %lld; quote a value that holds the separator", count,
             columns);
     if (r->cells.malformed) {
-        const idm_span cell = r->cells.items[count - 1];
+        const idm_span cell = idm_trim(r->cells.items[count - 1]);
         return idm_refuse_record(r, error,
                                  "column %lld: '%.*s' goes on after its closing quote; write a "
                                  "quote inside a quoted cell twice",

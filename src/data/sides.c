@@ -6,7 +6,10 @@
 
 /* Beyond 2^53, fp64 would give neighbouring ids one key. */
 static bool is_number(idm_span value, const idm_notation *notation, double *number) {
-    return !idm_parse_wide_number(value, notation, number) && fabs(*number) < 0x1p53;
+    uint64_t start = 0;
+    memcpy(&start, value.text, (size_t)idm_min(value.length, sizeof start));
+    return !idm_letters_of_text(start) && !idm_parse_wide_number(value, notation, number) &&
+           fabs(*number) < 0x1p53;
 }
 
 static uint64_t with_text(uint64_t key, idm_span text) {
@@ -30,8 +33,7 @@ idm_status idm_cell_key(idm_span cell, const char *separator, const idm_notation
     double number = 0.0;
     *key = 0;
     if (cell.length == 0) return IDM_OK;
-    const bool text = idm_letters_of_text(idm_load_u64(cell.text), cell.length);
-    if (!separator && !text && is_number(cell, notation, &number) &&
+    if (!separator && is_number(cell, notation, &number) &&
         /* 4,2 is a number only in a column that has decimal commas. */
         (notation->mark == IDM_MARK_COMMA || !idm_span_has(cell, ',') ||
          idm_possible_marks(cell) != IDM_MARK_COMMA)) {
@@ -45,7 +47,7 @@ idm_status idm_cell_key(idm_span cell, const char *separator, const idm_notation
     if (!separator) separator = idm_list_separator(cell);
     idm_values *values = &scratch->values;
     /* What no feature could read as a list is text. */
-    idm_status status = idm_split_values(cell, separator, false, values, fault);
+    idm_status status = idm_split_values(cell, separator ? separator : "|", false, values, fault);
     if (status == IDM_ERR_DATA) status = idm_split_values(cell, NULL, true, values, fault);
     for (int64_t i = 0; i < values->count && status == IDM_OK; i++)
         status = add_value(values->items[i], notation, &scratch->id, key, fault);

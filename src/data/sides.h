@@ -28,11 +28,10 @@ static inline uint64_t idm_key_with_number(uint64_t key, double number) {
 
 static inline uint64_t idm_label_key(bool positive) { return idm_key_with_number(0, positive); }
 
-/* Of the first `length` bytes of a word, bit 7 of each small letter that no number has. */
-IDM_INLINE uint64_t idm_letters_of_text(uint64_t word, int64_t length) {
+/* Bit 7 of each byte that is a small letter which no number has. */
+IDM_INLINE uint64_t idm_letters_of_text(uint64_t word) {
     const uint64_t ascii = word & IDM_EACH_BYTE(0x7f);
-    return (idm_bytes_between(ascii, 'a', 'd') | idm_bytes_between(ascii, 'f', 'z')) & ~word &
-           UINT64_MAX >> 8 * (8 - idm_min(length, 8));
+    return (idm_bytes_between(ascii, 'a', 'd') | idm_bytes_between(ascii, 'f', 'z')) & ~word;
 }
 
 /* A shortcut like those of bare.h, for a cell of a bare record whose column has no separator. */
@@ -40,7 +39,7 @@ IDM_INLINE bool idm_bare_cell_key(idm_span cell, uint64_t *key) {
     uint32_t bits = 0;
     if (cell.length == 8) {
         *key = idm_draw(0, XXH3_64bits(cell.text, 8));
-        return idm_letters_of_text(idm_load_u64(cell.text), 8);
+        return idm_letters_of_text(idm_load_u64(cell.text));
     }
     if (!idm_parse_short_integer(cell, &bits)) return false;
     *key = idm_key_with_number(0, idm_float_from_bits(bits)) & -(uint64_t)(cell.length > 0);

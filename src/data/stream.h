@@ -34,7 +34,6 @@ typedef struct idm_stream {
  * overrides the encoding. Close the stream either way; closing leaves it zeroed. */
 IDM_NODISCARD idm_status idm_stream_open_as(idm_stream *stream, const char *path,
                                             const char *encoding, idm_error *error);
-#define idm_stream_open(stream, path, error) idm_stream_open_as(stream, path, NULL, error)
 void idm_stream_close(idm_stream *stream);
 
 /* The next record, which stays next; its start is NULL at the end of the file. It is valid until

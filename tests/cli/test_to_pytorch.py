@@ -4,7 +4,7 @@ import runpy
 
 import numpy as np
 import pytest
-from clicks import write_clicks
+from clicks import TEST, write_clicks, write_samples
 from program import ROOT, SHARED, needs_shared, run, train
 
 pytest.importorskip("torch", reason="the example needs PyTorch")
@@ -36,6 +36,50 @@ def compare(config, data, out, *sets, criteo=False):
 )
 def test_every_kind_of_feature_and_model(tmp_path, sets):
     compare(write_clicks(tmp_path), tmp_path / "test.csv", tmp_path / "run", *sets)
+
+
+SPELLINGS = [
+    "True",
+    "FALSE",
+    "1e+05",
+    "1.5E-03",
+    "7e091613",
+    "NA",
+    "-",
+    "Malmo\u0308",
+    "it’s\xa0Ａ",
+]
+LISTS = [
+    "[1, 2.0]",
+    "[1. 2.]",
+    "['a', \"b's\"]",
+    '["\\ud83d\\ude00"]',
+    "{1,2}",
+    "c(1L, NA)",
+    "(3,)",
+]
+LISTS += ["[np.int64(4)]", "[]", "set()", "1^2", "[REC]", "(1995)", "a|True"]
+
+
+@pytest.mark.parametrize(
+    "keys, cells",
+    [
+        ("spelling: canonical", SPELLINGS + LISTS),
+        ("spelling: exact", SPELLINGS + LISTS),
+        ("separator: ','", ["a,b", "[New York, b]", "{a}", "1, True", "[1, 2]"]),
+    ],
+)
+def test_spellings_and_lists(tmp_path, keys, cells):
+    config = write_clicks(tmp_path)
+    samples = [sample | {"user": cells[i % len(cells)]} for i, sample in enumerate(TEST)]
+    write_samples(tmp_path / "test.csv", samples)
+    feature = f"--set=features.0={{column: user, table: user.id, {keys}}}"
+    compare(config, tmp_path / "test.csv", tmp_path / "run", feature)
+
+
+def test_a_checkpoint_of_format_1_is_read_exactly():
+    model = example["load"](ROOT / "tests" / "fixtures" / "checkpoint-1")
+    assert {feature["spelling"] for feature in model.config["features"]} == {"exact"}
 
 
 @needs_shared

@@ -26,8 +26,8 @@ static void write_samples(const char *const faults[SAMPLES]) {
         if (faults[i])
             fprintf(file, "%s\n\n", faults[i]);
         else
-            fprintf(file, "%u,%u.%ue%u,\"%x,\n%u\",%u|%u,0.%u|2\n", bits % 2, bits % 977, bits % 13,
-                    bits % 19, bits, bits % 7, bits % 50, bits % 47, bits % 99);
+            fprintf(file, "%u,%u.%ue%u,\"%x,\n#%u\",%u|%u,0.%u|2\n", bits % 2, bits % 977,
+                    bits % 13, bits % 19, bits, bits % 7, bits % 50, bits % 47, bits % 99);
     }
     fclose(file);
 }
@@ -64,6 +64,31 @@ static void samples_are_the_same_in_every_setting(void **state) {
     const uint64_t want = digest_of((request){.sets = sets});
     if (world->rank > 0) unlink("d.csv"); /* only rank 0 needs it */
     in_every_setting(check_digest, &want);
+}
+
+static void check_sides_and_kept_cells(request how, const void *want) {
+    how.sets = SETS("data.test_fraction=0.2", "data.split_by=[y, a]");
+    how.options.keep = SETS("b");
+    how.options.keep_count = 1;
+    data_set set = must_open(how);
+    assert_int_equal(idm_data_digest(set.data), *(const uint64_t *)want);
+    const idm_batch *batch = read_all(&set, IDM_TEST, 0);
+    for (int64_t i = 0; i < batch->samples; i++) {
+        const char *cell = NULL;
+        idm_data_kept_cells(set.data, IDM_TEST, i, &cell);
+        assert_int_equal(strtol(cell, NULL, 10), batch->ids[batch->offsets[2 * i + 1]]);
+    }
+    close_set(&set);
+}
+
+static void sides_and_kept_cells_are_the_same_in_every_setting(void **state) {
+    (void)state;
+    write_samples((const char *[SAMPLES]){0});
+    data_set set =
+        must_open((request){.sets = SETS("data.test_fraction=0.2", "data.split_by=[y, a]")});
+    const uint64_t want = idm_data_digest(set.data);
+    close_set(&set);
+    in_every_setting(check_sides_and_kept_cells, &want);
 }
 
 static void check_message(request how, const void *want) { assert_refused(how, want); }
@@ -109,6 +134,7 @@ int main(int argc, char **argv) {
     if (idm_comm_create_mpi(MPI_COMM_WORLD, &world, NULL) != IDM_OK) return 1;
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(samples_are_the_same_in_every_setting),
+        cmocka_unit_test(sides_and_kept_cells_are_the_same_in_every_setting),
         cmocka_unit_test(the_first_fault_is_reported_in_every_setting),
         cmocka_unit_test(one_ranks_cache_failure_reaches_all)};
     const int failures = cmocka_run_group_tests(tests, set_up, leave_scratch);

@@ -13,12 +13,34 @@ static bool read_text(fuzz_input input, const char *const sections[CONFIGS][2],
     if (!configs[pick]) configs[pick] = config_with(sections[pick][0], sections[pick][1]);
     write_input("input", input);
     idm_data_options options = {.labels_unused = input.size % 4 == 3};
+    if (options.labels_unused && input.size % 8 == 7) {
+        options.keep = (const char *const *)configs[pick]->data.numeric;
+        options.keep_count = 1;
+    }
     const reading whole = read_samples(configs[pick], &options);
     options.piece_bytes = 1 + input.size / 16;
     const reading cut = read_samples(configs[pick], &options);
     require(whole.status == cut.status && whole.digest == cut.digest);
     require(whole.status == IDM_OK || strcmp(whole.error.message, cut.error.message) == 0);
     return whole.status == IDM_OK;
+}
+
+/* The keys that choose how text is read. */
+static bool read_declared(fuzz_input input) {
+    static const char *const sections[CONFIGS][2] = {
+        {"train: input, label: y, numeric: [x], columns: [y, x, a, b, w], positive: '>=1',"
+         "test_fraction: 0.5, split_by: [y, x, a, w]",
+         "{column: a, table: a, separator: ','}, {column: b, table: b, ids: mod, weights: w},"
+         "{column: b, table: c, separator: ' '}"},
+        {"train: input, label: y, numeric: [x], separator: '::', encoding: cp1258,"
+         "positive: [1, é]",
+         "{column: a, table: a, separator: '--'}, {column: b, table: b, weights: w},"
+         "{column: a, table: c, spelling: exact}"},
+        {"train: input, label: y, numeric: [x], spelling: exact",
+         "{column: a, table: a}, {column: b, table: b, ids: index, weights: w},"
+         "{column: a, table: c, spelling: canonical}"}};
+    static idm_config *configs[CONFIGS];
+    return read_text(input, sections, configs);
 }
 
 bool fuzz_csv(fuzz_input input) {
@@ -33,7 +55,8 @@ bool fuzz_csv(fuzz_input input) {
          "{column: b, table: c, ids: index}, {column: a, table: a, weights: x},"
          "{column: w, table: b}"}};
     static idm_config *configs[CONFIGS];
-    return read_text(input, sections, configs);
+    const bool declared = read_declared(input);
+    return read_text(input, sections, configs) || declared;
 }
 
 bool fuzz_criteo(fuzz_input input) {

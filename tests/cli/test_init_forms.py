@@ -129,10 +129,40 @@ def test_weights_follow_the_separator_of_their_ids(tmp_path):
     assert losses(init(data, "--label", "click"), tmp_path) == expected
 
 
+def test_lists_of_three_digit_ids_are_not_taken_for_numbers_with_thousands_marks(tmp_path):
+    rng = random.Random(3)
+    lists = [",".join(map(str, rng.sample(range(100, 140), rng.randint(1, 3)))) for _ in range(300)]
+    amounts = [f"{int(rng.lognormvariate(9, 3)):,}" for _ in range(300)]
+    data = write_columns(tmp_path / "log.csv", small_log() | {"f7": lists, "f8": amounts})
+    text = init(data, "--label", "click")
+    assert '{column: f7, table: f7, pooling: mean, separator: ","}' in text
+    assert role(text, "f8") == "numeric"
+    one_step(text, tmp_path)
+
+
+def test_text_that_no_list_rule_can_read_is_spelled_exactly_and_records_are_left_out(tmp_path):
+    titles = ["[[1], [2]]", *(f"title {i % 9}" for i in range(299))]
+    records = [json.dumps([{"id": i % 7}]) for i in range(300)]
+    data = write_columns(tmp_path / "log.csv", small_log() | {"f7": titles, "f8": records})
+    text = init(data, "--label", "click")
+    assert role(text, "f8").startswith("cannot be read as lists")
+    assert one_step(text, tmp_path)["features"][-1]["spelling"] == "exact"
+
+
+def test_exact_spelling_admits_a_file_with_a_few_trimmed_lines(tmp_path):
+    data = tmp_path / "log.csv"
+    data.write_text(as_csv(rows_of(small_log())) + "1,u1,2.5\n")
+    expect_error(run("init", data, "--label", "click"), 0, 2, "log.csv:302", "spelling")
+    text = init(data, "--label", "click", "--spelling", "exact")
+    assert one_step(text, tmp_path)["data"]["spelling"] == "exact"
+
+
 def test_large_quantities_in_exponent_form_are_not_taken_for_rounded_ids(tmp_path):
     columns = small_log() | {"bytes": [f"{1.01 + i % 90 / 100:.2f}e+17" for i in range(300)]}
     text = init(write_columns(tmp_path / "log.csv", columns), "--label", "click")
     assert role(text, "bytes") == "numeric"
+    alone = {name: columns[name] for name in ("click", "bytes")}
+    one_step(init(write_columns(tmp_path / "log.csv", alone), "--label", "click"), tmp_path)
 
 
 def without_a_cell(line):
@@ -148,6 +178,14 @@ REFUSED = {
     ),
     "latin1": (FORMS["latin1"][0], ["town", "--encoding"]),
     "latin1 header": ("click,größe\n1,a\n0,b\n".encode("latin1"), ["--encoding"]),
+    "two separators": (
+        changed("seen", lambda c, i: c if i % 3 else c.replace("|", ",")),
+        ["seen", "bars"],
+    ),
+    "elided list": (
+        changed("seen", lambda c, i: "[1, 2, ...]" if i == 9 else f"[{c.replace('|', ', ')}]"),
+        ["log:11", "seen", "whole lists"],
+    ),
     "short line": (without_a_cell(77), ["log:77"]),
     "no header": (FORMS["no header"][0], ["no header", "--columns"]),
     "ratings": (FORMS["ratings"][0], ["not a label", "--positive"]),

@@ -5,7 +5,7 @@
 
 #include "cli/init/header.h"
 #include "cli/init/lists.h"
-#include "cli/init/names.h"
+#include "cli/init/meaning.h"
 #include "cli/init/scan.h"
 #include "config/reader.h"
 #include "config/spelling.h"
@@ -168,18 +168,18 @@ static idm_status start_counts(idm_census *s, idm_error *error) {
 /* A column that the default rules cannot read gets its lists' separator. If it is text, it gets the
  * bar, which declares that nothing else separates values, and failing that the exact spelling. A
  * column of damaged lists keeps its fault. */
-static idm_status revise_reading(idm_profile *c, bool *changed, idm_error *error) {
+static idm_status revise_reading(const idm_census *s, idm_profile *c, bool *changed,
+                                 idm_error *error) {
     if (idm_has_list_separator(c)) return IDM_OK;
     const bool numbers =
         c->not_a_number.count == c->ambiguous && idm_hint_of(c->name) != IDM_HINT_ID;
     const char *separator = NULL;
     IDM_TRY(idm_find_list_separator(c->list_evidence, numbers, &separator, error));
     if (!separator && (c->uncut.count == 0 || c->exact)) return IDM_OK;
-    if (!separator && numbers) {
-        c->separator = "|"; /* No count depends on it, so the column need not be read again. */
-        c->uncut.count = 0;
-        return IDM_OK;
-    }
+    idm_meaning meaning = IDM_MEANS_IDS;
+    if (!separator && numbers)
+        IDM_TRY(idm_find_meaning(s, c, idm_hint_of(c->name), &meaning, error));
+    if (meaning != IDM_MEANS_IDS) return IDM_OK;
     if (separator || !c->separator)
         c->separator = separator ? separator : "|";
     else if (3 * (c->bags + c->uncut.count) < idm_filled_cells(c))
@@ -197,7 +197,7 @@ static idm_status count_samples(idm_census *s, const idm_data_config *data, idm_
         IDM_TRY(idm_scan_samples(s, data, bytes, &whole, error));
         changed = false;
         for (int64_t i = 0; i < s->column_count; i++)
-            IDM_TRY(revise_reading(&s->columns[i], &changed, error));
+            IDM_TRY(revise_reading(s, &s->columns[i], &changed, error));
     }
     return IDM_OK;
 }

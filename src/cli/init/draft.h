@@ -30,6 +30,7 @@ typedef struct idm_draft_feature {
     const idm_profile *column, *weights;
     int64_t table;
     idm_reduction pooling;
+    bool exact;         /* in its spelling */
     const char *remark; /* or NULL */
 } idm_draft_feature;
 

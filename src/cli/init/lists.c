@@ -15,66 +15,42 @@ enum { MOST_CELLS = 512, LONGEST_CELL = 255, COUNTED_LENGTHS = 64, EVIDENCE = 20
 
 static const char *const separators[] = {"^", ";", ",", " "};
 
-/* Lists may be rare in their column, so cells with and without a separator are drawn apart. */
-enum { PLAIN, MARKED, KINDS };
-
-typedef struct reservoir {
-    int64_t seen;
-    char **cells;
-} reservoir;
+/* Lists may be rare in their column, so plain and marked cells are drawn apart. */
+enum { DRAWN_FORMS = IDM_FORM_MARKED + 1 };
 
 struct idm_list_evidence {
-    reservoir kinds[KINDS];
-    int64_t default_lists; /* cells that are lists without a separator in the config */
-    int64_t word_lists;    /* cells such as [a, b] */
-    int64_t bracketed;     /* drawn or not, the cells of the reservoirs that open with a bracket */
+    int64_t seen[IDM_FORM_COUNT];
+    char *cells[DRAWN_FORMS][MOST_CELLS]; /* NULL where none has been drawn */
 };
 
-static int64_t size_of(const reservoir *r) { return idm_min(r->seen, MOST_CELLS); }
-
-static idm_status draw(reservoir *r, idm_span cell, idm_error *error) {
-    const uint64_t seen = (uint64_t)r->seen;
-    const int64_t slot =
-        (int64_t)(seen < MOST_CELLS ? seen : idm_below(idm_draw(0, seen), seen + 1));
-    if (slot < MOST_CELLS) {
-        if (!r->cells) r->cells = idm_calloc(MOST_CELLS, sizeof *r->cells);
-        char *copy =
-            r->cells ? strndup(cell.text, (size_t)idm_min(cell.length, LONGEST_CELL)) : NULL;
-        if (!copy) return idm_out_of_memory(error, "a column's values");
-        free(r->cells[slot]);
-        r->cells[slot] = copy;
-    }
-    r->seen++;
-    return IDM_OK;
+idm_cell_form idm_form_of(idm_span cell) {
+    const idm_bracket_kind brackets = idm_find_brackets(cell, NULL).kind;
+    if (brackets == IDM_LIST_OF_WORDS) return IDM_FORM_WORD_LIST;
+    if (brackets != IDM_NO_LIST || idm_span_has(cell, '|')) return IDM_FORM_DEFAULT_LIST;
+    if (strchr("[{(", *cell.text) && strchr("]})", cell.text[cell.length - 1]))
+        return IDM_FORM_BRACKETED;
+    for (int64_t i = 0; i < IDM_COUNT_OF(separators); i++)
+        if (idm_span_has(cell, *separators[i])) return IDM_FORM_MARKED;
+    return IDM_FORM_PLAIN;
 }
 
-idm_status idm_list_evidence_add(idm_list_evidence **evidence, idm_span cell, bool plain,
+idm_status idm_list_evidence_add(idm_list_evidence **evidence, idm_span cell, idm_cell_form form,
                                  idm_error *error) {
     if (!*evidence) *evidence = idm_calloc(1, sizeof **evidence);
-    idm_list_evidence *e = *evidence;
-    if (!e) return idm_out_of_memory(error, "a column's values");
-    if (plain) return draw(&e->kinds[PLAIN], cell, error);
-    const idm_bracket_kind brackets = idm_find_brackets(cell, NULL).kind;
-    if (brackets == IDM_LIST_OF_WORDS) {
-        e->word_lists++;
-    } else if (brackets != IDM_NO_LIST || idm_span_has(cell, '|')) {
-        e->default_lists++;
-    } else {
-        bool marked = false;
-        for (int64_t i = 0; i < IDM_COUNT_OF(separators); i++)
-            marked = marked || idm_span_has(cell, *separators[i]);
-        e->bracketed += *cell.text == '[' || *cell.text == '{' || *cell.text == '(';
-        return draw(&e->kinds[marked ? MARKED : PLAIN], cell, error);
-    }
-    return IDM_OK;
+    if (!*evidence) return idm_out_of_memory(error, "a column's values");
+    const uint64_t seen = (uint64_t)(*evidence)->seen[form]++;
+    const uint64_t slot = seen < MOST_CELLS ? seen : idm_below(idm_draw(0, seen), seen + 1);
+    if ((int)form >= DRAWN_FORMS || slot >= MOST_CELLS) return IDM_OK;
+    char **kept = &(*evidence)->cells[form][slot];
+    free(*kept);
+    *kept = strndup(cell.text, (size_t)idm_min(cell.length, LONGEST_CELL));
+    return *kept ? IDM_OK : idm_out_of_memory(error, "a column's values");
 }
 
 void idm_list_evidence_destroy(idm_list_evidence *evidence) {
     if (!evidence) return;
-    for (reservoir *r = evidence->kinds; r < evidence->kinds + KINDS; r++) {
-        for (int64_t i = 0; i < size_of(r); i++) free(r->cells[i]);
-        free(r->cells);
-    }
+    for (int form = 0; form < DRAWN_FORMS; form++)
+        for (int i = 0; i < MOST_CELLS; i++) free(evidence->cells[form][i]);
     free(evidence);
 }
 
@@ -154,14 +130,14 @@ idm_status idm_find_list_separator(const idm_list_evidence *evidence, bool numbe
                                    const char **separator, idm_error *error) {
     *separator = NULL;
     if (!evidence) return IDM_OK;
-    const int64_t marked = evidence->kinds[MARKED].seen,
-                  drawable = marked + evidence->kinds[PLAIN].seen;
-    if (evidence->word_lists > drawable - evidence->bracketed) *separator = ",";
-    if (marked <= evidence->default_lists) return IDM_OK;
+    const int64_t *seen = evidence->seen;
+    if (seen[IDM_FORM_WORD_LIST] > seen[IDM_FORM_PLAIN] + seen[IDM_FORM_MARKED]) *separator = ",";
+    if (seen[IDM_FORM_MARKED] <= idm_min(seen[IDM_FORM_DEFAULT_LIST], EVIDENCE)) return IDM_OK;
     for (int64_t i = 0; i < IDM_COUNT_OF(separators) && !*separator; i++) {
         cutting c = {.firsts = json_object(), .laters = json_object(), .wholes = json_object()};
-        for (const reservoir *r = evidence->kinds; r < evidence->kinds + KINDS; r++)
-            for (int64_t j = 0; j < size_of(r); j++) cut_cell(&c, r->cells[j], separators[i]);
+        for (int form = 0; form < DRAWN_FORMS; form++)
+            for (int64_t j = 0; j < idm_min(seen[form], MOST_CELLS); j++)
+                cut_cell(&c, evidence->cells[form][j], separators[i]);
         if (!c.failed && makes_lists(&c, *separators[i], numbers)) *separator = separators[i];
         json_decref(c.firsts);
         json_decref(c.laters);

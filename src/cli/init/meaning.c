@@ -158,6 +158,7 @@ static bool looks_like_quantity(const idm_profile *c, const number_shape *shape)
 }
 
 static bool is_quantity(const idm_profile *c, idm_hint hint, const number_shape *shape) {
+    if (hint == IDM_HINT_CLASS) return false;
     if (c->amounts > 0 || hint == IDM_HINT_QUANTITY) return true;
     if (c->digit_codes > 0) return false;
     if (hint == IDM_HINT_THING) return c->negatives > 0;

@@ -3,14 +3,14 @@
 #include <math.h>
 #include <string.h>
 
-#include "cli/init/lists.h"
 #include "data/canonical.h"
 #include "data/ids.h"
 #include "kernels/common/random.h"
 
 enum {
     LONGEST_COUNT = 9, /* in digits */
-    EXACT_DIGITS = 15  /* that fp64 holds */
+    EXACT_DIGITS = 15, /* that fp64 holds */
+    AMPLE_WORDS = 1000
 };
 
 static void describe_fault(idm_error *out, const idm_profile *column, idm_span value,
@@ -61,38 +61,56 @@ static void add_number(idm_profile *column, double x) {
     column->power_sums[2] += x * x * x;
 }
 
+/* A negative number may only have an unusual sign, which says nothing. */
 static bool is_amount(idm_span text, float number) {
+    if (number < 0.0f) return false;
     for (const char *c = text.text; c < text.text + text.length; c++)
-        if (*c == ',' ? fabsf(number) >= 1000.0f : !idm_is_digit(*c) && !strchr("+-.eE", *c))
-            return true;
+        if (*c == ',' ? number >= 1000.0f : !idm_is_digit(*c) && !strchr("+-.eE", *c)) return true;
     return false;
 }
 
 /* A number is tallied by its value, so that 1.5 and 1.50 are one, unless it is a code like 007. */
-static idm_status add_value(idm_profile *column, idm_span value, float number,
-                            const idm_sighting *at, idm_error *error) {
-    idm_tallied tallied = {.count = 1, .positives = at->label, .number = (double)number};
+static idm_value_facts facts_of(idm_span value, float number) {
+    idm_value_facts facts = {.number = (double)number};
     int64_t digits = 0, integer = 0;
-    for (; digits < value.length && idm_is_digit(value.text[digits]); digits++)
+    for (; !isnan(number) && digits < value.length && idm_is_digit(value.text[digits]); digits++)
         if (digits < EXACT_DIGITS) integer = 10 * integer + (value.text[digits] - '0');
-    const bool plain = digits == value.length && !isnan(number);
+    const bool plain = digits == value.length;
     const bool code = plain && (digits > LONGEST_COUNT || (digits > 1 && *value.text == '0'));
-    if (plain && digits <= EXACT_DIGITS) tallied.number = (double)integer;
-    if (isnan(number) || code) {
-        tallied.hash = XXH3_64bits(value.text, (size_t)value.length);
-    } else {
-        memcpy(&tallied.hash, &tallied.number, sizeof tallied.hash);
-        tallied.hash = idm_draw(0, tallied.hash);
-    }
+    if (plain && digits <= EXACT_DIGITS) facts.number = (double)integer;
+    memcpy(&facts.hash, &facts.number, sizeof facts.hash);
+    facts.hash = isnan(number) || code ? XXH3_64bits(value.text, (size_t)value.length)
+                                       : idm_draw(0, facts.hash);
     if (isnan(number)) {
-        for (int64_t i = 0; i < value.length; i++) column->spaces += value.text[i] == ' ';
+        for (int64_t i = 0; i < value.length; i++) facts.spaces += value.text[i] == ' ';
     } else {
-        add_number(column, tallied.number);
-        column->digit_codes += code || (!plain && idm_is_rounded_id(value));
-        column->amounts += !plain && is_amount(value, number);
+        facts.digit_code = plain ? code : idm_is_rounded_id(value);
+        facts.amount = !plain && is_amount(value, number);
     }
+    return facts;
+}
+
+static idm_status add_value(idm_profile *column, const idm_value_facts *facts,
+                            const idm_sighting *at, idm_error *error) {
+    if (!at->training) return IDM_OK;
+    if (!isnan(facts->number)) add_number(column, facts->number);
+    column->spaces += facts->spaces;
+    column->digit_codes += facts->digit_code;
+    column->amounts += facts->amount;
     column->values++;
+    const idm_tallied tallied = {
+        .hash = facts->hash, .count = 1, .positives = at->label, .number = facts->number};
     return idm_tally_add(&column->tally, tallied, error);
+}
+
+/* In a column that is plainly of words, a value with a letter is not tried as an amount, which is
+ * slow. */
+static bool is_known_word(const idm_profile *column, idm_span value) {
+    if (column->values < AMPLE_WORDS + 2 * column->numbers || column->not_a_number.count == 0)
+        return false;
+    for (int64_t i = 0; i < value.length; i++)
+        if (idm_lower(value.text[i]) >= 'a' && idm_lower(value.text[i]) <= 'z') return true;
+    return false;
 }
 
 /* Respells an id as training does; a missing one becomes empty. */
@@ -104,63 +122,97 @@ static idm_status spell_id(idm_profile *column, idm_span *id, const idm_sighting
     return note_failure(column, &column->rounded, *id, status, &fault, at, error);
 }
 
-/* Adds the values of a cell that may be a list. A cell that is a `number` counts as that. */
-static idm_status add_values(idm_profile *column, idm_span cell, float number,
-                             const idm_sighting *at, idm_profile_scratch *scratch, int64_t *count,
+/* Adds the values of a cell that may be a list. A cell that is a number counts as that. */
+static idm_status add_values(idm_profile *column, idm_span cell, const idm_sighting *at,
+                             idm_profile_scratch *scratch, idm_cell_facts *facts,
                              idm_error *error) {
     idm_values *values = &scratch->values;
     idm_error fault;
     const idm_status split =
         idm_split_values(cell, column->separator, column->exact, values, &fault);
     IDM_TRY(note_failure(column, &column->uncut, cell, split, &fault, at, error));
-    const bool whole = split != IDM_OK || (!isnan(number) && !idm_has_list_separator(column));
+    if (split == IDM_OK && idm_has_list_separator(column) && !values->listed &&
+        idm_span_has(cell, '|'))
+        IDM_TRY(note(column, &column->uncut, cell,
+                     "is a list between bars, unlike others of its column; write them all one way",
+                     at, error));
+    const bool whole = split != IDM_OK || !values->listed ||
+                       (!isnan(facts->number) && !idm_has_list_separator(column));
     for (int64_t i = 0; i < (whole ? 1 : values->count); i++) {
         idm_span value = whole ? cell : values->items[i];
-        if (!whole && idm_parse_number(value, &at->notation, &number)) number = NAN;
+        float number = facts->number;
+        if (!whole &&
+            (is_known_word(column, value) || idm_parse_number(value, &at->notation, &number)))
+            number = NAN;
         IDM_TRY(spell_id(column, &value, at, scratch, error));
         if (value.length == 0) continue;
-        if (++*count > IDM_MAX_BAG)
+        if (++facts->count > IDM_MAX_BAG)
             return note(column, &column->uncut, cell, "has more ids than a bag may", at, error);
-        if (at->training) IDM_TRY(add_value(column, value, number, at, error));
+        facts->last = facts_of(value, number);
+        IDM_TRY(add_value(column, &facts->last, at, error));
     }
     return IDM_OK;
 }
 
-/* `*number` is NaN unless the cell is one. */
-static idm_status add_cell(idm_profile *column, idm_span cell, const idm_sighting *at,
-                           idm_profile_scratch *scratch, float *number, int64_t *count,
-                           idm_error *error) {
+static idm_status add_new_cell(idm_profile *column, idm_span cell, const idm_sighting *at,
+                               idm_profile_scratch *scratch, idm_cell_facts *facts,
+                               idm_error *error) {
     const bool plain = idm_is_plain_id(cell);
     if (!plain && !idm_is_utf8(cell)) {
         describe_fault(error, column, cell, idm_not_utf8, at);
         return IDM_ERR_DATA;
     }
-    const char *fault = idm_parse_number(cell, &at->notation, number);
+    const char *fault = plain && is_known_word(column, cell)
+                            ? "is not a number"
+                            : idm_parse_number(cell, &at->notation, &facts->number);
     if (fault) {
-        *number = NAN;
+        facts->number = NAN;
+        facts->ambiguous = !plain && idm_span_has(cell, ',') + idm_span_has(cell, '.') == 1 &&
+                           idm_possible_marks(cell) == IDM_MARK_EITHER;
+        column->ambiguous += facts->ambiguous;
         IDM_TRY(note(column, &column->not_a_number, cell, fault, at, error));
-        column->ambiguous += !plain && idm_possible_marks(cell) == IDM_MARK_EITHER;
-    } else if (isnan(*number)) {
+    } else if (isnan(facts->number)) {
         return IDM_OK;
     }
-    IDM_TRY(idm_list_evidence_add(&column->list_evidence, cell, plain, error));
-    if (!plain || column->separator)
-        return add_values(column, cell, *number, at, scratch, count, error);
-    *count = 1;
-    return at->training ? add_value(column, cell, *number, at, error) : IDM_OK;
+    facts->form = plain ? IDM_FORM_PLAIN : idm_form_of(cell);
+    IDM_TRY(idm_list_evidence_add(&column->list_evidence, cell, facts->form, error));
+    if (!plain) return add_values(column, cell, at, scratch, facts, error);
+    facts->count = 1;
+    facts->last = facts_of(cell, facts->number);
+    return add_value(column, &facts->last, at, error);
+}
+
+static idm_status add_cell(idm_profile *column, idm_span cell, const idm_sighting *at,
+                           idm_profile_scratch *scratch, idm_cell_facts *facts, idm_error *error) {
+    const uint64_t hash = XXH3_64bits(cell.text, (size_t)cell.length);
+    idm_cell_facts *recent = &scratch->recent[hash % IDM_RECENT_CELLS];
+    if (recent->hash == hash && recent->turn == scratch->turn &&
+        recent->mark == at->notation.mark) {
+        *facts = *recent;
+        column->not_a_number.count += isnan(facts->number) != 0;
+        column->ambiguous += facts->ambiguous;
+        IDM_TRY(idm_list_evidence_add(&column->list_evidence, cell, facts->form, error));
+        return add_value(column, &facts->last, at, error);
+    }
+    const int64_t faults = column->uncut.count + column->rounded.count;
+    *facts = (idm_cell_facts){.hash = hash, .turn = scratch->turn, .mark = at->notation.mark};
+    IDM_TRY(add_new_cell(column, cell, at, scratch, facts, error));
+    if (facts->count == 1 && faults == column->uncut.count + column->rounded.count)
+        *recent = *facts;
+    return IDM_OK;
 }
 
 idm_status idm_profile_cell(idm_profile *column, idm_span cell, const idm_sighting *at,
                             idm_profile_scratch *scratch, idm_error *error) {
-    float number = NAN;
-    int64_t count = 0;
-    if (cell.length > 0) IDM_TRY(add_cell(column, cell, at, scratch, &number, &count, error));
+    idm_cell_facts facts = {.number = NAN};
+    if (cell.length > 0) IDM_TRY(add_cell(column, cell, at, scratch, &facts, error));
     if (!at->training) return IDM_OK;
-    column->filled[at->label] += count > 0;
-    column->bags += count > 1;
+    column->filled[at->label] += facts.count > 0;
+    column->bags += facts.count > 1;
     if (at->slot < 0) return IDM_OK;
     idm_drawn_cell *drawn = &column->drawn[at->label][at->slot];
-    *drawn = (idm_drawn_cell){.number = count > 1 ? NAN : number, .filled = count > 0};
+    *drawn =
+        (idm_drawn_cell){.number = facts.count > 1 ? NAN : facts.number, .filled = facts.count > 0};
     return idm_cell_key(cell, column->separator, &at->notation, &scratch->key, &drawn->key, error);
 }
 

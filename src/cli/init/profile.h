@@ -3,6 +3,7 @@
 #define IDM_CLI_INIT_PROFILE_H
 
 #include "cli/init/census.h"
+#include "cli/init/lists.h"
 #include "data/lists.h"
 #include "data/sides.h"
 
@@ -16,11 +17,37 @@ typedef struct idm_sighting {
     int64_t slot; /* among the drawn samples of its label; -1 if it is not drawn */
 } idm_sighting;
 
+/* What one value adds to a profile. */
+typedef struct idm_value_facts {
+    uint64_t hash;
+    double number; /* NaN if it is none */
+    int32_t spaces;
+    bool digit_code, amount;
+} idm_value_facts;
+
+/* What a cell has turned out to be. */
+typedef struct idm_cell_facts {
+    uint64_t hash; /* of its text */
+    int64_t turn;  /* of the scratch */
+    idm_decimal_mark mark;
+    idm_cell_form form;
+    float number; /* NaN if it is none */
+    bool ambiguous;
+    int64_t count;        /* of its values */
+    idm_value_facts last; /* of those */
+} idm_cell_facts;
+
+enum { IDM_RECENT_CELLS = 2048 };
+
 /* Memory that one thread reuses from cell to cell. Start it zeroed. */
 typedef struct idm_profile_scratch {
     idm_values values, weights;
     idm_buffer canonical;
     idm_key_scratch key;
+    /* Most cells repeat a recent one, and are not read again. Only entries of this turn count, so
+     * the caller advances it whenever it starts on a column. */
+    int64_t turn;
+    idm_cell_facts recent[IDM_RECENT_CELLS];
 } idm_profile_scratch;
 
 void idm_profile_scratch_release(idm_profile_scratch *scratch);

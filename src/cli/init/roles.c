@@ -56,7 +56,7 @@ static idm_column_use use_of_ids(const idm_profile *c, idm_hint hint) {
         return identifying("is free text");
     if (c->bags > 0 && 2 * c->numbers > c->values && c->fractions > 0)
         return left_out("holds lists of numbers, not of ids");
-    if (c->uncut.count > c->bags)
+    if (c->uncut.count > c->bags && !idm_has_list_separator(c))
         return despite(IDM_ROLE_LEFT_OUT, "cannot be read as lists", c->uncut.remark);
     /* A rounded id only seems to recur or not, so it is refused later whatever its counts. */
     if (c->rounded.count > 0) return (idm_column_use){.role = IDM_ROLE_IDS};

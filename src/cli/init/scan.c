@@ -11,7 +11,7 @@
 #include "data/wide.h"
 #include "kernels/common/random.h"
 
-enum { PIECE_BYTES = 1 << 17, ROUND_PIECES = 32, MOST_THREADS = 16 };
+enum { PIECE_BYTES = 1 << 17, ROUND_PIECES = 32, MOST_THREADS = 16, AHEAD = 8 };
 
 typedef struct sample {
     int64_t line, slot;
@@ -150,9 +150,15 @@ static idm_status profile_part(const scan *s, const part *p, int64_t input, work
                        .path = path_of(p),
                        .position = piece_of(p)->positions[IDM_FIRST_NUMERIC_INPUT + input],
                        .training = piece_of(p)->split == IDM_TRAIN};
+    const int64_t width = s->config.data.numeric_count;
     const sample *samples = (const sample *)p->samples.bytes;
     for (int64_t i = 0; i < count_samples(p); i++, ++*done) {
-        const idm_span *cells = (const idm_span *)p->cells.bytes + i * s->config.data.numeric_count;
+        const idm_span *cells = (const idm_span *)p->cells.bytes + i * width;
+        /* A column's cells lie a row apart, where the processor does not look ahead by itself. */
+        if (i + 2 * (int64_t)AHEAD < count_samples(p)) {
+            __builtin_prefetch(&cells[2 * width * AHEAD + input]);
+            __builtin_prefetch(cells[AHEAD * width + input].text);
+        }
         at.line = samples[i].line;
         at.label = samples[i].label > 0;
         at.slot = samples[i].slot;
@@ -176,6 +182,7 @@ static void profile_task(void *context, int64_t input, int worker_number) {
     worker *w = &s->workers[worker_number];
     outcome result = {.status = IDM_OK};
     int64_t done = 0;
+    w->scratch.turn++;
     for (int64_t i = 0; i < s->part_count && result.status == IDM_OK; i++)
         result.status = profile_part(s, &s->parts[i], input, w, &done, &result.error);
     if (result.status == IDM_OK || failed_earlier(w, done, input)) return;

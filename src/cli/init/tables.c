@@ -54,7 +54,8 @@ static void list_features(idm_draft *d) {
     for (const idm_profile *c = s->columns; c < s->columns + s->column_count; c++) {
         if (d->uses[c->position].role != IDM_ROLE_IDS) continue;
         idm_draft_feature *feature = &d->features[d->feature_count++];
-        *feature = (idm_draft_feature){.column = c, .pooling = c->bags > 0 ? IDM_MEAN : IDM_SUM};
+        *feature = (idm_draft_feature){
+            .column = c, .pooling = c->bags > 0 ? IDM_MEAN : IDM_SUM, .exact = c->exact};
         if (c->bags == 0 || !c->weights || c->unpaired.count > 0 ||
             d->uses[c->weights->position].role != IDM_ROLE_WEIGHTS)
             continue;
@@ -85,6 +86,7 @@ static idm_status complete_features(idm_draft *d, idm_error *error) {
         d->features[d->feature_count++] = (idm_draft_feature){
             .column = column,
             .pooling = IDM_SUM,
+            .exact = column->uncut.count > 0 || column->rounded.count > 0,
             .remark = "a model needs a feature; with one row, this one adds a learned constant"};
     } else if (d->feature_count == 1 && d->numeric_count == 0) {
         d->features[d->feature_count++] = d->features[0];

@@ -202,7 +202,7 @@ static void put_features(FILE *out, const idm_draft *d) {
         if (f->pooling != IDM_SUM) put_field(out, ", pooling: ", idm_pooling_names[f->pooling]);
         if (f->weights) put_field(out, ", weights: ", f->weights->name);
         if (separator) put_field(out, ", separator: ", separator);
-        const bool exact = f->column->exact && d->data->spelling != IDM_SPELLING_EXACT;
+        const bool exact = f->exact && d->data->spelling != IDM_SPELLING_EXACT;
         if (exact) fputs(", spelling: exact", out);
         const bool text = exact || (separator && *separator == '|');
         fputs(f->remark || use->reason || text ? "}  # " : "}", out);

@@ -99,7 +99,11 @@ static char *put_quoted(const reading *r, const char *at, const char *closing, c
         if (escape && *at == '"') *to++ = '"';
         *to++ = *at;
     }
-    return mempcpy(to, at, (size_t)(stop - at));
+    to = mempcpy(to, at, (size_t)(closing + 1 - at));
+    /* Any text after the quote is refused later, and must stay in this cell until then. */
+    for (at = closing + 1; at < stop; at++)
+        *to++ = (char)(*at == r->dialect->separator ? ' ' : *at);
+    return to;
 }
 
 /* Reads the cell at `at`, and returns where it stops; r->end follows it from line to line. NULL if

@@ -116,8 +116,7 @@ static idm_status refuse_undeclared(const char *separator, idm_error *fault) {
 static idm_status take_bracketed(idm_span cell, const idm_brackets *list, idm_values *values,
                                  idm_error *fault) {
     static const char *const faults[] = {
-        [IDM_LIST_ELIDED] = "is a list with ... in place of some values; save whole lists, as with "
-                            "numpy's tolist()",
+        [IDM_LIST_ELIDED] = "is a list with ... in place of values; save numpy's tolist()",
         [IDM_LIST_NESTED] = "is a list of lists or records; save one flat list of ids",
         [IDM_LIST_UNCLOSED] = "is a list that has been cut short; save whole lists"};
     if (list->kind == IDM_LIST_OF_WORDS) return refuse_undeclared(",", fault);

@@ -57,6 +57,8 @@ static void what_cannot_be_read_is_named(void **state) {
         {NULL, HEADER "1,\xa3 2,a,3,1\n", "data.encoding"},
         {NULL, "y,x,\xe4,b,w\n" ROWS, "data.encoding"},
         {"data.encoding=ascii", HEADER ROWS, "d.csv:2: the text is not valid ascii"},
+        {NULL, "y x a b w\n1 2 \"p\"\tq\t\" 3 1\n",
+         "d.csv:2: column 3: '\"p\" q \"' goes on after"},
         {NULL, HEADER ROWS "(2 rows)\n", "d.csv:4: '(2 rows)' is a database's footer"},
         {NULL, HEADER ROWS "1,2.5,3,1\n" ROWS, "d.csv:4: 4 cells, expected 5, so some may be"},
         {NULL, HEADER "1,2.5,3,1\n0,2,4,1\n", "d.csv:2: 4 cells, expected 5"}};

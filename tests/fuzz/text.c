@@ -1,6 +1,7 @@
 /* CSV and Criteo text, plain or compressed. */
 #include <string.h>
 
+#include "data/dialect.h"
 #include "tests/fuzz/fuzz.h"
 
 enum { CONFIGS = 3 };
@@ -43,6 +44,26 @@ static bool read_declared(fuzz_input input) {
     return read_text(input, sections, configs);
 }
 
+/* The parser takes on trust that a record, rewritten or not, ends where RFC 4180 ends it. */
+static void cut_in_every_dialect(fuzz_input input) {
+    idm_buffer rewritten = {0};
+    for (const char *const *separator = idm_separators; *separator; separator++) {
+        idm_dialect dialect = idm_dialect_of(*separator, false);
+        dialect.columns = input.size % 5;
+        idm_record record;
+        for (idm_span text = {input.bytes, (int64_t)strnlen(input.bytes, (size_t)input.size)};;
+             text = idm_span_after(text, record.bytes)) {
+            require(idm_cut_record(text, true, &dialect, &rewritten, &record, NULL) == IDM_OK);
+            if (!record.end) break;
+            int64_t lines = 0;
+            const int64_t length = record.end + 1 - record.start;
+            require(idm_record_end(record.start, length, dialect.separator, &lines) == record.end);
+            require(lines == record.lines);
+        }
+    }
+    idm_buffer_release(&rewritten);
+}
+
 bool fuzz_csv(fuzz_input input) {
     static const char *const sections[CONFIGS][2] = {
         {"train: input, label: y, numeric: [x], numeric_transform: standardize",
@@ -55,6 +76,7 @@ bool fuzz_csv(fuzz_input input) {
          "{column: b, table: c, ids: index}, {column: a, table: a, weights: x},"
          "{column: w, table: b}"}};
     static idm_config *configs[CONFIGS];
+    cut_in_every_dialect(input);
     const bool declared = read_declared(input);
     return read_text(input, sections, configs) || declared;
 }

@@ -1,7 +1,8 @@
 #include "data/canonical.h"
 
-#include "data/bare.h"
+#include "data/ids.h"
 #include "data/nfc.h"
+#include "data/traits.h"
 #include "data/values.h"
 
 enum {
@@ -84,7 +85,9 @@ static bool respell_word(idm_span *value) {
     static const char *const truths[][2] = {{"true", NULL}, {"false", NULL}};
     if (value->length > LONGEST_WORD) return false;
     for (int64_t i = 0; i < IDM_COUNT_OF(truths); i++) {
-        if (!idm_is_one_of(value->text, value->length, truths[i])) continue;
+        if (value->length != (int64_t)strlen(*truths[i]) ||
+            !idm_is_one_of(value->text, value->length, truths[i]))
+            continue;
         value->text = truths[i][0];
         return true;
     }
@@ -95,24 +98,20 @@ static bool respell_word(idm_span *value) {
 
 idm_status idm_canonical_id(idm_span *value, idm_buffer *scratch, idm_error *fault) {
     scientific number;
-    if (respell_word(value)) return IDM_OK;
+    const int traits = idm_traits_of(*value);
+    if (traits == IDM_HAS_DIGIT || respell_word(value)) return IDM_OK;
     if (read_scientific(*value, &number)) return write_out(&number, value, scratch, fault);
-    if (!idm_is_utf8(*value)) return idm_fail(fault, IDM_ERR_DATA, "%s", idm_not_utf8);
     *value = idm_without_zero_decimals(*value);
+    if (!(traits & IDM_HAS_NON_ASCII)) return IDM_OK;
+    if (!idm_is_utf8(*value)) return idm_fail(fault, IDM_ERR_DATA, "%s", idm_not_utf8);
     return idm_normalize(value, scratch, fault);
 }
 
 bool idm_is_plain_id(idm_span cell) {
-    /* A minus among the first four bytes may be a sign, an exponent's, or a missing value. */
-    uint64_t others = 0, hyphens = IDM_EACH_BYTE(0xff) << 32;
-    for (int64_t at = 0; at < cell.length; at += 8, hyphens = UINT64_MAX) {
-        const uint64_t word = idm_load_u64(cell.text + at), ascii = word & IDM_EACH_BYTE(0x7f);
-        const uint64_t plain = idm_bytes_between(ascii | IDM_EACH_BYTE(0x20), 'a', 'z') |
-                               idm_bytes_between(ascii, '0', '9') |
-                               idm_bytes_between(ascii, '_', '_') |
-                               (idm_bytes_between(ascii, '-', '-') & hyphens);
-        others |= (~plain | word) & IDM_EACH_BYTE(0x80) >> 8 * (8 - idm_min(cell.length - at, 8));
-    }
-    return !others &&
-           (cell.length > LONGEST_WORD || idm_is_digit(*cell.text) || !respell_word(&cell));
+    const int traits = idm_traits_of(cell);
+    if (traits & (IDM_HAS_BAR | IDM_HAS_BRACKET | IDM_HAS_NON_ASCII) || idm_may_hide_list(traits))
+        return false;
+    if (!(traits & IDM_HAS_DIGIT)) return !respell_word(&cell);
+    return !(traits & IDM_HAS_POINT) &&
+           (!(traits & IDM_HAS_MINUS) || cell.length >= IDM_SIZE_OF("-1e-100"));
 }

@@ -12,8 +12,7 @@ IDM_NODISCARD idm_status idm_canonical_id(idm_span *value, idm_buffer *scratch, 
 /* Whether the value is a long integer that has lost its last digits, such as 1.23457E+17. */
 bool idm_is_rounded_id(idm_span value);
 
-/* A quick test that a cell of a record is one id, in ASCII, whose spelling is canonical. It may
- * miss some. It reads into the record's slack. */
+/* A quick test that a trimmed cell is one id, in its canonical spelling. It may miss some. */
 bool idm_is_plain_id(idm_span cell);
 
 #endif

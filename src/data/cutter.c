@@ -121,6 +121,15 @@ static bool repeats_header(const idm_buffer *header, const idm_record *record) {
            memcmp(start, header->bytes, (size_t)header->size) == 0;
 }
 
+/* Without kept cells, predictions are matched to lines by their order. Then no line may be in
+ * doubt, unless samples are counted as they were in training. */
+static bool lines_must_match(const idm_cutter *cutter) {
+    if (!cutter->predicting) return false;
+    const idm_file_config *entry = cutter->files.items[cutter->file].entry;
+    return cutter->kept.count == 0 && !cutter->layout.dialect.exact && !is_divided(cutter) &&
+           entry->from == 0 && entry->to < 0;
+}
+
 /* As psql and sqlcmd end a table: (20 rows), or (1 row affected). */
 static bool is_footer(const idm_record *record) {
     if (*record->start != '(' || record->end[-1] != ')') return false;
@@ -128,6 +137,17 @@ static bool is_footer(const idm_record *record) {
     return idm_is_digit(at[-1]) && (*at == ' ' || *at == '\t') &&
            idm_starts_with((idm_span){at + 1, record->end - at - 1}, "row") &&
            record->end - at <= IDM_SIZE_OF(" row(s) affected");
+}
+
+/* A spreadsheet's row of sums, such as Total,,,1234, which only its missing label would give away.
+ */
+static bool is_total(const idm_cutter *cutter, const idm_record *record) {
+    static const char *const words[] = {"total", "totals", "grand total", "sum", NULL};
+    const char separator = cutter->layout.separator, gap[] = {separator, separator};
+    const idm_span line = {record->start, record->end - record->start};
+    const char *stop = memchr(line.text, separator, (size_t)line.length);
+    if (!stop || !idm_is_one_of(line.text, stop - line.text, words)) return false;
+    return record->end[-1] == separator || memmem(line.text, (size_t)line.length, gap, sizeof gap);
 }
 
 static idm_status copy_record(idm_cutter *cutter, const idm_record *record, idm_buffer *out,
@@ -139,19 +159,18 @@ static idm_status copy_record(idm_cutter *cutter, const idm_record *record, idm_
                         stream->path, (long long)stream->line,
                         idm_shown_length(record->start, record->end - record->start),
                         record->start);
+    if (lines_must_match(cutter) && is_total(cutter, record))
+        return idm_fail(error, IDM_ERR_DATA,
+                        "%s:%lld: '%.*s' looks like a row of totals; delete it or, if it is a "
+                        "sample, give --keep COLUMN",
+                        stream->path, (long long)stream->line,
+                        idm_shown_length(record->start, record->end - record->start),
+                        record->start);
     if (!cutter->untrimmed_line && record->end[-1] == cutter->layout.separator)
         cutter->untrimmed_line = stream->line;
     if (stream->unterminated && stream->position + record->bytes == stream->text.size)
         cutter->unterminated_line = stream->line;
     return idm_buffer_append(out, record->start, record->end + 1 - record->start, error);
-}
-
-/* Without kept cells, predictions are matched to lines by their order. Then a line with only empty
- * cells cannot be skipped, unless samples are counted as they were in training. */
-static bool counts_empty_lines(const idm_cutter *cutter) {
-    const idm_file_config *entry = cutter->files.items[cutter->file].entry;
-    return cutter->predicting && cutter->kept.count == 0 && !cutter->layout.dialect.exact &&
-           !is_divided(cutter) && entry->from == 0 && entry->to < 0;
 }
 
 /* Spoils the blank record's text. A line with no separator is a sample's only if samples may look
@@ -168,7 +187,6 @@ static bool may_be_sample(idm_cutter *cutter, const idm_record *record) {
 
 static idm_status copy_records(idm_cutter *cutter, idm_buffer *out, bool *ended, idm_error *error) {
     const idm_file_config *entry = cutter->files.items[cutter->file].entry;
-    const bool empty_lines_count = counts_empty_lines(cutter);
     /* However short its line, a sample is packed into a few bytes for each input. */
     const int64_t least_cost = 2 * idm_input_count(cutter->config);
     for (int64_t cost = 0; cost < cutter->piece_bytes;) {
@@ -178,7 +196,7 @@ static idm_status copy_records(idm_cutter *cutter, idm_buffer *out, bool *ended,
         *ended = !record.start;
         if (*ended) break;
         const bool blank = idm_record_is_blank(record.start, record.end, cutter->layout.separator);
-        if (blank && empty_lines_count && may_be_sample(cutter, &record))
+        if (blank && lines_must_match(cutter) && may_be_sample(cutter, &record))
             return idm_fail(
                 error, IDM_ERR_DATA,
                 "%s:%lld: every cell is empty: is the line a sample, or a gap? Delete it, or give "

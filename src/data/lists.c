@@ -3,6 +3,7 @@
 #include "config/spelling.h"
 #include "data/brackets.h"
 #include "data/canonical.h"
+#include "data/traits.h"
 
 enum { SHORTEST_HASH = 6 };
 
@@ -14,11 +15,13 @@ typedef struct shape {
 } shape;
 
 /* Takes the text up to the separator off `rest`, whose length is negative after the last value. */
-static idm_span take_value(idm_span *rest, idm_span separator) {
-    const char *stop =
-        separator.length == 1
-            ? memchr(rest->text, *separator.text, (size_t)rest->length)
-            : memmem(rest->text, (size_t)rest->length, separator.text, (size_t)separator.length);
+IDM_INLINE idm_span take_value(idm_span *rest, idm_span separator) {
+    const char *stop = rest->text, *end = stop + rest->length;
+    if (separator.length > 1)
+        stop = memmem(stop, (size_t)rest->length, separator.text, (size_t)separator.length);
+    else
+        while (stop < end && *stop != *separator.text) stop++; /* values are too short for memchr */
+    if (stop == end) stop = NULL;
     const idm_span value = {rest->text, stop ? stop - rest->text : rest->length};
     *rest = stop ? idm_span_after(*rest, value.length + separator.length) : (idm_span){"", -1};
     return value;
@@ -84,11 +87,10 @@ static shape shape_of(idm_span cell, const char *separator) {
 /* Of a cell with no brackets. `*numbers` tells whether the values are all numbers. */
 static const char *suspect_separator(idm_span cell, bool *numbers) {
     static const char *const separators[] = {"^", ";", ",", " ", NULL};
-    if (idm_is_rounded_id(cell)) return NULL; /* which may have a decimal comma */
+    /* A rounded id may have a decimal comma. */
+    if (!idm_may_hide_list(idm_traits_of(cell)) || idm_is_rounded_id(cell)) return NULL;
     for (const char *const *separator = separators; *separator; separator++) {
         if (!idm_span_has(cell, **separator)) continue;
-        /* Most text has spaces, and no digit. */
-        if (**separator == ' ' && first_digit(cell) == cell.length) continue;
         const shape s = shape_of(cell, *separator);
         *numbers = s.numbers;
         if (s.numbers || (**separator == '^'   ? s.phrases
@@ -135,11 +137,13 @@ static idm_status take_bracketed(idm_span cell, const idm_brackets *list, idm_va
 
 idm_status idm_split_values(idm_span cell, const char *separator, bool exact, idm_values *values,
                             idm_error *fault) {
-    values->count = values->spans.size = 0;
+    values->count = 0;
     values->separator = separator ? separator : "|";
     values->listed = false;
     if (cell.length == 0) return IDM_OK;
-    if (!exact) {
+    const int traits = exact ? 0 : idm_traits_of(cell);
+    if (traits & IDM_HAS_BRACKET || idm_may_hide_list(traits) ||
+        (separator && traits & IDM_HAS_BAR)) {
         const idm_brackets list = idm_find_brackets(cell, separator);
         const bool words_are_text = separator || values->form_known;
         if (list.kind != IDM_NO_LIST && (list.kind != IDM_LIST_OF_WORDS || !words_are_text))
@@ -157,12 +161,11 @@ idm_status idm_split_values(idm_span cell, const char *separator, bool exact, id
                             "every list with that",
                             separator);
     }
-    for (const idm_span between = idm_span_of(values->separator); cell.length >= 0;
-         values->count++) {
-        const idm_span value = idm_trim(take_value(&cell, between));
-        IDM_TRY(idm_buffer_append(&values->spans, &value, sizeof value, fault));
-    }
-    values->items = (idm_span *)values->spans.bytes;
+    IDM_TRY(idm_buffer_reserve(&values->spans, (cell.length + 1) * IDM_SIZE_OF(idm_span), fault));
+    idm_span *item = values->items = (idm_span *)values->spans.bytes;
+    for (const idm_span between = idm_span_of(values->separator); cell.length >= 0;)
+        *item++ = idm_trim(take_value(&cell, between));
+    values->count = item - values->items;
     values->listed = values->count > 1;
     return IDM_OK;
 }

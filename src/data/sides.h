@@ -14,7 +14,7 @@ typedef struct idm_key_scratch {
     idm_buffer id;
 } idm_key_scratch;
 
-/* Of a trimmed cell of a record. `separator` is that of the column's feature, or NULL. For
+/* Of a trimmed cell. `separator` is that of the column's feature, or NULL. For
  * IDM_ERR_DATA, `fault` is the end of a sentence about the cell. */
 IDM_NODISCARD idm_status idm_cell_key(idm_span cell, const char *separator,
                                       const idm_notation *notation, idm_key_scratch *scratch,

@@ -20,8 +20,10 @@ const char idm_missing_label[] = "is a missing label; every sample needs one";
 bool idm_is_missing(idm_span value) {
     static const char *const words[] = {"",     "na",  "nan", "null", "none", "n/a", "#n/a",
                                         "<na>", "\\n", "-",   "--",   "–",    "—",   NULL};
-    return !(value.length > 0 && idm_is_digit(*value.text)) &&
-           idm_is_one_of(value.text, value.length, words);
+    if (value.length == 0) return true;
+    const char first = idm_lower(*value.text);
+    const bool may_be = first == 'n' || !(idm_is_digit(first) || (first >= 'a' && first <= 'z'));
+    return may_be && idm_is_one_of(value.text, value.length, words);
 }
 
 /* `digits` wraps if there are too many; the caller counts them. */

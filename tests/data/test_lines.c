@@ -209,6 +209,18 @@ static void prediction_skips_no_line_that_may_be_a_sample_unless_cells_are_kept(
     }
 }
 
+static void a_row_of_totals_is_not_predicted_unless_cells_are_kept(void **state) {
+    (void)state;
+    request how = {.options = {.labels_unused = true}};
+    write_text("d.csv", "a,x,b,w\nTotal,1,2,3\nTotal,7,,\n");
+    assert_refused(how, "d.csv:3: 'Total,7,,' looks like a row of totals");
+    how.options.keep = SETS("a");
+    how.options.keep_count = 1;
+    data_set set = must_open(how);
+    assert_int_equal(idm_data_samples(set.data, IDM_TRAIN), 2);
+    close_set(&set);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(other_layouts_give_the_same_samples),
@@ -218,6 +230,7 @@ int main(void) {
         cmocka_unit_test(a_backslash_is_text_where_it_escapes_nothing),
         cmocka_unit_test(a_stray_quote_may_be_far_from_the_next),
         cmocka_unit_test(some_parts_may_be_empty),
+        cmocka_unit_test(a_row_of_totals_is_not_predicted_unless_cells_are_kept),
         cmocka_unit_test(kept_cells_are_as_written),
         cmocka_unit_test(prediction_skips_no_line_that_may_be_a_sample_unless_cells_are_kept)};
     return cmocka_run_group_tests(tests, enter_scratch, leave_scratch);

@@ -3,8 +3,7 @@
 
 idm_status idm_channel_begin_exchange(idm_channel *channel, const idm_transfer *transfers,
                                       int count, idm_error *error) {
-    if (!channel->backend->is_host) return channel->ops->exchange(channel, transfers, count, error);
-    return channel->comm->ops->begin_exchange(channel->comm, transfers, count, error);
+    return channel->ops->begin_exchange(channel, transfers, count, error);
 }
 
 void idm_channel_advance(idm_channel *channel) { channel->comm->ops->advance(channel->comm); }

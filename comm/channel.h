@@ -15,14 +15,18 @@ typedef struct idm_channel_ops {
     /* Local: makes room so that `exchange` of this many bytes allocates nothing. Each transfer
      * counts from its first sent byte to its last, and likewise what it receives. */
     idm_status (*reserve)(idm_channel *channel, int64_t bytes, idm_error *error);
-    /* Collective, even for a rank whose backend has failed: `wait` reports that. The extents are
-     * host memory, read before it returns. Fails with IDM_ERR_COMM only. */
+    /* Collective, even for a rank whose backend has failed: `wait` reports that, and over NCCL on
+     * all ranks. The extents are host memory, read before it returns. Fails with IDM_ERR_COMM only.
+     */
     idm_status (*exchange)(idm_channel *channel, const idm_transfer *transfers, int count,
                            idm_error *error);
+    /* See idm_channel_begin_exchange. */
+    idm_status (*begin_exchange)(idm_channel *channel, const idm_transfer *transfers, int count,
+                                 idm_error *error);
     /* Collective like `exchange`, for the control mode: the comm's all_reduce, which needs room
      * reserved for its values. */
     idm_status (*all_reduce)(idm_channel *channel, float *values, int64_t count, idm_error *error);
-    /* Local: the backend's `synchronize`, which also returns if the transport breaks. */
+    /* Local: the backend's `synchronize`, whose failure names the rank that met it. */
     idm_status (*wait)(idm_channel *channel, idm_error *error);
 } idm_channel_ops;
 
@@ -50,7 +54,7 @@ IDM_NODISCARD idm_status idm_host_channel_create(idm_comm *comm, idm_backend *ba
 bool idm_nccl_available(idm_error *why_not);
 
 /* Collective, with one status on all ranks: NCCL on the CUDA backend's stream, started
- * by `comm`. */
+ * by `comm`. If NCCL cannot start, the backend is as sound as before. */
 IDM_NODISCARD idm_status idm_nccl_channel_create(idm_comm *comm, idm_backend *backend,
                                                  idm_channel **out, idm_error *error);
 

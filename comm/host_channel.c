@@ -1,4 +1,6 @@
 /* A channel on the host's collectives. A GPU's bytes pass through pinned memory. */
+#include <string.h>
+
 #include "base/alloc.h"
 #include "base/error.h"
 #include "comm/channel.h"
@@ -17,12 +19,28 @@ static void destroy(idm_channel *channel) {
     free(self);
 }
 
+static idm_status wait_for_backend(idm_channel *channel, idm_error *error) {
+    const idm_status status = channel->backend->ops->synchronize(channel->backend, error);
+    if (status != IDM_OK) idm_comm_name_rank(channel->comm, error);
+    return status;
+}
+
+/* Ends the downloads into the first `bytes` of the staging buffer. A failure stays, for `wait` to
+ * report. Until then the other ranks get zeros, since stale bytes could be ids beyond any table. */
+static void end_downloads(idm_channel *channel, int64_t bytes) {
+    if (wait_for_backend(channel, NULL) != IDM_OK)
+        memset(((host_channel *)channel)->staging, 0, (size_t)bytes);
+}
+
 static idm_status reserve(idm_channel *channel, int64_t bytes, idm_error *error) {
     host_channel *self = (host_channel *)channel;
     idm_backend *backend = channel->backend;
     if (backend->is_host || bytes <= self->capacity) return IDM_OK;
     char *larger = backend->ops->allocate_pinned(backend, idm_with_headroom(bytes));
-    if (!larger) return idm_out_of_memory(error, "the pinned buffer between the GPU and MPI");
+    if (!larger) {
+        IDM_TRY(wait_for_backend(channel, error));
+        return idm_out_of_memory(error, "the pinned buffer between the GPU and MPI");
+    }
     backend->ops->release_pinned(backend, self->staging);
     self->staging = larger;
     self->capacity = idm_with_headroom(bytes);
@@ -76,12 +94,13 @@ static void deliver(idm_channel *channel, const idm_transfer *t, const idm_trans
     }
 }
 
-static idm_status exchange(idm_channel *channel, const idm_transfer *transfers, int count,
-                           idm_error *error) {
+typedef idm_status exchange_fn(idm_comm *comm, const idm_transfer *transfers, int count,
+                               idm_error *error);
+
+static idm_status exchange_staged(idm_channel *channel, exchange_fn *exchange_on_host,
+                                  const idm_transfer *transfers, int count, idm_error *error) {
     host_channel *self = (host_channel *)channel;
     idm_comm *comm = channel->comm;
-    if (channel->backend->is_host) return comm->ops->exchange(comm, transfers, count, error);
-
     idm_transfer staged[IDM_MAX_TRANSFERS];
     int64_t used = 0;
     for (int i = 0; i < count; i++) {
@@ -95,11 +114,32 @@ static idm_status exchange(idm_channel *channel, const idm_transfer *transfers, 
         used += stage_extents(comm, t->receives, receives) * t->element_size;
         download_sends(channel, t, &staged[i], outgoing);
     }
-    /* This also ends the last exchange's uploads. A failure stays, for `wait` to report. */
-    if (comm->size > 1) (void)channel->backend->ops->synchronize(channel->backend, NULL);
-    IDM_TRY(comm->ops->exchange(comm, staged, count, error));
+    /* This also ends the last exchange's uploads. */
+    if (comm->size > 1) end_downloads(channel, used);
+    IDM_TRY(exchange_on_host(comm, staged, count, error));
     for (int i = 0; i < count; i++) deliver(channel, &transfers[i], &staged[i]);
     return IDM_OK;
+}
+
+static idm_status exchange(idm_channel *channel, const idm_transfer *transfers, int count,
+                           idm_error *error) {
+    idm_comm *comm = channel->comm;
+    if (channel->backend->is_host) return comm->ops->exchange(comm, transfers, count, error);
+    return exchange_staged(channel, comm->ops->exchange, transfers, count, error);
+}
+
+static idm_status begin_and_end(idm_comm *comm, const idm_transfer *transfers, int count,
+                                idm_error *error) {
+    IDM_TRY(comm->ops->begin_exchange(comm, transfers, count, error));
+    return comm->ops->end_exchange(comm, error);
+}
+
+/* A begun exchange meets only begun ones, and the other ranks may be on CPUs. */
+static idm_status begin_exchange(idm_channel *channel, const idm_transfer *transfers, int count,
+                                 idm_error *error) {
+    idm_comm *comm = channel->comm;
+    if (channel->backend->is_host) return comm->ops->begin_exchange(comm, transfers, count, error);
+    return exchange_staged(channel, begin_and_end, transfers, count, error);
 }
 
 static idm_status all_reduce(idm_channel *channel, float *values, int64_t count, idm_error *error) {
@@ -111,19 +151,16 @@ static idm_status all_reduce(idm_channel *channel, float *values, int64_t count,
 
     void *staged = ((host_channel *)channel)->staging;
     backend->ops->download(backend, staged, values, count * IDM_SIZE_OF(float));
-    (void)backend->ops->synchronize(backend, NULL);
+    end_downloads(channel, count * IDM_SIZE_OF(float));
     IDM_TRY(comm->ops->all_reduce(comm, staged, count, error));
     backend->ops->upload(backend, values, staged, count * IDM_SIZE_OF(float));
     return IDM_OK;
 }
 
-static idm_status wait_for_backend(idm_channel *channel, idm_error *error) {
-    return channel->backend->ops->synchronize(channel->backend, error);
-}
-
 idm_status idm_host_channel_create(idm_comm *comm, idm_backend *backend, idm_channel **out,
                                    idm_error *error) {
-    static const idm_channel_ops ops = {destroy, reserve, exchange, all_reduce, wait_for_backend};
+    static const idm_channel_ops ops = {destroy,        reserve,    exchange,
+                                        begin_exchange, all_reduce, wait_for_backend};
     *out = NULL;
     host_channel *self = calloc(1, sizeof *self);
     if (!self) return idm_out_of_memory(error, "the channel");

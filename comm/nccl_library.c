@@ -66,7 +66,7 @@ static void load(void) {
         const char *name;
         void *slot;
     } symbols[] = {{"ncclGetUniqueId", &functions.get_unique_id},
-                   {"ncclCommInitRank", &functions.comm_init_rank},
+                   {"ncclCommInitRankConfig", &functions.comm_init_rank_config},
                    {"ncclCommDestroy", &functions.comm_destroy},
                    {"ncclCommAbort", &functions.comm_abort},
                    {"ncclCommGetAsyncError", &functions.comm_get_async_error},
@@ -75,13 +75,14 @@ static void load(void) {
                    {"ncclSend", &functions.send},
                    {"ncclRecv", &functions.recv},
                    {"ncclAllReduce", &functions.all_reduce},
-                   {"ncclGetErrorString", &functions.get_error_string}};
+                   {"ncclGetErrorString", &functions.get_error_string},
+                   {"ncclGetLastError", &functions.get_last_error}};
     void *library = open_library();
     if (!library) return;
     for (int i = 0; i < IDM_COUNT_OF(symbols); i++) {
         void *address = dlsym(library, symbols[i].name);
         if (!address) {
-            idm_describe(&failure, "this NCCL has no %s; 2.7 or newer is needed", symbols[i].name);
+            idm_describe(&failure, "this NCCL has no %s; 2.14 or newer is needed", symbols[i].name);
             return;
         }
         memcpy(symbols[i].slot, &address, sizeof address);

@@ -41,7 +41,7 @@ typedef struct idm_alarm {
     idm_error error;
 } idm_alarm;
 
-/* All ranks open their alarms in the same order, and pass a collective before any is raised. */
+/* All ranks open their alarms in the same order. A rank hears only what reaches it after that. */
 void idm_alarm_open(idm_comm *comm, idm_alarm *alarm);
 void idm_alarm_close(idm_comm *comm, idm_alarm *alarm);
 

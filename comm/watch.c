@@ -1,29 +1,29 @@
 #include "comm/watch.h"
 
-#include <inttypes.h>
 #include <math.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
-#include <stdio.h>
 
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/sized.h"
 #include "comm/mailbox.h"
 #include "comm/mpi_lock.h"
+#include "comm/place.h"
 
 #define YOUNG_WAIT_SECONDS 1e-3
 #define LONGEST_NAP_SECONDS 2e-3
 #define THREAD_PERIOD_SECONDS 0.25
 #define ALARM_SECONDS 30.0
+#define FAREWELL_SECONDS 5.0
 
 /* A nap is this many times shorter than its wait so far, which bounds what it adds. */
 enum { NAPS_PER_WAIT = 64 };
 
 typedef struct message {
     idm_rank_report report;
-    bool gave_up;
+    bool gave_up, may_end_job;
     int64_t alarm;   /* the serial of the last one that the sender raised, or 0 */
     idm_cause cause; /* of that alarm */
     idm_error text;  /* why it gave up, or else raised the alarm */
@@ -31,10 +31,12 @@ typedef struct message {
 
 struct idm_watch {
     /* The caller's thread writes these without the mutex. */
-    _Atomic(idm_activity) activity;
-    _Atomic(const char *) phase;
-    _Atomic int64_t step, finished_waits;
-    atomic_bool waits, gave_up;
+    idm_place_in_work place;
+    _Atomic int64_t finished_waits;
+    atomic_bool waits;
+
+    atomic_bool gave_up;
+    idm_error reason; /* written once, before `gave_up` */
 
     pthread_mutex_t mutex; /* guards the rest */
     idm_watch_options options;
@@ -49,6 +51,9 @@ struct idm_watch {
     double clock, ticked_at, reported_at, process_moved_at, alarmed_at;
     int64_t seen_waits, seen_process_waits;
     bool was_asked;
+    bool has_farewell; /* another rank has given up, for the reason in `farewell` */
+    double give_up_at;
+    idm_error farewell;
 
     pthread_t thread;
     pthread_cond_t wake;
@@ -62,13 +67,13 @@ static _Atomic int64_t process_waits;
 static atomic_bool any_gave_up;
 
 idm_activity idm_comm_set_activity(idm_comm *comm, idm_activity activity) {
-    return comm->watch ? atomic_exchange(&comm->watch->activity, activity) : IDM_WORKING;
+    return comm->watch ? atomic_exchange(&comm->watch->place.activity, activity) : IDM_WORKING;
 }
 
 void idm_comm_set_phase(idm_comm *comm, const char *phase, int64_t step) {
     if (!comm->watch) return;
-    atomic_store_explicit(&comm->watch->step, step, memory_order_relaxed);
-    atomic_store_explicit(&comm->watch->phase, phase, memory_order_relaxed);
+    atomic_store_explicit(&comm->watch->place.step, step, memory_order_relaxed);
+    atomic_store_explicit(&comm->watch->place.phase, phase, memory_order_relaxed);
 }
 
 void idm_comm_name_rank(const idm_comm *comm, idm_error *error) {
@@ -77,27 +82,12 @@ void idm_comm_name_rank(const idm_comm *comm, idm_error *error) {
                  error->message);
 }
 
-static void describe_place(idm_watch *self) {
-    static const char *const names[] = {
-        [IDM_WORKING] = "busy",           [IDM_READING_DATA] = "reading the data",
-        [IDM_SAVING] = "saving",          [IDM_STARTING_DEVICE] = "starting the devices",
-        [IDM_TRAINING] = "between steps", [IDM_EVALUATING] = "evaluating"};
-    char *place = self->mine.report.place;
-    const size_t size = sizeof self->mine.report.place;
-    const idm_activity activity = self->activity;
-    const char *phase = self->phase, *name = names[phase ? IDM_EVALUATING : activity];
-    const int64_t step = self->step;
-    const bool waits = self->mine.report.state == IDM_RANK_WAITS;
-    const char *prefix = waits && activity != IDM_TRAINING ? "while " : "";
-    if (phase && activity == IDM_TRAINING)
-        snprintf(place, size, "in step %" PRId64 " (%s)", step, phase);
-    else if (phase)
-        snprintf(place, size, "%s%s (%s)", prefix, name, phase);
-    else if (waits && activity == IDM_WORKING)
-        snprintf(place, size, step > 0 ? "after step %" PRId64 : "outside a step", step);
-    else
-        snprintf(place, size, step > 0 ? "%s%s (after step %" PRId64 ")" : "%s%s", prefix, name,
-                 step);
+static void nap(double seconds) {
+    nanosleep(&(struct timespec){.tv_nsec = (long)(seconds * 1e9)}, NULL);
+}
+
+static double thread_period(const idm_watch *self) {
+    return fmin(THREAD_PERIOD_SECONDS, idm_roll_call_interval(&self->roll) / 4.0);
 }
 
 static void report_to_all(idm_watch *self) {
@@ -107,17 +97,34 @@ static void report_to_all(idm_watch *self) {
 
 static void give_up(idm_watch *self, const idm_error *reason) {
     if (self->gave_up) return;
-    self->mine.gave_up = true;
-    self->mine.text = *reason;
+    self->reason = *reason;
     self->gave_up = any_gave_up = true;
 }
 
-/* The notice comes first, so that a program which ends the job there is the only one to speak. */
 static void time_out(idm_watch *self, const idm_error *reason) {
     if (self->options.on_notice) self->options.on_notice(reason->message, 1, self->options.context);
     give_up(self, reason);
+}
+
+/* The others would soon take this rank for the late one, so they hear of it first. A rank must take
+ * the last report before it can get this one. */
+static void time_out_first(idm_watch *self, const idm_error *reason) {
+    message last = self->mine;
+    last.gave_up = true;
+    last.may_end_job = self->options.on_notice != NULL;
+    last.text = *reason;
     report_to_all(self);
-    (void)idm_mailbox_flush(self->mailbox, &self->mine);
+    const double until = idm_now() + 2.0 * thread_period(self);
+    while (!idm_mailbox_flush(self->mailbox, &last) && idm_now() < until) nap(LONGEST_NAP_SECONDS);
+    time_out(self, reason);
+}
+
+/* A program ends the job in its last notice, and then only one rank should have spoken. */
+static void take_farewell(idm_watch *self, const message *m) {
+    if (self->has_farewell) return;
+    self->has_farewell = true;
+    self->give_up_at = self->clock + (m->may_end_job ? FAREWELL_SECONDS : 0.0);
+    self->farewell = m->text;
 }
 
 static bool set_cause(idm_watch *self, idm_alarm *alarm, idm_cause cause, const idm_error *error) {
@@ -133,7 +140,7 @@ static void read_mail(idm_watch *self) {
     for (int rank = 0; !self->gave_up && (rank = idm_mailbox_take(self->mailbox, &m)) >= 0;) {
         idm_roll_call_hear(&self->roll, rank, &m.report, self->clock);
         self->was_asked |= idm_is_stalled(m.report.state);
-        if (m.gave_up) give_up(self, &m.text);
+        if (m.gave_up) take_farewell(self, &m);
         for (idm_alarm *alarm = self->alarms; alarm; alarm = alarm->next)
             if (alarm->serial == m.alarm) set_cause(self, alarm, m.cause, &m.text);
     }
@@ -145,7 +152,7 @@ static idm_rank_state observe(idm_watch *self, double now, double interval) {
     self->ticked_at = now;
     const int64_t waits = self->finished_waits, all_waits = process_waits;
     const bool is_waiting = self->waits;
-    const bool is_timed = is_waiting || self->phase || self->activity >= IDM_STARTING_DEVICE;
+    const bool is_timed = is_waiting || idm_place_is_timed(&self->place);
     if (waits != self->seen_waits || !is_timed) {
         self->roll.stalled_at = self->clock;
         self->roll.noticed = 0.0;
@@ -168,7 +175,7 @@ static void judge_alarms(idm_watch *self, double interval) {
     for (const idm_alarm *alarm = self->alarms; alarm && !self->gave_up; alarm = alarm->next)
         if (alarm->cause != IDM_NO_CAUSE &&
             seconds >= limit + (alarm->serial == self->mine.alarm ? 0.0 : 2.0 * interval))
-            time_out(self, &alarm->error);
+            time_out_first(self, &alarm->error);
 }
 
 static void judge(idm_watch *self, double interval) {
@@ -176,7 +183,7 @@ static void judge(idm_watch *self, double interval) {
     if (self->gave_up) return;
     idm_error text;
     const idm_finding finding = idm_roll_call_judge(&self->roll, self->clock, &text);
-    if (finding == IDM_TIMEOUT) time_out(self, &text);
+    if (finding == IDM_TIMEOUT) time_out_first(self, &text);
     if (finding == IDM_NOTICE && self->options.on_notice)
         self->options.on_notice(text.message, 0, self->options.context);
 }
@@ -187,12 +194,15 @@ static void tick(idm_watch *self) {
     const double interval = idm_roll_call_interval(&self->roll);
     const idm_rank_state state = observe(self, idm_now(), interval);
     read_mail(self);
-    if (self->gave_up) return;
+    if (self->has_farewell) {
+        if (self->clock >= self->give_up_at) time_out(self, &self->farewell);
+        return;
+    }
     const bool asks =
         idm_is_stalled(state) && (self->roll.timeout > 0.0 || self->options.on_notice);
     if ((asks || self->was_asked) && self->clock - self->reported_at >= interval) {
         self->mine.report.state = state;
-        describe_place(self);
+        idm_describe_place(&self->place, &self->mine.report);
         idm_roll_call_hear(&self->roll, self->roll.rank, &self->mine.report, self->clock);
         report_to_all(self);
         self->reported_at = self->clock;
@@ -204,7 +214,7 @@ static void tick(idm_watch *self) {
 
 idm_status idm_comm_check(const idm_comm *comm, idm_error *error) {
     if (!comm->watch || !comm->watch->gave_up) return IDM_OK;
-    if (error) *error = comm->watch->mine.text;
+    if (error) *error = comm->watch->reason;
     return IDM_ERR_COMM;
 }
 
@@ -223,8 +233,7 @@ idm_status idm_wait_pause(idm_wait *wait, double spin_seconds, idm_error *error)
     }
     IDM_TRY(idm_comm_check(wait->comm, error));
     if (age < spin_seconds) return IDM_OK;
-    const double nap = fmin(age / NAPS_PER_WAIT, LONGEST_NAP_SECONDS);
-    nanosleep(&(struct timespec){.tv_nsec = (long)(nap * 1e9)}, NULL);
+    nap(fmin(age / NAPS_PER_WAIT, LONGEST_NAP_SECONDS));
     return IDM_OK;
 }
 
@@ -288,8 +297,7 @@ static void *keep_watch(void *context) {
     pthread_mutex_lock(&self->mutex);
     while (self->has_thread) {
         if (!any_gave_up) tick(self);
-        const double until =
-            idm_now() + fmin(THREAD_PERIOD_SECONDS, idm_roll_call_interval(&self->roll) / 4.0);
+        const double until = idm_now() + thread_period(self);
         const struct timespec deadline = {(time_t)until, (long)((until - floor(until)) * 1e9)};
         pthread_cond_timedwait(&self->wake, &self->mutex, &deadline);
     }

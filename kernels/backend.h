@@ -34,8 +34,8 @@ typedef int64_t idm_gradient_op(idm_backend *backend, const idm_segment_gradient
 typedef struct idm_backend_ops {
     void (*destroy)(idm_backend *backend);
 
-    /* Zeroed and 256-byte aligned; NULL on failure, which does not spoil the backend. Releasing
-     * waits for queued work, and accepts NULL. */
+    /* Zeroed and 256-byte aligned; NULL on failure, which spoils the backend only if the device has
+     * failed. Releasing waits for queued work, and accepts NULL. */
     void *(*allocate)(idm_backend *backend, int64_t bytes);
     void (*release)(idm_backend *backend, void *memory);
     /* The same for host memory that copies reach without blocking. */

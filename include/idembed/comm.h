@@ -34,7 +34,8 @@ typedef struct idm_watch_options {
     double timeout_seconds;
     /* Called on one rank with a line that names the late rank, its host and the place: after 30
      * seconds or half the timeout, and whenever the wait has doubled. `is_final` is not 0 for the
-     * message with which that rank gives up. It may be NULL, and must not call the library. */
+     * message with which a rank gives up; the others do so five seconds after the first. It may be
+     * NULL, and must not call the library. */
     void (*on_notice)(const char *text, int is_final, void *context);
     void *context;
     /* Not 0: a thread keeps watch while this rank is not waiting, and may call MPI and `on_notice`.

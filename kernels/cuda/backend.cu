@@ -16,56 +16,85 @@ namespace {
 /* Never launched: it tells whether this build has code for a GPU. */
 __global__ void probe_kernel() {}
 
-Gpu &drain(idm_backend *backend) {
-    Gpu &gpu = enter(backend);
+/* The backend itself, as opposed to a lane or a view. */
+struct Owner : Gpu {
+    Gpu own_lanes[IDM_LANE_COUNT];
+    const idm_cuda_transport *transport;
+    bool is_stuck; /* its stream may never end */
+
+    Gpu &stream_at(int i) { return i == 0 ? *this : own_lanes[i - 1]; }
+};
+
+Owner *as_owner(Gpu &gpu) { return gpu.lanes ? static_cast<Owner *>(&gpu) : nullptr; }
+
+/* Returns whether the stream has ended. */
+bool drain(Gpu &gpu) {
+    Owner *owner = as_owner(gpu);
+    if (owner && owner->transport && !owner->is_stuck)
+        owner->is_stuck = !owner->transport->await(owner->transport->context);
+    if (owner && owner->is_stuck) {
+        gpu.check(cudaErrorNotReady, "waiting for other ranks");
+        return false;
+    }
     gpu.check(cudaStreamSynchronize(gpu.queue()), "running queued work");
-    return gpu;
+    return true;
 }
 
 /* Work that failed half way may have left a lane that nothing follows. */
-Gpu &drain_with_lanes(idm_backend *backend) {
-    Gpu &gpu = drain(backend);
-    for (int i = 0; gpu.lanes && i < IDM_LANE_COUNT; i++) drain(&gpu.lanes[i]);
-    return gpu;
+bool drain_with_lanes(Gpu &gpu) {
+    if (!drain(gpu)) return false;
+    for (int i = 0; gpu.lanes && i < IDM_LANE_COUNT; i++) drain(gpu.lanes[i]);
+    return true;
 }
 
-/* The backend is followed in memory by its lanes. */
-void close_streams(Gpu *all) {
-    for (Gpu *gpu = all; gpu <= all + IDM_LANE_COUNT; gpu++) {
-        if (gpu->mark) succeeded(cudaEventDestroy(gpu->mark));
-        if (gpu->stream) succeeded(cudaStreamDestroy(gpu->queue()));
+void close_streams(Owner &owner) {
+    for (int i = 0; i <= IDM_LANE_COUNT; i++) {
+        const Gpu &gpu = owner.stream_at(i);
+        if (gpu.mark) succeeded(cudaEventDestroy(gpu.mark));
+        if (gpu.stream) succeeded(cudaStreamDestroy(gpu.queue()));
     }
-    free(all);
 }
 
-void destroy(idm_backend *backend) { close_streams(&drain_with_lanes(backend)); }
+void destroy(idm_backend *backend) {
+    auto *owner = static_cast<Owner *>(&enter(backend));
+    if (drain_with_lanes(*owner)) close_streams(*owner);
+    free(owner);
+}
+
+/* A size that is too large leaves the backend sound. Any other error is the GPU's, and must not
+ * pass for a lack of memory. */
+bool is_granted(Gpu &gpu, cudaError_t result) {
+    if (result != cudaErrorMemoryAllocation && result != cudaErrorInvalidValue)
+        gpu.check(result, "allocating memory");
+    return succeeded(result);
+}
 
 void *allocate(idm_backend *backend, int64_t bytes) {
     Gpu &gpu = enter(backend);
     const auto size = static_cast<size_t>(idm_max(bytes, 1));
     void *memory = nullptr;
-    if (!succeeded(cudaMalloc(&memory, size))) return nullptr;
+    if (!is_granted(gpu, cudaMalloc(&memory, size))) return nullptr;
     clear(gpu, memory, size);
     return memory;
 }
 
 void release(idm_backend *backend, void *memory) {
     if (!memory) return;
-    Gpu &gpu = drain_with_lanes(backend);
-    gpu.check(cudaFree(memory), "releasing memory");
+    Gpu &gpu = enter(backend);
+    if (drain_with_lanes(gpu)) gpu.check(cudaFree(memory), "releasing memory");
 }
 
 void *allocate_pinned(idm_backend *backend, int64_t bytes) {
-    enter(backend);
+    Gpu &gpu = enter(backend);
     const auto size = static_cast<size_t>(idm_max(bytes, 1));
     void *memory = nullptr;
-    return succeeded(cudaMallocHost(&memory, size)) ? memset(memory, 0, size) : nullptr;
+    return is_granted(gpu, cudaMallocHost(&memory, size)) ? memset(memory, 0, size) : nullptr;
 }
 
 void release_pinned(idm_backend *backend, void *memory) {
     if (!memory) return;
-    Gpu &gpu = drain_with_lanes(backend);
-    gpu.check(cudaFreeHost(memory), "releasing pinned memory");
+    Gpu &gpu = enter(backend);
+    if (drain_with_lanes(gpu)) gpu.check(cudaFreeHost(memory), "releasing pinned memory");
 }
 
 int64_t available_bytes(idm_backend *backend) {
@@ -82,15 +111,25 @@ void transfer(idm_backend *backend, void *to, const void *from, int64_t bytes) {
     gpu.check(cudaMemcpyAsync(to, from, static_cast<size_t>(bytes), Kind, gpu.queue()), "a copy");
 }
 
-idm_status status_of(const Gpu &gpu, idm_error *error) {
+idm_status describe_failure(const Gpu &gpu, idm_error *error) {
     if (!gpu.failed()) return IDM_OK;
-    (void)cudaGetLastError();
     return idm_fail(error, IDM_ERR_DEVICE, "CUDA device %d (%s) failed in %s: %s", gpu.ordinal,
                     gpu.description, gpu.failed_step, cudaGetErrorString(gpu.failure));
 }
 
+idm_status status_of(const Gpu &gpu, idm_error *error) {
+    succeeded(gpu.failure);
+    return describe_failure(gpu, error);
+}
+
 idm_status synchronize(idm_backend *backend, idm_error *error) {
-    return status_of(drain(backend), error);
+    Gpu &gpu = enter(backend);
+    drain(gpu);
+    const idm_status status = status_of(gpu, error);
+    const Owner *owner = as_owner(gpu);
+    if (!owner || !owner->transport || owner->transport->status == IDM_OK) return status;
+    if (error) *error = owner->transport->error;
+    return owner->transport->status;
 }
 
 idm_backend *open_view(idm_backend *backend, void *stream, idm_view *storage) {
@@ -119,8 +158,11 @@ void follow(idm_backend *later, idm_backend *earlier) {
     Gpu &gpu = enter(later);
     const Gpu &leader = *static_cast<const Gpu *>(earlier);
     gpu.check(leader.failure, leader.failed_step);
-    gpu.check(cudaEventRecord(leader.mark, leader.queue()), "marking a stream");
-    gpu.check(cudaStreamWaitEvent(gpu.queue(), leader.mark, 0), "waiting for a stream");
+    /* A mark that was not set may still belong to a capture that has ended. */
+    const cudaError_t marked = cudaEventRecord(leader.mark, leader.queue());
+    gpu.check(marked, "marking a stream");
+    if (marked == cudaSuccess)
+        gpu.check(cudaStreamWaitEvent(gpu.queue(), leader.mark, 0), "waiting for a stream");
 }
 
 int64_t interaction_scratch(idm_backend * /*backend*/, int64_t /*vectors*/, int64_t /*dim*/) {
@@ -166,35 +208,51 @@ idm_backend_ops make_ops() {
     return ops;
 }
 
-cudaError_t open_streams(Gpu *all) {
-    for (int i = 1; i <= IDM_LANE_COUNT; i++) all[i] = all[0];
-    all->lanes = all + 1;
+cudaError_t open_streams(Owner &owner) {
+    for (Gpu &lane : owner.own_lanes) lane = owner;
+    owner.lanes = owner.own_lanes;
     cudaError_t result = cudaSuccess;
-    for (Gpu *gpu = all; gpu <= all + IDM_LANE_COUNT && result == cudaSuccess; gpu++) {
+    for (int i = 0; i <= IDM_LANE_COUNT && result == cudaSuccess; i++) {
+        Gpu &gpu = owner.stream_at(i);
         cudaStream_t stream = nullptr;
         result = cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
-        gpu->stream = stream;
+        gpu.stream = stream;
         if (result == cudaSuccess)
-            result = cudaEventCreateWithFlags(&gpu->mark, cudaEventDisableTiming);
+            result = cudaEventCreateWithFlags(&gpu.mark, cudaEventDisableTiming);
     }
     return result;
 }
 
-cudaError_t start(Gpu &gpu) {
-    cudaDeviceProp properties = {};
-    cudaFuncAttributes attributes = {};
-    cudaError_t result = cudaSetDevice(gpu.ordinal);
-    if (result == cudaSuccess) result = cudaGetDeviceProperties(&properties, gpu.ordinal);
-    if (result == cudaSuccess) result = cudaFuncGetAttributes(&attributes, probe_kernel);
-    if (result != cudaSuccess) return result;
+idm_status check_start(const Gpu &gpu, cudaError_t result, idm_error *error) {
+    if (succeeded(result)) return IDM_OK;
+    return idm_fail(error, IDM_ERR_DEVICE, "cannot start CUDA device %d: %s", gpu.ordinal,
+                    cudaGetErrorString(result));
+}
 
+idm_status find_code(const Gpu &gpu, const cudaDeviceProp &properties, idm_error *error) {
+    cudaFuncAttributes attributes = {};
+    const cudaError_t result = cudaFuncGetAttributes(&attributes, probe_kernel);
+    if (result != cudaErrorNoKernelImageForDevice && result != cudaErrorInvalidDeviceFunction)
+        return check_start(gpu, result, error);
+    succeeded(result);
+    return idm_fail(error, IDM_ERR_INVALID,
+                    "this build has no code for CUDA device %d (%s, sm_%d%d); the GPU is too old, "
+                    "or missing from CMAKE_CUDA_ARCHITECTURES",
+                    gpu.ordinal, gpu.description, properties.major, properties.minor);
+}
+
+idm_status start(Owner &gpu, idm_error *error) {
+    cudaDeviceProp properties = {};
+    IDM_TRY(check_start(gpu, cudaSetDevice(gpu.ordinal), error));
+    IDM_TRY(check_start(gpu, cudaGetDeviceProperties(&properties, gpu.ordinal), error));
     gpu.multiprocessors = properties.multiProcessorCount;
     snprintf(gpu.description, sizeof gpu.description, "%.*s",
              static_cast<int>(sizeof gpu.description) - 1, properties.name);
     for (size_t i = 0; i < sizeof properties.uuid.bytes; i++)
         snprintf(gpu.identity + 2 * i, 3, "%02x",
                  static_cast<unsigned char>(properties.uuid.bytes[i]));
-    return open_streams(&gpu);
+    IDM_TRY(find_code(gpu, properties, error));
+    return check_start(gpu, open_streams(gpu), error);
 }
 
 } // namespace
@@ -220,17 +278,17 @@ idm_status idm_cuda_backend_create(int device, idm_backend **out, idm_error *err
     if (device < 0 || device >= count)
         return idm_fail(error, IDM_ERR_INVALID, "there is no CUDA device %d: this host has %d",
                         device, count);
-    auto *gpu = static_cast<idm::Gpu *>(calloc(1 + IDM_LANE_COUNT, sizeof(idm::Gpu)));
+    auto *gpu = static_cast<idm::Owner *>(calloc(1, sizeof(idm::Owner)));
     if (!gpu) return idm_out_of_memory(error, "the CUDA backend");
     static const idm_backend_ops ops = idm::make_ops();
     gpu->ops = &ops;
     gpu->device = "cuda";
     gpu->ordinal = device;
-    const cudaError_t result = idm::start(*gpu);
-    if (!idm::succeeded(result)) {
-        idm::close_streams(gpu);
-        return idm_fail(error, IDM_ERR_DEVICE, "cannot start CUDA device %d: %s", device,
-                        cudaGetErrorString(result));
+    const idm_status status = idm::start(*gpu, error);
+    if (status != IDM_OK) {
+        idm::close_streams(*gpu);
+        free(gpu);
+        return status;
     }
     *out = gpu;
     return IDM_OK;
@@ -244,4 +302,21 @@ bool idm_cuda_is_busy(idm_backend *backend) {
     if (!idm::succeeded(result) && result == cudaErrorNotReady) return true;
     gpu.check(result, "running queued work");
     return false;
+}
+
+void idm_cuda_set_transport(idm_backend *backend, const idm_cuda_transport *transport) {
+    static_cast<idm::Owner *>(backend)->transport = transport;
+}
+
+idm_status idm_cuda_failure(const idm_backend *backend, idm_error *error) {
+    const auto &owner = *static_cast<const idm::Owner *>(backend);
+    IDM_TRY(idm::describe_failure(owner, error));
+    for (const idm::Gpu &lane : owner.own_lanes) IDM_TRY(idm::describe_failure(lane, error));
+    return IDM_OK;
+}
+
+void idm_cuda_stop(idm_backend *backend) {
+    for (int i = 0; i <= IDM_LANE_COUNT; i++)
+        static_cast<idm::Owner *>(backend)->stream_at(i).check(cudaErrorUnknown,
+                                                               "an exchange with other ranks");
 }

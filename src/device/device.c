@@ -56,7 +56,9 @@ static idm_status start_threads(idm_device *device, int asked, const placement *
     return idm_threads_create(count, count <= share, &device->threads, error);
 }
 
-static idm_status create_backend(idm_device *device, const char *isa, int kind, idm_error *error) {
+/* `note` says why `auto` has passed over a GPU. */
+static idm_status create_backend(idm_device *device, const char *isa, int kind, idm_error *note,
+                                 idm_error *error) {
     if (isa && !strcmp(isa, "auto")) isa = NULL;
     if (kind == DEVICE_CUDA && isa)
         return idm_fail(error, IDM_ERR_INVALID, "isa '%s' is for the CPU, but CUDA is asked for",
@@ -65,11 +67,16 @@ static idm_status create_backend(idm_device *device, const char *isa, int kind, 
     const int gpus = kind == DEVICE_CPU || isa ? 0 : idm_cuda_device_count(&why_not);
     if (gpus > 0) {
         device->gpu = device->comm->local_rank % gpus;
-        return idm_cuda_backend_create(device->gpu, &device->backend, error);
-    }
-    if (kind == DEVICE_CUDA)
+        const idm_status status = idm_cuda_backend_create(device->gpu, &device->backend, &why_not);
+        if (status == IDM_OK) return IDM_OK;
+        idm_comm_name_rank(device->comm, &why_not);
+        if (kind == DEVICE_CUDA || status != IDM_ERR_INVALID)
+            return idm_fail(error, status, "%s", why_not.message);
+        idm_describe(note, "using the CPU: %s", why_not.message);
+    } else if (kind == DEVICE_CUDA) {
         return idm_fail(error, IDM_ERR_INVALID, "CUDA is asked for, but rank %d has no GPU: %s",
                         device->comm->rank, why_not.message);
+    }
     return idm_cpu_backend_create(isa, device->threads, &device->backend, error);
 }
 
@@ -91,7 +98,10 @@ static idm_status introduce(idm_device *device, bool has_nccl, idm_error *error)
 /* Whether NCCL can join this rank: it needs a GPU of its own. */
 static idm_status check_nccl(const idm_device *device, idm_error *error) {
     const idm_peer *me = &device->peers[device->comm->rank];
-    if (!me->has_nccl) return IDM_ERR_INVALID;
+    if (!me->has_nccl) {
+        idm_comm_name_rank(device->comm, error);
+        return IDM_ERR_INVALID;
+    }
     /* With this variable the user tells NCCL which ranks count as one host, and NCCL decides. */
     if (getenv("NCCL_HOSTID")) return IDM_OK;
     for (int rank = 0; rank < device->comm->rank; rank++)
@@ -104,17 +114,54 @@ static idm_status check_nccl(const idm_device *device, idm_error *error) {
     return IDM_OK;
 }
 
+static void add_warning(idm_device *device, const char *text) {
+    idm_error *warning = &device->warning;
+    if (*text)
+        idm_describe(warning, "%s%s%s", warning->message, *warning->message ? "; " : "", text);
+}
+
+/* Gives all ranks the note of the lowest that has one. It travels the way an error does. */
+static idm_status share_note(idm_comm *comm, idm_error *note, idm_error *error) {
+    const idm_status status = idm_comm_agree(comm, *note->message ? IDM_ERR_INVALID : IDM_OK, note);
+    return status == IDM_ERR_COMM ? idm_fail(error, status, "%s", note->message) : IDM_OK;
+}
+
+/* NCCL may take more later, so the allowance holds even where its start took less. */
+static idm_status leave_room_for_nccl(idm_device *device, idm_error *error) {
+    idm_peer me;
+    memcpy(&me, &device->peers[device->comm->rank], sizeof me);
+    if (device->comm->size > 1) me.available_bytes -= idm_nccl_allowance(me.available_bytes);
+    me.available_bytes =
+        idm_min(me.available_bytes, device->backend->ops->available_bytes(device->backend));
+    return device->comm->ops->all_gather(device->comm, &me, device->peers, sizeof me, error);
+}
+
+static idm_status start_nccl(idm_device *device, idm_error *why_not) {
+    IDM_TRY(idm_comm_agree(device->comm, check_nccl(device, why_not), why_not));
+    const idm_status status =
+        idm_nccl_channel_create(device->comm, device->backend, &device->channel, why_not);
+    if (status == IDM_OK) return leave_room_for_nccl(device, why_not);
+    return idm_fail(why_not, status, "cannot start NCCL: %s", why_not->message);
+}
+
+static bool all_have_gpus(const idm_device *device) {
+    for (int rank = 0; rank < device->comm->size; rank++)
+        if (device->peers[rank].is_host) return false;
+    return true;
+}
+
 static idm_status create_channel(idm_device *device, int kind, idm_error *error) {
     idm_comm *comm = device->comm;
     const bool wanted = kind == COMM_NCCL || (kind == COMM_AUTO && comm->size > 1);
     idm_error why_not = {"NCCL needs the CUDA device"};
     IDM_TRY(introduce(device, wanted && !device->backend->is_host && idm_nccl_available(&why_not),
                       error));
-    const idm_status usable = idm_comm_agree(comm, check_nccl(device, &why_not), &why_not);
-    if (usable == IDM_OK)
-        return idm_nccl_channel_create(comm, device->backend, &device->channel, error);
-    if (kind == COMM_NCCL || usable == IDM_ERR_COMM)
-        return idm_fail(error, usable, "%s", why_not.message);
+    const idm_status status = start_nccl(device, &why_not);
+    if (status == IDM_OK) return IDM_OK;
+    if (kind == COMM_NCCL || status == IDM_ERR_COMM)
+        return idm_fail(error, status, "%s", why_not.message);
+    idm_describe(&why_not, "the GPUs exchange over MPI: %s", why_not.message);
+    if (wanted && all_have_gpus(device)) add_warning(device, why_not.message);
     device->alone = comm->size == 1;
     return idm_comm_agree(
         comm, idm_host_channel_create(comm, device->backend, &device->channel, error), error);
@@ -133,8 +180,9 @@ static idm_status read_request(const idm_device_request *request, int *device_ki
     return IDM_OK;
 }
 
-idm_status idm_device_open(idm_comm *comm, const idm_device_request *request, idm_device *device,
-                           idm_error *error) {
+static idm_status open_device(idm_comm *comm, const idm_device_request *request, idm_device *device,
+                              idm_error *error) {
+    idm_error note = {""};
     *device = (idm_device){.comm = comm, .peers = idm_calloc(comm->size, sizeof(idm_peer))};
     placement *all = idm_calloc(comm->size, sizeof *all);
     const placement mine = {idm_host_cores(), comm->host};
@@ -146,16 +194,26 @@ idm_status idm_device_open(idm_comm *comm, const idm_device_request *request, id
     if (status == IDM_OK) status = comm->ops->all_gather(comm, &mine, all, sizeof mine, error);
     if (status == IDM_OK) {
         status = start_threads(device, request->threads, all, error);
-        if (status == IDM_OK) status = create_backend(device, request->isa, device_kind, error);
+        if (status == IDM_OK)
+            status = create_backend(device, request->isa, device_kind, &note, error);
         status = idm_agree(comm, status, error);
     }
     free(all);
     IDM_TRY(status);
-    /* A warning travels the way an error does. */
-    status =
-        idm_comm_agree(comm, *device->warning.message ? IDM_ERR_INVALID : IDM_OK, &device->warning);
-    if (status == IDM_ERR_COMM) return idm_fail(error, status, "%s", device->warning.message);
-    return create_channel(device, comm_kind, error);
+    IDM_TRY(share_note(comm, &device->warning, error));
+    IDM_TRY(share_note(comm, &note, error));
+    add_warning(device, note.message);
+    IDM_TRY(create_channel(device, comm_kind, error));
+    /* A GPU that has failed reports no free memory, which no planner should believe. */
+    return idm_device_settle(device, IDM_OK, error);
+}
+
+idm_status idm_device_open(idm_comm *comm, const idm_device_request *request, idm_device *device,
+                           idm_error *error) {
+    const idm_activity callers = idm_comm_set_activity(comm, IDM_STARTING_DEVICE);
+    const idm_status status = open_device(comm, request, device, error);
+    idm_comm_set_activity(comm, callers);
+    return status;
 }
 
 void idm_device_close(idm_device *device) {
@@ -167,7 +225,8 @@ void idm_device_close(idm_device *device) {
 }
 
 idm_status idm_device_settle(const idm_device *device, idm_status status, idm_error *error) {
-    const idm_status waited =
-        device->channel->ops->wait(device->channel, status == IDM_OK ? error : NULL);
-    return idm_agree(device->comm, status == IDM_OK ? waited : status, error);
+    if (status == IDM_ERR_COMM) return status;
+    /* A failed GPU may be why the caller failed. */
+    const idm_status waited = device->channel->ops->wait(device->channel, error);
+    return idm_agree(device->comm, waited == IDM_OK ? status : waited, error);
 }

@@ -17,7 +17,7 @@ typedef struct idm_peer {
     char description[128], identity[40];
     int host, threads;
     bool is_host, has_nccl;
-    int64_t available_bytes;
+    int64_t available_bytes; /* less those kept for NCCL */
 } idm_peer;
 
 typedef struct idm_device {
@@ -28,7 +28,7 @@ typedef struct idm_device {
     idm_channel *channel;
     idm_peer *peers; /* by rank */
     bool alone; /* one rank, and no transport was asked for by name that it should go through */
-    idm_error warning; /* the lowest rank's that has one, or empty */
+    idm_error warning; /* the same on all ranks, or empty */
 } idm_device;
 
 /* Collective, with one status on all ranks. Close it even if this fails. */
@@ -36,9 +36,14 @@ IDM_NODISCARD idm_status idm_device_open(idm_comm *comm, const idm_device_reques
                                          idm_device *device, idm_error *error);
 void idm_device_close(idm_device *device);
 
-/* Collective: waits for the queued work, and agrees on its status and on `status`. */
+/* Collective: waits for the queued work, and agrees on its status, or else on `status`. */
 IDM_NODISCARD idm_status idm_device_settle(const idm_device *device, idm_status status,
                                            idm_error *error);
+
+/* The part of a GPU's `bytes` that is kept for NCCL's buffers, which can take 3 to 4 GB. */
+static inline int64_t idm_nccl_allowance(int64_t bytes) {
+    return idm_min(bytes / 8, (int64_t)4 << 30);
+}
 
 /* The index of `word` among the NULL-ended `choices`, the first of which is the default. */
 IDM_NODISCARD idm_status idm_choose(const char *option, const char *word,

@@ -108,6 +108,8 @@ void idm_mirror_download(idm_backend *backend, const idm_buffer *buffer, int64_t
 
 idm_status idm_memory_status(const idm_memory *memory, const char *purpose, idm_error *error) {
     if (!memory->refused_bytes) return IDM_OK;
+    /* A GPU that has failed refuses memory too. */
+    IDM_TRY(memory->backend->ops->synchronize(memory->backend, error));
     return idm_fail(error, IDM_ERR_NOMEM,
                     "out of memory on device '%s': no room for another %s for %s",
                     memory->backend->device, idm_size_as_text(memory->refused_bytes).text, purpose);

@@ -7,7 +7,9 @@
 #include "base/error.h"
 
 idm_hardware idm_hardware_of(const idm_device *device) {
-    idm_hardware hardware = {.peers = device->peers, .on_gpus = true};
+    idm_hardware hardware = {.peers = device->peers,
+                             .on_gpus = true,
+                             .over_nccl = !strcmp(device->channel->name, "nccl")};
     for (int rank = 0; rank < device->comm->size; rank++)
         if (device->peers[rank].is_host) hardware.on_gpus = false;
     return hardware;
@@ -33,12 +35,16 @@ static int next_in_pool(const idm_room *room, int rank) {
 
 idm_status idm_room_init(idm_room *room, const idm_hardware *hardware, int ranks,
                          idm_error *error) {
-    *room = (idm_room){hardware->peers, idm_calloc(ranks, sizeof(idm_rank_room)), ranks};
+    *room = (idm_room){hardware->peers, idm_calloc(ranks, sizeof(idm_rank_room)), ranks,
+                       hardware->on_gpus && ranks > 1 && (!hardware->peers || hardware->over_nccl)};
     if (!room->by_rank) return idm_out_of_memory(error, "the plan");
+    /* Running ranks have left room for NCCL already. */
+    int64_t imagined_bytes = hardware->rank_bytes;
+    if (room->beside_nccl) imagined_bytes -= idm_nccl_allowance(imagined_bytes);
     for (int rank = 0; rank < ranks; rank++) {
         room->by_rank[rank] = (idm_rank_room){
             .pool = rank,
-            .bytes = room->peers ? room->peers[rank].available_bytes : hardware->rank_bytes};
+            .bytes = room->peers ? room->peers[rank].available_bytes : imagined_bytes};
         if (room->peers) join_pool(room, rank);
     }
     for (int pool = 0; pool < ranks; pool++) {
@@ -112,10 +118,13 @@ typedef struct pool_words {
     char where[96];
     const char *kind; /* what the user needs more of */
     idm_size_text available;
+    const char *beside; /* what else takes memory there */
 } pool_words;
 
 static pool_words words_for(const idm_room *room, int pool) {
-    pool_words words = {.kind = "ranks", .available = idm_size_as_text(room->by_rank[pool].bytes)};
+    pool_words words = {.kind = "ranks",
+                        .available = idm_size_as_text(room->by_rank[pool].bytes),
+                        .beside = room->beside_nccl ? " beside NCCL's buffers" : ""};
     snprintf(words.where, sizeof words.where, "rank %d", pool);
     if (!room->peers) return words;
     const idm_peer *peer = &room->peers[pool];
@@ -135,8 +144,8 @@ static idm_status check_dense(const idm_room *room, int pool, const idm_cost_mod
     return idm_fail(
         error, IDM_ERR_NOMEM,
         "out of memory on %s: the layers of model.bottom and model.top at this "
-        "train.batch need %s, and %s is available; use narrower layers or a smaller batch",
-        words.where, idm_cost_as_size(bytes).text, words.available.text);
+        "train.batch need %s, and %s is available%s; use narrower layers or a smaller batch",
+        words.where, idm_cost_as_size(bytes).text, words.available.text, words.beside);
 }
 
 idm_status idm_room_check(const idm_room *room, const idm_cost_model *model,
@@ -157,10 +166,10 @@ idm_status idm_room_check(const idm_room *room, const idm_cost_model *model,
     return idm_fail(
         error, IDM_ERR_INVALID,
         "%s: table '%s' (%" PRId64 " rows of %" PRId64 ", %s with its optimizer state) does not "
-        "fit in memory: the tables on %s need %s%s, and %s is available; use fewer rows, %sor "
+        "fit in memory: the tables on %s need %s%s, and %s is available%s; use fewer rows, %sor "
         "row sharding over more %s",
         table->place, table->name, table->rows, table->dim,
         idm_cost_as_size(idm_table_bytes(spec, largest)).text, words.where,
-        idm_cost_as_size(needed.table_bytes).text, more, words.available.text,
+        idm_cost_as_size(needed.table_bytes).text, more, words.available.text, words.beside,
         tables_fit ? "a smaller train.batch, " : "", words.kind);
 }

@@ -9,6 +9,7 @@ typedef struct idm_hardware {
     const idm_peer *peers;
     bool on_gpus;
     int64_t rank_bytes; /* INT64_MAX for no limit */
+    bool over_nccl;     /* imagined ranks on several GPUs always are */
 } idm_hardware;
 
 idm_hardware idm_hardware_of(const idm_device *device);
@@ -25,6 +26,7 @@ typedef struct idm_room {
     const idm_peer *peers;
     idm_rank_room *by_rank;
     int ranks;
+    bool beside_nccl; /* the bytes leave room for its buffers */
 } idm_room;
 
 /* Release it either way. */

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from program import (
     MPI_ENVIRONMENT,
+    ON_STANDIN,
     PROGRAM,
     SECONDS,
     TINY,
@@ -33,13 +34,15 @@ def wait_until(condition):
 
 
 class Job:
-    def __init__(self, folder, ranks, *arguments):
+    def __init__(self, folder, ranks, *arguments, program=PROGRAM, fault_of_rank_1=""):
         self.folder, self.ranks = folder, ranks
-        script = 'echo $$ > "$0/pid${OMPI_COMM_WORLD_RANK:-$PMI_RANK}"; exec "$@"'
-        command = ["mpirun", "-n", ranks, "sh", "-c", script, folder, PROGRAM, *arguments]
+        script = 'rank=${OMPI_COMM_WORLD_RANK:-$PMI_RANK}; echo $$ > "$0/pid$rank"\n'
+        if fault_of_rank_1:
+            script += f"[ $rank != 1 ] || export IDM_STANDIN_FAULT={fault_of_rank_1}\n"
+        command = ["mpirun", "-n", ranks, "sh", "-c", script + 'exec "$@"', folder, program]
         with (folder / "err").open("w") as err:
             self.launcher = subprocess.Popen(
-                list(map(str, command)),
+                list(map(str, [*command, *arguments])),
                 env=os.environ | MPI_ENVIRONMENT,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
@@ -71,8 +74,8 @@ class Job:
 def start(tmp_path):
     jobs = []
 
-    def start_job(ranks, *arguments):
-        jobs.append(Job(tmp_path, ranks, *arguments))
+    def start_job(ranks, *arguments, **how):
+        jobs.append(Job(tmp_path, ranks, *arguments, **how))
         return jobs[-1]
 
     yield start_job
@@ -99,6 +102,17 @@ def test_a_stopped_rank_is_named_and_the_job_ends(tmp_path, start, stopped):
     (error,) = job.lines("error")
     assert re.match("timed out: " + cause, error)
     assert saved_step(out) % 500 == 0
+
+
+@pytest.mark.skipif(not ON_STANDIN.exists(), reason="this build has no stand-in")
+def test_a_rank_that_is_stuck_in_cuda_says_where(tmp_path, start):
+    options = ["--out", tmp_path / "run", "--comm", "nccl", "--timeout", 2]
+    job = start(
+        2, "train", TINY, *options, program=ON_STANDIN, fault_of_rank_1="cudaGraphLaunch:1:hang"
+    )
+    assert job.finish() == 3
+    (error,) = job.lines("error")
+    assert error.startswith(f"timed out: rank 1 on {HOST} is still in step 2 (dense_forward)")
 
 
 def test_ranks_that_are_suspended_together_go_on(tmp_path, start):
@@ -143,7 +157,7 @@ def test_a_rank_that_reads_a_slow_pipe_outlasts_the_timeout(tmp_path, start):
         wait_until(lambda: len(job.lines("warning")) >= 3)  # after one, two and four seconds
         print("0,z,z", file=writer)
     assert job.finish() == 0
-    assert job.lines("warning")[0].startswith(f"rank 0 on {HOST} is still ")
+    assert job.lines("warning")[0].startswith(f"rank 0 on {HOST} is still reading the data")
 
 
 def test_a_rank_that_is_stopped_while_it_reads_does_not(tmp_path, start):

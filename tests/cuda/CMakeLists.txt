@@ -9,6 +9,10 @@ idm_test(test_nccl_channel SOURCES test_nccl_channel.c USES idm_cuda_standin idm
   RANKS 5)
 target_compile_definitions(test_nccl_channel PRIVATE IDM_STANDIN)
 
+if(IDM_STANDINS)
+  idm_test(test_faults SOURCES test_faults.c USES idembed_standin MPI::MPI_C RANKS 2)
+endif()
+
 foreach(name ${path_tests})
   idm_test(${name} SOURCES ${name}.c trial.c USES idm_cuda_standin ${cpu})
   target_compile_definitions(${name} PRIVATE IDM_STANDIN)

@@ -1,4 +1,6 @@
-/* The NCCL channel: on several ranks of the stand-in, or on one rank of the real library. */
+/* The NCCL channel, on the stand-in or on the real library. */
+#include <time.h>
+
 #include "comm/channel.h"
 #include "idembed/mpi.h"
 #include "kernels/cuda/cuda_backend.h"
@@ -31,7 +33,7 @@ static member start(MPI_Comm ranks, int device) {
 }
 
 static member join(MPI_Comm ranks) {
-    member m = start(ranks, world_rank());
+    member m = start(ranks, world_rank() % idm_cuda_device_count(NULL));
     idm_error error;
     if (idm_nccl_channel_create(m.comm, m.backend, &m.channel, &error) != IDM_OK)
         fail_msg("%s", error.message);
@@ -123,7 +125,6 @@ static void channels_come_and_go_on_subsets_of_the_ranks(void **state) {
     leave(&all);
 }
 
-#ifdef IDM_STANDIN
 static idm_status exchange_one_value(const member *m, idm_error *error) {
     idm_extent extents[MAX_RANKS];
     for (int peer = 0; peer < MAX_RANKS; peer++) extents[peer] = (idm_extent){peer, 1};
@@ -131,6 +132,7 @@ static idm_status exchange_one_value(const member *m, idm_error *error) {
     return m->channel->ops->exchange(m->channel, &transfer, 1, error);
 }
 
+#ifdef IDM_STANDIN
 static void spoil_backend_of_rank_1(const member *m) {
     int32_t on_host = 0;
     if (m->comm->rank == 1) m->backend->ops->copy(m->backend, &on_host, m->sent, sizeof on_host);
@@ -155,7 +157,7 @@ static void ranks_that_share_a_gpu_are_all_refused(void **state) {
     assert_int_equal(idm_nccl_channel_create(m.comm, m.backend, &m.channel, &error),
                      IDM_ERR_DEVICE);
     assert_null(m.channel);
-    assert_non_null(strstr(error.message, "a GPU of its own"));
+    assert_non_null(strstr(error.message, "invalid usage"));
     leave(&m);
 }
 
@@ -170,27 +172,85 @@ static void one_rank_that_cannot_start_stops_all_before_nccl(void **state) {
     leave(&m);
 }
 
-static void a_rank_whose_backend_failed_still_exchanges(void **state) {
+static void expect_failure(const member *m, const char *words) {
+    idm_error error;
+    assert_int_equal(m->channel->ops->wait(m->channel, &error), IDM_ERR_DEVICE);
+    assert_non_null(strstr(error.message, "rank 1 on "));
+    assert_non_null(strstr(error.message, words));
+}
+
+static void all_ranks_hear_of_a_backend_that_failed(void **state) {
     (void)state;
     member m = join(MPI_COMM_WORLD);
     spoil_backend_of_rank_1(&m);
     assert_int_equal(exchange_one_value(&m, NULL), IDM_OK);
-    assert_int_equal(m.channel->ops->wait(m.channel, NULL),
-                     m.comm->rank == 1 ? IDM_ERR_DEVICE : IDM_OK);
+    expect_failure(&m, "CUDA device 1");
     leave(&m);
 }
 
-static void a_network_error_ends_the_wait_and_frees_the_stream(void **state) {
+static void one_ranks_network_error_ends_every_wait(void **state) {
     (void)state;
     member m = join(MPI_COMM_WORLD);
-    idm_standin_break_next_exchange();
+    if (m.comm->rank == 1) idm_standin_break_next_exchange();
+    assert_int_equal(exchange_one_value(&m, NULL), IDM_OK);
+    expect_failure(&m, "network error");
+    assert_int_equal(exchange_one_value(&m, NULL), IDM_OK);
+    assert_int_equal(m.channel->ops->all_reduce(m.channel, (void *)m.sent, 1, NULL), IDM_OK);
+    expect_failure(&m, "network error");
+    leave(&m);
+}
+
+static idm_standin_fault halt_gpu(const char *call) {
+    return strcmp(call, "ncclGroupEnd") ? IDM_STANDIN_NO_FAULT : IDM_STANDIN_GPU_FAILS_QUIETLY;
+}
+
+/* Rank 1 goes on to MPI with no look at its GPU, while the others wait for that GPU. */
+static void a_rank_that_waits_in_mpi_notices_that_its_gpu_failed(void **state) {
+    (void)state;
+    member m = join(MPI_COMM_WORLD);
+    if (m.comm->rank == 1) idm_standin_choose_faults(halt_gpu);
+    assert_int_equal(exchange_one_value(&m, NULL), IDM_OK);
+    if (m.comm->rank != 1) expect_failure(&m, "illegal memory access");
+    assert_int_equal(idm_comm_agree(m.comm, IDM_OK, NULL), IDM_OK);
+    expect_failure(&m, "illegal memory access");
+    leave(&m);
+    idm_standin_choose_faults(NULL);
+}
+
+/* Rank 1 cannot reach NCCL until rank 0, which already waits there, has taken a long message. */
+static void mpi_makes_progress_while_a_rank_waits_for_nccl(void **state) {
+    (void)state;
+    static char bytes[1 << 20];
+    member m = join(MPI_COMM_WORLD);
+    idm_comm *comm = m.comm;
+    idm_extent sends[MAX_RANKS] = {{0}}, receives[MAX_RANKS] = {{0}};
+    if (comm->rank == 1) sends[0].count = sizeof bytes, bytes[sizeof bytes - 1] = 7;
+    if (comm->rank == 0) receives[1].count = sizeof bytes;
+    if (comm->rank == 1) nanosleep(&(struct timespec){.tv_nsec = 100000000}, NULL);
+    const idm_transfer transfer = {bytes, sends, bytes, receives, 1};
+    assert_int_equal(comm->ops->begin_exchange(comm, &transfer, 1, NULL), IDM_OK);
+    if (comm->rank != 0) assert_int_equal(comm->ops->end_exchange(comm, NULL), IDM_OK);
+    assert_int_equal(exchange_one_value(&m, NULL), IDM_OK);
+    assert_int_equal(m.channel->ops->wait(m.channel, NULL), IDM_OK);
+    assert_int_equal(comm->ops->end_exchange(comm, NULL), IDM_OK);
+    assert_int_equal(bytes[sizeof bytes - 1], comm->rank <= 1 ? 7 : 0);
+    leave(&m);
+}
+#else
+/* It comes last, because the process cannot use CUDA afterwards. */
+static void an_illegal_address_on_one_gpu_ends_every_wait(void **state) {
+    (void)state;
+    member m = join(MPI_COMM_WORLD);
+    const idm_fill_args beyond = {.out = (char *)m.sent + ((int64_t)1 << 44),
+                                  .rows = 1,
+                                  .cols = 4,
+                                  .stride = 4,
+                                  .row_step = 1};
+    if (m.comm->rank == m.comm->size - 1) m.backend->ops->fill(m.backend, &beyond);
     assert_int_equal(exchange_one_value(&m, NULL), IDM_OK);
     idm_error error;
-    assert_int_equal(m.channel->ops->wait(m.channel, &error), IDM_ERR_COMM);
-    assert_non_null(strstr(error.message, "network error"));
-    assert_int_equal(exchange_one_value(&m, NULL), IDM_ERR_COMM);
-    assert_int_equal(m.channel->ops->all_reduce(m.channel, (void *)m.sent, 1, NULL), IDM_ERR_COMM);
-    assert_int_equal(m.backend->ops->synchronize(m.backend, NULL), IDM_OK);
+    assert_int_equal(m.channel->ops->wait(m.channel, &error), IDM_ERR_DEVICE);
+    assert_non_null(strstr(error.message, "illegal memory access"));
     leave(&m);
 }
 #endif
@@ -204,8 +264,12 @@ int main(int argc, char **argv) {
         cmocka_unit_test(a_download_before_an_exchange_still_needs_its_wait),
         cmocka_unit_test(ranks_that_share_a_gpu_are_all_refused),
         cmocka_unit_test(one_rank_that_cannot_start_stops_all_before_nccl),
-        cmocka_unit_test(a_rank_whose_backend_failed_still_exchanges),
-        cmocka_unit_test(a_network_error_ends_the_wait_and_frees_the_stream),
+        cmocka_unit_test(all_ranks_hear_of_a_backend_that_failed),
+        cmocka_unit_test(one_ranks_network_error_ends_every_wait),
+        cmocka_unit_test(a_rank_that_waits_in_mpi_notices_that_its_gpu_failed),
+        cmocka_unit_test(mpi_makes_progress_while_a_rank_waits_for_nccl),
+#else
+        cmocka_unit_test(an_illegal_address_on_one_gpu_ends_every_wait),
 #endif
     };
     if (idm_cuda_device_count(NULL) == 0) return EXIT_SKIPPED;

@@ -31,6 +31,10 @@ struct Ours<ncclUniqueId> {
     static_assert(sizeof(Type) == sizeof(ncclUniqueId));
 };
 template <>
+struct Ours<ncclConfig_t> {
+    using Type = idm_nccl_config;
+};
+template <>
 struct Ours<ncclComm_t> {
     using Type = idm_nccl_comm *;
 };
@@ -52,6 +56,7 @@ struct Ours<const void> {
 };
 
 static_assert(int{IDM_NCCL_SUCCESS} == int{ncclSuccess} && int{IDM_NCCL_UINT8} == int{ncclUint8});
+static_assert(int{IDM_NCCL_IN_PROGRESS} == int{ncclInProgress});
 static_assert(int{IDM_NCCL_FLOAT32} == int{ncclFloat32} && int{IDM_NCCL_SUM} == int{ncclSum});
 
 /* Compiles only if the signatures agree. */
@@ -79,7 +84,7 @@ void the_loader_finds_the_functions_that_the_linker_does(void ** /*state*/) {
     const idm_nccl *nccl = idm_nccl_load(nullptr);
     if (!nccl) return fail();
     expect_same(ncclGetUniqueId, nccl->get_unique_id);
-    expect_same(ncclCommInitRank, nccl->comm_init_rank);
+    expect_same(ncclCommInitRankConfig, nccl->comm_init_rank_config);
     expect_same(ncclCommDestroy, nccl->comm_destroy);
     expect_same(ncclCommAbort, nccl->comm_abort);
     expect_same(ncclCommGetAsyncError, nccl->comm_get_async_error);
@@ -89,6 +94,17 @@ void the_loader_finds_the_functions_that_the_linker_does(void ** /*state*/) {
     expect_same(ncclRecv, nccl->recv);
     expect_same(ncclAllReduce, nccl->all_reduce);
     expect_same(ncclGetErrorString, nccl->get_error_string);
+    expect_same(ncclGetLastError, nccl->get_last_error);
+}
+
+void our_config_is_the_start_of_nccls(void ** /*state*/) {
+    static_assert(offsetof(idm_nccl_config, magic) == offsetof(ncclConfig_t, magic));
+    static_assert(offsetof(idm_nccl_config, version) == offsetof(ncclConfig_t, version));
+    static_assert(offsetof(idm_nccl_config, blocking) == offsetof(ncclConfig_t, blocking));
+    const idm_nccl_config ours = IDM_NCCL_NONBLOCKING;
+    const ncclConfig_t real = NCCL_CONFIG_INITIALIZER;
+    assert_int_equal(ours.magic, real.magic);
+    assert_int_equal(ours.version, NCCL_VERSION(2, 14, 0));
 }
 
 void without_a_gpu_there_is_no_device_and_a_reason(void ** /*state*/) {
@@ -107,6 +123,7 @@ int main() {
     const CMUnitTest tests[] = {
         cmocka_unit_test(a_wrong_nccl_root_is_named),
         cmocka_unit_test(the_loader_finds_the_functions_that_the_linker_does),
+        cmocka_unit_test(our_config_is_the_start_of_nccls),
         cmocka_unit_test(without_a_gpu_there_is_no_device_and_a_reason)};
     return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -115,9 +115,11 @@ static void auto_fits_wherever_whole_tables_or_rows_do(void **state) {
         problem p;
         make_random(&p, &(rng){seed, 0});
         assert_true(solve(&p, seed % 2 ? IDM_SHARD_ROW : IDM_SHARD_TABLE));
-        p.hardware.rank_bytes = idm_whole(worst(&p).other_bytes * 1.001) + 1;
+        const int64_t room = idm_whole(worst(&p).other_bytes * 1.001) + 1;
+        const bool uses_nccl = p.hardware.on_gpus && p.partition.ranks > 1;
+        p.hardware.rank_bytes = room + (uses_nccl ? idm_nccl_allowance(room + room / 7) : 0);
         if (!solve(&p, IDM_SHARD_AUTO)) fail_msg("seed %d: %s", seed, p.error.message);
-        assert_true(worst(&p).other_bytes <= (double)p.hardware.rank_bytes);
+        assert_true(worst(&p).other_bytes <= (double)room);
     }
 }
 

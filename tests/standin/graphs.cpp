@@ -29,7 +29,7 @@ struct CUgraph_st {
             /* Every other launch keeps the oldest work back for as long as it can. */
             const size_t next =
                 seed % 2 == 0 ? ready.back() : ready[idm_draw(seed, done.size()) % ready.size()];
-            nodes[next].work();
+            if (!gpu_is_halted()) nodes[next].work();
             done.insert(next);
         }
     }
@@ -90,6 +90,7 @@ cudaError_t refuse_in_capture(const CapturedPlace &end) {
 } // namespace standin
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*mode*/) {
+    IDM_STANDIN_CALL();
     const auto lock = lock_runtime();
     if (!stream) return record(cudaErrorStreamCaptureUnsupported);
     if (captured_end(stream)) return record(cudaErrorIllegalState);
@@ -101,6 +102,7 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *graph) {
     const auto lock = lock_runtime();
     *graph = nullptr;
+    const cudaError_t refused = begin_call(__func__);
     if (!captured_end(stream)) return record(cudaErrorIllegalState);
     const CapturedPlace end = ends[stream];
     Capture &capture = *end.capture;
@@ -108,6 +110,7 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *graph) {
     capture.origin = nullptr;
     for (auto other = ends.begin(); other != ends.end();)
         other = other->second.capture == end.capture ? ends.erase(other) : std::next(other);
+    if (refused) return refused;
     if (capture.spoiled) return record(cudaErrorStreamCaptureInvalidated);
     if (end.after.size() < capture.graph.nodes.size())
         return record(cudaErrorStreamCaptureUnjoined);
@@ -117,17 +120,19 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *graph) {
 
 cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
     delete graph;
-    return cudaSuccess;
+    return begin_call(__func__);
 }
 
 cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t *launchable, cudaGraph_t graph,
                                           unsigned long long /*flags*/) {
+    IDM_STANDIN_CALL();
     if (!graph) return record(cudaErrorInvalidValue);
     *launchable = new CUgraphExec_st{std::make_shared<CUgraph_st>(*graph), 0};
     return cudaSuccess;
 }
 
 cudaError_t cudaGraphLaunch(cudaGraphExec_t launchable, cudaStream_t stream) {
+    IDM_STANDIN_CALL();
     const auto lock = lock_runtime();
     return enqueue(
         stream, [graph = launchable->graph, seed = launchable->launches++] { graph->run(seed); });
@@ -135,5 +140,5 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t launchable, cudaStream_t stream) {
 
 cudaError_t cudaGraphExecDestroy(cudaGraphExec_t launchable) {
     delete launchable;
-    return cudaSuccess;
+    return begin_call(__func__);
 }

@@ -174,6 +174,7 @@ void Scheduler::serve() {
 
 cudaError_t launch(const cudaLaunchConfig_t &config, void (*run)(const void *), const void *closure,
                    size_t bytes) {
+    if (const cudaError_t refused = begin_call("cudaLaunchKernelEx")) return refused;
     const dim3 grid = config.gridDim, block = config.blockDim;
     if (grid.y != 1 || grid.z != 1 || block.y != 1 || block.z != 1)
         fault("only one-dimensional launches are modelled");

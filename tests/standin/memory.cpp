@@ -53,6 +53,7 @@ struct Arena {
 };
 
 std::map<int, Arena> arenas;
+std::map<uintptr_t, size_t> pinned; /* address to bytes */
 int accessible_device = -1;
 
 /* Address space to spare, so that gaps do not count against the capacity. */
@@ -96,6 +97,17 @@ bool is_device_memory(int device, const void *memory, size_t bytes) {
     return offset - start <= size && bytes <= size - (offset - start);
 }
 
+bool is_pinned(const void *memory) {
+    const auto address = reinterpret_cast<uintptr_t>(memory);
+    const auto next = pinned.upper_bound(address);
+    return next != pinned.begin() && address - std::prev(next)->first < std::prev(next)->second;
+}
+
+void occupy(int device, ptrdiff_t bytes) {
+    const auto lock = lock_runtime();
+    arenas[device].in_use += static_cast<size_t>(bytes);
+}
+
 void require_device_memory(const void *memory, size_t bytes, const char *what) {
     if (!is_device_memory(accessible_device, memory, bytes))
         fault("%s: %zu bytes at %p are not in one allocation of the device", what, bytes, memory);
@@ -106,6 +118,7 @@ void require_device_memory(const void *memory, size_t bytes, const char *what) {
 using namespace standin;
 
 cudaError_t cudaMalloc(void **memory, size_t bytes) {
+    IDM_STANDIN_CALL();
     const auto lock = lock_runtime();
     Arena &arena = arenas[current_device()];
     if (bytes > available(arena) || !reserve(arena)) return record(cudaErrorMemoryAllocation);
@@ -121,12 +134,14 @@ cudaError_t cudaMalloc(void **memory, size_t bytes) {
     return cudaSuccess;
 }
 
+/* Like the other calls that release something, it does so even if it fails, so that one process can
+ * meet many faults. */
 cudaError_t cudaFree(void *memory) {
+    const cudaError_t refused = begin_call(__func__), waited = synchronize_device(current_device());
     const auto lock = lock_runtime();
     Arena &arena = arenas[current_device()];
     const auto found = arena.allocations.find(arena.offset_of(memory));
     if (found == arena.allocations.end()) return record(cudaErrorInvalidValue);
-    synchronize_device(current_device());
 
     const DeviceAccess access(current_device());
     const size_t bytes = found->second;
@@ -137,10 +152,11 @@ cudaError_t cudaFree(void *memory) {
     memset(begin, poison, bytes);
     arena.in_use -= bytes;
     arena.allocations.erase(found);
-    return cudaSuccess;
+    return refused ? refused : waited;
 }
 
 cudaError_t cudaMemGetInfo(size_t *available_bytes, size_t *total) {
+    IDM_STANDIN_CALL();
     const auto lock = lock_runtime();
     *available_bytes = available(arenas[current_device()]);
     *total = capacity();
@@ -148,14 +164,20 @@ cudaError_t cudaMemGetInfo(size_t *available_bytes, size_t *total) {
 }
 
 cudaError_t cudaMallocHost(void **memory, size_t bytes) {
+    IDM_STANDIN_CALL();
     constexpr size_t most_pinned = size_t{4} << 30;
     if (bytes > most_pinned || posix_memalign(memory, alignment, bytes) != 0)
         return record(cudaErrorMemoryAllocation);
     memset(*memory, poison, bytes);
+    const auto lock = lock_runtime();
+    pinned[reinterpret_cast<uintptr_t>(*memory)] = bytes;
     return cudaSuccess;
 }
 
 cudaError_t cudaFreeHost(void *memory) {
+    const cudaError_t refused = begin_call(__func__), waited = synchronize_device(current_device());
+    const auto lock = lock_runtime();
+    pinned.erase(reinterpret_cast<uintptr_t>(memory));
     free(memory);
-    return cudaSuccess;
+    return refused ? refused : waited;
 }

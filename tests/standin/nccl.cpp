@@ -1,33 +1,37 @@
-/* NCCL over point-to-point messages in MPI_COMM_WORLD, for any subset of its ranks. A communicator
- * of one rank makes no MPI call.
+/* NCCL for the ranks of one host, and no kinder than its manual and its known issues say:
  *
- * A group runs when it is closed, with all that its stream holds before it. Were it left until a
- * wait, a rank that waits would hang on one that goes on to a host collective, as no GPU would. */
-#include <mpi.h>
+ * - A communicator starts only when all ranks have joined it, and the first message between two
+ *   ranks is queued only when both have asked for it. Nothing ends these waits but an abort.
+ * - An operation holds up its stream until every peer has run its side. A thread moves it on while
+ *   the host does other things, as a GPU would.
+ * - No rank is told of another's failure, nor of its own GPU's.
+ * - An abort or a destroy returns only when all ranks have called one. After an abort, kernels that
+ *   were queued behind an unfinished operation read what never came, and the GPU fails. */
+#include <semaphore.h>
 
 #include <algorithm>
+#include <atomic>
+#include <memory>
+#include <thread>
 #include <utility>
 #include <vector>
 
 #include "comm/nccl_library.h"
+#include "tests/standin/links.hpp"
 #include "tests/standin/runtime.hpp"
-#include "tests/standin/standin.h"
 
 using namespace standin;
 
 namespace {
 
-enum Result { success = 0, cuda_error = 1, invalid_argument = 4, invalid_usage = 5, remote_error };
-
-constexpr int data_tag = 20000, first_start_tag = data_tag + 1, start_tags = 10000;
-constexpr size_t max_message_bytes = size_t{1} << 30;
-
-struct Rendezvous {
-    int world_rank, tag;
-};
-
-struct Member {
-    int rank, world_rank, device;
+enum Result {
+    success,
+    cuda_error,
+    system_error,
+    invalid_argument = 4,
+    invalid_usage,
+    remote_error,
+    in_progress
 };
 
 struct Message {
@@ -36,11 +40,20 @@ struct Message {
     int peer;
 };
 
-struct Group {
-    bool open = false;
+/* A group of sends and receives, or an all-reduce. */
+struct Operation {
     idm_nccl_comm *comm = nullptr;
     cudaStream_t stream = nullptr;
     std::vector<Message> sends, receives;
+    bool sums = false;                      /* what it receives, into the first receive's memory */
+    std::vector<Parcel> outgoing, incoming; /* by peer: each message after its size */
+    bool is_broken = false, was_aborted = false;
+};
+
+struct Group {
+    bool open = false;
+    int result = success;
+    Operation operation;
 };
 
 thread_local Group group;
@@ -49,226 +62,283 @@ bool break_next_exchange = false;
 } // namespace
 
 struct idm_nccl_comm {
-    int rank;
-    std::vector<Member> members;
-    cudaStream_t held_stream;
+    idm_nccl_comm(const char *name, int ranks, int own)
+        : links(name, ranks, own), size(ranks), rank(own) {}
+
+    Links links;
+    int size, rank, device = current_device();
+    bool blocking = true, started = false;
+    int state = in_progress;
+    std::shared_ptr<Operation> unqueued; /* it waits for its connections */
+    size_t buffer_bytes = 0;
+
+    std::atomic<bool> aborted = false, closed = false;
+    std::atomic<int> unfinished = 0;
+    std::thread mover;
+    sem_t work = {};
 };
 
 namespace {
 
-int own_world_rank() {
-    int started = 0, rank = 0;
-    MPI_Initialized(&started);
-    if (started) MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    return rank;
+/* A call that touches the GPU fails once the runtime knows that the GPU has. */
+int begin_nccl_call(const char *call, bool touches_gpu) {
+    if (call_fails(call)) return system_error;
+    return touches_gpu && gpu_failure_is_known() ? cuda_error : success;
 }
 
-int get_unique_id(idm_nccl_id *id) {
-    const auto lock = lock_runtime();
-    static int issued = 0;
-    const Rendezvous rendezvous = {own_world_rank(), first_start_tag + issued++ % start_tags};
-    memcpy(id->bytes, &rendezvous, sizeof rendezvous);
-    return success;
-}
-
-/* Everyone reports to the rank that made the id, which answers with the whole list. */
-std::vector<Member> meet(Rendezvous at, Member self, int size) {
-    std::vector<Member> members(static_cast<size_t>(size), self);
-    const int list_bytes = size * static_cast<int>(sizeof self);
-    if (self.world_rank != at.world_rank) {
-        MPI_Sendrecv(&self, sizeof self, MPI_BYTE, at.world_rank, at.tag, members.data(),
-                     list_bytes, MPI_BYTE, at.world_rank, data_tag, MPI_COMM_WORLD,
-                     MPI_STATUS_IGNORE);
-        return members;
-    }
-    for (int i = 1; i < size; i++) {
-        Member other = {};
-        MPI_Recv(&other, sizeof other, MPI_BYTE, MPI_ANY_SOURCE, at.tag, MPI_COMM_WORLD,
-                 MPI_STATUS_IGNORE);
-        members.at(static_cast<size_t>(other.rank)) = other;
-    }
-    for (const Member &member : members)
-        if (member.rank != self.rank)
-            MPI_Send(members.data(), list_bytes, MPI_BYTE, member.world_rank, data_tag,
-                     MPI_COMM_WORLD);
-    return members;
-}
-
-int comm_init_rank(idm_nccl_comm **comm, int size, idm_nccl_id id, int rank) {
-    Rendezvous at = {};
-    memcpy(&at, id.bytes, sizeof at);
-    if (at.tag < first_start_tag || rank < 0 || rank >= size) return invalid_argument;
-    std::vector<Member> members = meet(at, {rank, own_world_rank(), current_device()}, size);
-    for (const Member &a : members)
-        for (const Member &b : members)
-            if (a.rank != b.rank && a.device == b.device) return invalid_usage;
-    *comm = new idm_nccl_comm{rank, std::move(members), nullptr};
-    return success;
-}
-
-int comm_abort(idm_nccl_comm *comm) {
-    const auto lock = lock_runtime();
-    if (comm->held_stream) hold(comm->held_stream, false);
-    delete comm;
-    return success;
-}
-
-int comm_destroy(idm_nccl_comm *comm) {
-    if (comm->held_stream) fault("ncclCommDestroy waits for ever on a failed communicator");
-    return comm_abort(comm);
-}
-
-int comm_get_async_error(idm_nccl_comm *comm, int *result) {
-    *result = comm->held_stream ? remote_error : success;
-    return success;
-}
-
-int group_start() {
-    if (group.open) fault("NCCL groups are nested, or one was left open");
-    group.open = true;
-    return success;
-}
-
-void append(std::vector<Message> &list, const Message &message) {
-    for (size_t done = 0; done < message.bytes; done += max_message_bytes)
-        list.push_back(
-            {message.data + done, std::min(message.bytes - done, max_message_bytes), message.peer});
-}
-
-int add(std::vector<Message> &list, const Message &message, int type, idm_nccl_comm *comm,
-        void *stream) {
-    if (!group.open) fault("outside a group, a send or a receive can block for ever");
-    if (type != IDM_NCCL_UINT8 || static_cast<size_t>(message.peer) >= comm->members.size())
-        return invalid_argument;
-    if (group.comm && (group.comm != comm || group.stream != stream)) return invalid_usage;
-    group.comm = comm;
-    group.stream = static_cast<cudaStream_t>(stream);
-    append(list, message);
-    return success;
-}
-
-int send(const void *data, size_t count, int type, int peer, idm_nccl_comm *comm, void *stream) {
-    return add(group.sends, {static_cast<char *>(const_cast<void *>(data)), count, peer}, type,
-               comm, stream);
-}
-
-int recv(void *data, size_t count, int type, int peer, idm_nccl_comm *comm, void *stream) {
-    return add(group.receives, {static_cast<char *>(data), count, peer}, type, comm, stream);
-}
-
-void check_buffers(const Group &closed) {
-    for (const Message &sent : closed.sends)
-        require_device_memory(sent.data, sent.bytes, "ncclSend");
-    for (const Message &received : closed.receives) {
-        require_device_memory(received.data, received.bytes, "ncclRecv");
-        for (const Message &sent : closed.sends)
-            if (sent.data < received.data + received.bytes &&
+void check_buffers(const Operation &op) {
+    for (const Message &sent : op.sends)
+        require_device_memory(sent.data, sent.bytes, "NCCL's input");
+    for (const Message &received : op.receives) {
+        require_device_memory(received.data, received.bytes, "NCCL's output");
+        for (const Message &sent : op.sends)
+            if (!op.sums && sent.data < received.data + received.bytes &&
                 received.data < sent.data + sent.bytes)
                 fault("one NCCL group receives into memory that it sends");
     }
 }
 
-void copy_to_self(const Group &closed) {
-    const auto is_own = [&](const Message &message) { return message.peer == closed.comm->rank; };
-    auto sent = std::find_if(closed.sends.begin(), closed.sends.end(), is_own);
-    for (const Message &received : closed.receives) {
-        if (!is_own(received)) continue;
-        if (sent == closed.sends.end() || sent->bytes != received.bytes)
-            fault("an ncclRecv from the rank itself has no ncclSend of its size");
-        memcpy(received.data, sent->data, sent->bytes);
-        sent = std::find_if(sent + 1, closed.sends.end(), is_own);
+void pack(Operation &op) {
+    check_buffers(op);
+    op.outgoing.resize(static_cast<size_t>(op.comm->size));
+    op.incoming.resize(op.outgoing.size());
+    for (const Message &sent : op.sends) {
+        std::vector<char> &bytes = op.outgoing[static_cast<size_t>(sent.peer)].bytes;
+        const auto *size = reinterpret_cast<const char *>(&sent.bytes);
+        bytes.insert(bytes.end(), size, size + sizeof sent.bytes);
+        bytes.insert(bytes.end(), sent.data, sent.data + sent.bytes);
     }
-    if (sent != closed.sends.end()) fault("an ncclSend to the rank itself has no ncclRecv");
+    for (const Message &received : op.receives) {
+        std::vector<char> &bytes = op.incoming[static_cast<size_t>(received.peer)].bytes;
+        bytes.resize(bytes.size() + sizeof received.bytes + received.bytes);
+    }
+    const auto own = static_cast<size_t>(op.comm->rank);
+    if (op.outgoing[own].bytes.size() != op.incoming[own].bytes.size())
+        fault("a rank's ncclSend and ncclRecv for itself do not match");
 }
 
-void exchange_with_others(const Group &closed) {
-    const idm_nccl_comm &comm = *closed.comm;
-    std::vector<MPI_Request> requests;
-    std::vector<int> expected;
-    const auto post = [&](auto start, const Message &message) {
-        start(message.data, static_cast<int>(message.bytes), MPI_BYTE,
-              comm.members[static_cast<size_t>(message.peer)].world_rank, data_tag, MPI_COMM_WORLD,
-              &requests.emplace_back());
+bool has_travelled(Operation &op) {
+    op.was_aborted = op.comm->aborted;
+    if (op.was_aborted) return true;
+    if (op.is_broken) return false;
+    bool done = true;
+    for (size_t peer = 0; peer < op.outgoing.size(); peer++) {
+        done &= op.comm->links.send(static_cast<int>(peer), op.outgoing[peer]);
+        done &= op.comm->links.receive(static_cast<int>(peer), op.incoming[peer]);
+    }
+    return done;
+}
+
+/* As in a ring, each part of the values is summed from another rank onwards. */
+void sum_over_members(const std::vector<const char *> &parts, const Message &to) {
+    const size_t ranks = parts.size(), count = to.bytes / sizeof(float);
+    for (size_t i = 0; i < count; i++) {
+        float sum = 0.0f;
+        for (size_t hop = 0; hop < ranks; hop++) {
+            float value = 0.0f;
+            memcpy(&value, parts[(i * ranks / count + hop) % ranks] + i * sizeof value,
+                   sizeof value);
+            sum = hop == 0 ? value : sum + value;
+        }
+        memcpy(to.data + i * sizeof sum, &sum, sizeof sum);
+    }
+}
+
+void unpack(const Operation &op) {
+    if (op.was_aborted) return;
+    std::vector<const char *> next(op.incoming.size()), parts;
+    for (size_t peer = 0; peer < next.size(); peer++) next[peer] = op.incoming[peer].bytes.data();
+    for (const Message &received : op.receives) {
+        const char *&at = next[static_cast<size_t>(received.peer)];
+        size_t sent = 0;
+        memcpy(&sent, at, sizeof sent);
+        if (sent != received.bytes)
+            fault("ncclRecv of %zu bytes met ncclSend of %zu", received.bytes, sent);
+        parts.push_back(at + sizeof sent);
+        at += sizeof sent + sent;
+        if (!op.sums) memcpy(received.data, parts.back(), sent);
+    }
+    if (op.sums) sum_over_members(parts, op.receives.front());
+}
+
+int queue(const std::shared_ptr<Operation> &op) {
+    idm_nccl_comm *comm = op->comm;
+    op->is_broken = std::exchange(break_next_exchange, false);
+    const auto passes = [op] {
+        const bool done = gpu_is_halted() || has_travelled(*op);
+        if (done) op->comm->unfinished--;
+        return done;
     };
-    for (const Message &message : closed.receives) {
-        if (message.peer == comm.rank) continue;
-        post(MPI_Irecv, message);
-        expected.push_back(static_cast<int>(message.bytes));
-    }
-    for (const Message &message : closed.sends)
-        if (message.peer != comm.rank) post(MPI_Isend, message);
-    if (requests.empty()) return;
+    if (enqueue(op->stream, [op] { pack(*op); }) != cudaSuccess) return cuda_error;
+    comm->unfinished++;
+    enqueue_gate(op->stream, passes);
+    enqueue(op->stream, [op] { unpack(*op); });
+    sem_post(&comm->work);
+    return op->is_broken ? remote_error : success;
+}
 
-    std::vector<MPI_Status> statuses(requests.size());
-    MPI_Waitall(static_cast<int>(requests.size()), requests.data(), statuses.data());
-    for (size_t i = 0; i < expected.size(); i++) {
-        int bytes = 0;
-        MPI_Get_count(&statuses[i], MPI_BYTE, &bytes);
-        if (bytes != expected[i])
-            fault("ncclRecv of %d bytes met ncclSend of %d", expected[i], bytes);
+bool connect(const Operation &op) {
+    bool connected = true;
+    for (const Message &sent : op.sends) op.comm->links.connect(sent.peer, true);
+    for (const Message &received : op.receives)
+        connected &= op.comm->links.connect(received.peer, false);
+    for (const Message &sent : op.sends) connected &= op.comm->links.connect(sent.peer, true);
+    return connected;
+}
+
+/* A nonblocking call's work is done only when the caller asks how it went, so that a kernel which
+ * is queued before then overtakes it. */
+int advance(idm_nccl_comm *comm) {
+    const auto lock = lock_runtime();
+    if (comm->state != in_progress) return comm->state;
+    if (!comm->started && comm->links.all_have_joined()) {
+        comm->started = true;
+        comm->state = comm->links.two_share_a_device() ? invalid_usage : success;
+    } else if (comm->unqueued && connect(*comm->unqueued)) {
+        comm->state = queue(std::exchange(comm->unqueued, nullptr));
+    }
+    return comm->state;
+}
+
+int finish_call(idm_nccl_comm *comm) {
+    if (!comm->blocking) return in_progress;
+    while (advance(comm) == in_progress) nap();
+    return comm->state == remote_error ? success : comm->state;
+}
+
+int submit(Operation operation) {
+    idm_nccl_comm *comm = operation.comm;
+    if (comm->state == in_progress) fault("an NCCL call comes before the last one has ended");
+    if (comm->state != success) return comm->state;
+    comm->unqueued = std::make_shared<Operation>(std::move(operation));
+    comm->state = in_progress;
+    connect(*comm->unqueued);
+    return finish_call(comm);
+}
+
+void move_operations(idm_nccl_comm *comm) {
+    while (!comm->closed) {
+        sem_wait(&comm->work);
+        while (comm->unfinished > 0 && !run_through_gates()) nap();
     }
 }
 
-template <class Work>
-int run_collective(idm_nccl_comm *comm, cudaStream_t stream, Work work) {
-    const auto lock = lock_runtime();
-    if (std::exchange(break_next_exchange, false)) comm->held_stream = stream;
-    if (comm->held_stream) {
-        hold(stream, true);
-        return success;
-    }
-    if (enqueue(stream, work) != cudaSuccess) return cuda_error;
-    run_queued(stream);
+int get_unique_id(idm_nccl_id *id) {
+    if (const int result = begin_nccl_call("ncclGetUniqueId", false)) return result;
+    const std::string name = Links::new_name();
+    memcpy(id->bytes, name.c_str(), name.size() + 1);
     return success;
+}
+
+int comm_init_rank_config(idm_nccl_comm **out, int size, idm_nccl_id id, int rank,
+                          idm_nccl_config *config) {
+    *out = nullptr;
+    if (const int result = begin_nccl_call("ncclCommInitRankConfig", true)) return result;
+    if (id.bytes[0] != '/' || rank < 0 || rank >= size) return invalid_argument;
+    auto *comm = *out = new idm_nccl_comm(id.bytes, size, rank);
+    comm->blocking = config->blocking != 0;
+    comm->buffer_bytes = static_cast<size_t>(setting("IDM_STANDIN_NCCL_MEMORY", 0));
+    occupy(comm->device, static_cast<ptrdiff_t>(comm->buffer_bytes));
+    sem_init(&comm->work, 0, 0);
+    comm->mover = std::thread(move_operations, comm);
+    comm->links.join(comm->device);
+    return finish_call(comm);
+}
+
+int close_comm(idm_nccl_comm *comm, int result) {
+    comm->closed = true;
+    sem_post(&comm->work);
+    comm->mover.join();
+    while (comm->unfinished > 0 && !run_through_gates()) nap();
+    comm->links.leave();
+    while (!comm->links.all_that_joined_have_left()) nap();
+    occupy(comm->device, -static_cast<ptrdiff_t>(comm->buffer_bytes));
+    sem_destroy(&comm->work);
+    delete comm;
+    return result;
+}
+
+int comm_abort(idm_nccl_comm *comm) {
+    const int result = begin_nccl_call("ncclCommAbort", false);
+    if (comm->unfinished > 0) doom_work_behind_gates();
+    comm->aborted = true;
+    return close_comm(comm, result);
+}
+
+int comm_destroy(idm_nccl_comm *comm) {
+    if (comm->state != success) fault("ncclCommDestroy of a communicator that is not ready");
+    return close_comm(comm, begin_nccl_call("ncclCommDestroy", false));
+}
+
+int comm_get_async_error(idm_nccl_comm *comm, int *result) {
+    if (const int failure = begin_nccl_call("ncclCommGetAsyncError", false)) comm->state = failure;
+    *result = advance(comm);
+    return success;
+}
+
+int group_start() {
+    if (const int result = begin_nccl_call("ncclGroupStart", false)) return result;
+    if (group.open) fault("NCCL groups are nested, or one was left open");
+    group.open = true;
+    return success;
+}
+
+int add(const char *call, std::vector<Message> &list, const Message &message, int type,
+        idm_nccl_comm *comm, void *stream) {
+    if (!group.open) fault("outside a group, a send or a receive can block for ever");
+    Operation &op = group.operation;
+    if (const int result = begin_nccl_call(call, false)) return group.result = result;
+    if (type != IDM_NCCL_UINT8 || message.peer < 0 || message.peer >= comm->size)
+        return group.result = invalid_argument;
+    if (op.comm && (op.comm != comm || op.stream != stream)) return group.result = invalid_usage;
+    op.comm = comm;
+    op.stream = static_cast<cudaStream_t>(stream);
+    list.push_back(message);
+    return success;
+}
+
+int send(const void *data, size_t count, int type, int peer, idm_nccl_comm *comm, void *stream) {
+    return add("ncclSend", group.operation.sends,
+               {static_cast<char *>(const_cast<void *>(data)), count, peer}, type, comm, stream);
+}
+
+int recv(void *data, size_t count, int type, int peer, idm_nccl_comm *comm, void *stream) {
+    return add("ncclRecv", group.operation.receives, {static_cast<char *>(data), count, peer}, type,
+               comm, stream);
 }
 
 int group_end() {
     if (!group.open) return invalid_usage;
-    const Group closed = std::exchange(group, {});
-    if (!closed.comm) return success;
-    return run_collective(closed.comm, closed.stream, [&closed] {
-        check_buffers(closed);
-        copy_to_self(closed);
-        exchange_with_others(closed);
-    });
-}
-
-/* As in a ring, each part of the values is summed from another rank onwards. */
-void sum_over_members(idm_nccl_comm *comm, const float *from, float *to, size_t count) {
-    const size_t ranks = comm->members.size(), bytes = count * sizeof(float);
-    std::vector<float> mine(from, from + count), all(ranks * count);
-    Group trade;
-    trade.comm = comm;
-    for (size_t peer = 0; peer < ranks; peer++) {
-        append(trade.sends, {reinterpret_cast<char *>(mine.data()), bytes, static_cast<int>(peer)});
-        append(trade.receives, {reinterpret_cast<char *>(all.data() + peer * count), bytes,
-                                static_cast<int>(peer)});
-    }
-    copy_to_self(trade);
-    exchange_with_others(trade);
-    for (size_t i = 0; i < count; i++) {
-        const size_t first = i * ranks / count;
-        to[i] = all[first * count + i];
-        for (size_t hop = 1; hop < ranks; hop++) to[i] += all[(first + hop) % ranks * count + i];
-    }
+    Group closed = std::exchange(group, {});
+    if (const int result = begin_nccl_call("ncclGroupEnd", true)) return result;
+    if (closed.result != success || !closed.operation.comm) return closed.result;
+    return submit(std::move(closed.operation));
 }
 
 int all_reduce(const void *from, void *to, size_t count, int type, int op, idm_nccl_comm *comm,
                void *stream) {
     if (group.open) fault("an NCCL group was left open");
+    if (const int result = begin_nccl_call("ncclAllReduce", true)) return result;
     if (type != IDM_NCCL_FLOAT32 || op != IDM_NCCL_SUM) return invalid_argument;
     if (count == 0) return success;
-    return run_collective(comm, static_cast<cudaStream_t>(stream), [=] {
-        require_device_memory(from, count * sizeof(float), "ncclAllReduce");
-        require_device_memory(to, count * sizeof(float), "ncclAllReduce");
-        sum_over_members(comm, static_cast<const float *>(from), static_cast<float *>(to), count);
-    });
+    Operation sum;
+    sum.comm = comm;
+    sum.stream = static_cast<cudaStream_t>(stream);
+    sum.sums = true;
+    for (int peer = 0; peer < comm->size; peer++) {
+        sum.sends.push_back(
+            {static_cast<char *>(const_cast<void *>(from)), count * sizeof(float), peer});
+        sum.receives.push_back({static_cast<char *>(to), count * sizeof(float), peer});
+    }
+    return submit(std::move(sum));
 }
 
 const char *get_error_string(int result) {
     switch (result) {
     case cuda_error:
         return "unhandled cuda error";
+    case system_error:
+        return "unhandled system error";
     case invalid_argument:
         return "invalid argument";
     case invalid_usage:
@@ -280,13 +350,26 @@ const char *get_error_string(int result) {
     }
 }
 
+const char *get_last_error(idm_nccl_comm * /*comm*/) { return ""; }
+
 } // namespace
 
-const idm_nccl *idm_nccl_load(idm_error * /*why_not*/) {
-    static const idm_nccl functions = {
-        get_unique_id, comm_init_rank, comm_destroy, comm_abort, comm_get_async_error, group_start,
-        group_end,     send,           recv,         all_reduce, get_error_string};
-    return &functions;
+const idm_nccl *idm_nccl_load(idm_error *why_not) {
+    static const idm_nccl functions = {get_unique_id,
+                                       comm_init_rank_config,
+                                       comm_destroy,
+                                       comm_abort,
+                                       comm_get_async_error,
+                                       group_start,
+                                       group_end,
+                                       send,
+                                       recv,
+                                       all_reduce,
+                                       get_error_string,
+                                       get_last_error};
+    if (setting("IDM_STANDIN_NCCL", 1) != 0) return &functions;
+    if (why_not) *why_not = {"cannot load NCCL: the stand-in has none"};
+    return nullptr;
 }
 
 void idm_standin_break_next_exchange(void) { break_next_exchange = true; }

@@ -6,6 +6,8 @@
 
 #include <mutex>
 
+#include "tests/standin/standin.h"
+
 #if defined(__SANITIZE_ADDRESS__)
 #define IDM_STANDIN_ASAN
 #elif defined(__has_feature)
@@ -42,13 +44,41 @@ class DeviceAccess {
 
 bool is_device_memory(int device, const void *memory, size_t bytes);
 
-/* Runs what is queued, but holds downloads back until the host waits. */
-void run_queued(cudaStream_t stream);
-void synchronize_device(int device);
+bool is_pinned(const void *memory);
 
-/* A held stream runs nothing, and never becomes ready. */
-void hold(cudaStream_t stream, bool held);
+/* Takes bytes from what a device has free, or with a negative number gives them back. */
+void occupy(int device, ptrdiff_t bytes);
+
+/* Holds a stream up until `passes` returns true. That is asked only once the stream has reached
+ * it, and until it says yes. */
+void enqueue_gate(cudaStream_t stream, std::function<bool()> passes);
+
+/* Runs each stream up to its last gate, as far as it can. Returns whether none is left. */
+bool run_through_gates();
+
+/* Blocks for as long as a gate does. */
+cudaError_t synchronize_device(int device);
+
+/* Sleeps between two polls. */
+void nap();
+
+/* Applies the fault that a test has chosen for a call. Returns whether the call alone fails. */
+bool call_fails(const char *call);
+
+/* A halted GPU runs nothing more. The host learns of it at the end of a wait, which returns the
+ * error, and from then on in every call. */
+void halt_gpu();
+bool gpu_is_halted();
+bool gpu_failure_is_known();
+cudaError_t end_wait();
+
+/* Work that is now queued behind a gate will halt the GPU. */
+void doom_work_behind_gates();
 
 } // namespace standin
+
+/* The first statement of a CUDA function that does nothing if it fails. */
+#define IDM_STANDIN_CALL()                                                                         \
+    if (const cudaError_t refused = standin::begin_call(__func__)) return refused
 
 #endif

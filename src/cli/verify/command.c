@@ -42,6 +42,7 @@ static const char usage[] =
     "  --scratch DIR      where the runs go, shared by all ranks; by default $TMPDIR or /tmp, but\n"
     "                     on several hosts the working directory\n"
     "  --keep             keep the runs, for 'idembed diff'\n"
+    "  --timeout SECONDS  end the job when a rank is this late; 1800 by default, 0 for never\n"
     "\n"
     "Exit status: 0 all the same, 1 a cell differs, 2 bad usage, config or data, 3 a failure "
     "while\n"

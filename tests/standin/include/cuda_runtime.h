@@ -26,16 +26,20 @@ enum cudaError_t {
     cudaErrorMemoryAllocation = 2,
     cudaErrorInvalidConfiguration = 9,
     cudaErrorInsufficientDriver = 35,
+    cudaErrorInvalidDeviceFunction = 98,
     cudaErrorNoDevice = 100,
     cudaErrorInvalidDevice = 101,
+    cudaErrorNoKernelImageForDevice = 209,
     cudaErrorInvalidResourceHandle = 400,
     cudaErrorIllegalState = 401,
     cudaErrorNotReady = 600,
+    cudaErrorIllegalAddress = 700,
     cudaErrorStreamCaptureUnsupported = 900,
     cudaErrorStreamCaptureInvalidated = 901,
     cudaErrorStreamCaptureUnmatched = 903,
     cudaErrorStreamCaptureUnjoined = 904,
-    cudaErrorStreamCaptureIsolation = 905
+    cudaErrorStreamCaptureIsolation = 905,
+    cudaErrorUnknown = 999
 };
 
 enum cudaMemcpyKind {
@@ -73,7 +77,7 @@ struct cudaDeviceProp {
     struct {
         char bytes[16];
     } uuid;
-    int multiProcessorCount;
+    int major, minor, multiProcessorCount;
 };
 
 struct cudaFuncAttributes {};
@@ -120,6 +124,12 @@ namespace standin {
 
 [[noreturn]] void fault(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+/* Begins every call: the error that it is to return, be it injected or left by an earlier fault. */
+cudaError_t begin_call(const char *call);
+
+/* Whether the kernels were built for the current device. */
+cudaError_t find_kernel();
+
 /* Each thread calls `run` on a copy of the closure's bytes. */
 cudaError_t launch(const cudaLaunchConfig_t &config, void (*run)(const void *), const void *closure,
                    size_t bytes);
@@ -157,7 +167,7 @@ T &in_global_or_shared_memory(T *pointer) {
 
 template <class Kernel>
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes * /*attributes*/, Kernel * /*kernel*/) {
-    return cudaSuccess;
+    return standin::find_kernel();
 }
 
 template <class... Parameters, class... Arguments>

@@ -184,7 +184,7 @@ REFUSED = {
     ),
     "elided list": (
         changed("seen", lambda c, i: "[1, 2, ...]" if i == 9 else f"[{c.replace('|', ', ')}]"),
-        ["log:11", "seen", "whole lists"],
+        ["log:11", "seen", "tolist()"],
     ),
     "short line": (without_a_cell(77), ["log:77"]),
     "no header": (FORMS["no header"][0], ["no header", "--columns"]),

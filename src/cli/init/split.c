@@ -9,9 +9,13 @@ enum {
     SMALL_DATA = 1000,
     HUGE_DATA = 10000000,
     SEEDS = 1000,
+    FEW_COLUMNS = 5,
     AMPLE_GROUPS = 1000,  /* of like samples, for a test split of any size to be a fair one */
     SAMPLES_PER_GROUP = 8 /* at most, in data that has fewer groups */
 };
+
+/* A chance of two samples having one key that is too small to bias a split. */
+#define RARE_TWINS 1e-5
 
 static int64_t count_drawn(const idm_census *s) {
     return idm_drawn_samples(s, 0) + idm_drawn_samples(s, 1);
@@ -69,6 +73,36 @@ static bool tells_samples_apart(const idm_draft *d, uint64_t *keys) {
     return true;
 }
 
+static double twins_now(const idm_draft *d, uint64_t *keys) {
+    make_keys(d, 0, keys);
+    return chance_of_twins(keys, count_drawn(d->census));
+}
+
+/* The chosen column with the fewest distinct values, and of those the last. */
+static idm_column_use *least_telling(const idm_draft *d) {
+    const idm_profile *least = NULL;
+    for (int64_t i = 0; i < d->census->column_count; i++) {
+        const idm_profile *c = &d->census->columns[i];
+        if (d->uses[i].splits &&
+            (!least || idm_tally_distinct(&c->tally) <= idm_tally_distinct(&least->tally)))
+            least = c;
+    }
+    return least ? &d->uses[least->position] : NULL;
+}
+
+/* Each column slows the parsing, so this drops those that tell no more samples apart. */
+static void drop_needless_columns(idm_draft *d, uint64_t *keys) {
+    const double bound = fmax(1.2 * twins_now(d, keys), RARE_TWINS);
+    while (d->split_columns > FEW_COLUMNS) {
+        idm_column_use *use = least_telling(d);
+        if (!use) return;
+        use->splits = false;
+        use->splits = twins_now(d, keys) > bound || !tells_samples_apart(d, keys);
+        if (use->splits) return;
+        d->split_columns--;
+    }
+}
+
 /* The model's inputs come first, since every file has them and their duplicates stay together. */
 static void choose_columns(idm_draft *d, uint64_t *keys) {
     for (int widened = 0; widened < 2; widened++) {
@@ -80,7 +114,9 @@ static void choose_columns(idm_draft *d, uint64_t *keys) {
                           (widened && use->identifies && !c->separator);
             d->split_columns += use->splits;
         }
-        if (tells_samples_apart(d, keys)) return;
+        if (!tells_samples_apart(d, keys)) continue;
+        drop_needless_columns(d, keys);
+        return;
     }
     d->split_columns = 0;
     for (int64_t i = 0; i < d->census->column_count; i++) d->uses[i].splits = false;

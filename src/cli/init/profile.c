@@ -157,7 +157,8 @@ static idm_status add_values(idm_profile *column, idm_span cell, const idm_sight
 static idm_status add_new_cell(idm_profile *column, idm_span cell, const idm_sighting *at,
                                idm_profile_scratch *scratch, idm_cell_facts *facts,
                                idm_error *error) {
-    const bool plain = idm_is_plain_id(cell);
+    /* Words between spaces are one id to training, but the column as a whole may show a list. */
+    const bool plain = idm_is_plain_id(cell) && !idm_span_has(cell, ' ');
     if (!plain && !idm_is_utf8(cell)) {
         describe_fault(error, column, cell, idm_not_utf8, at);
         return IDM_ERR_DATA;

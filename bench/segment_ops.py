@@ -1,7 +1,7 @@
-"""Times the `ops` grid beside the control mode and a peer, in interleaved runs, and prints a table.
+"""Times the `ops` grid beside the nondeterministic mode and a peer, in interleaved runs.
 
-On the CPU it exits with 1 unless every cell is within 5% of the control mode, and the geometric
-mean at least twice TensorFlow.
+It prints a table. On the CPU it exits with 1 unless every cell is within 5% of the
+nondeterministic mode, and the geometric mean at least twice TensorFlow.
 """
 
 import argparse
@@ -94,7 +94,7 @@ def main() -> int:
         [arguments.program, "bench", *options], peer, arguments.rounds, arguments.runs
     )
 
-    print(f"GB/s on {arguments.device}, and in brackets the ratios to the control mode and to")
+    print(f"GB/s on {arguments.device}, with the ratios to the nondeterministic mode and to")
     print(f"{peer.name} {peer.version}. A copy moves {copy / 1e9:,.1f} GB/s.\n")
     print(f"| op | inner | {' | '.join(f'length {length}' for length in LENGTHS)} |")
     print("|---|---|" + "---|" * len(LENGTHS))
@@ -108,8 +108,9 @@ def main() -> int:
     to_peer = statistics.geometric_mean(cell.ratio(cell.peer) for cell in cells.values())
     spread = statistics.median(cell.spread() for cell in cells.values())
     print(
-        f"\nGeometric means: {statistics.geometric_mean(to_control):.2f} times the control mode"
-        f" (least {min(to_control):.2f}), and {to_peer:.2f} times {peer.name}."
+        f"\nGeometric means: {statistics.geometric_mean(to_control):.2f} times the"
+        f" nondeterministic mode (least {min(to_control):.2f}), and {to_peer:.2f}"
+        f" times {peer.name}."
         f" The rounds of a typical cell span {spread:.0%} of its median."
     )
     return 1 if on_cpu and (min(to_control) < 0.95 or to_peer < 2) else 0

@@ -86,7 +86,9 @@ def start_workers(setting: Setting, workload: str, threads: int) -> Team:
     ours.ask("batches", steps, batches)
     team: Team = {"idembed": ours}
     team["with the trace"] = workers.idembed(setting.build, config, *own, "trace=1")
-    team["control mode"] = workers.idembed(setting.build, config, *own, "nondeterministic=all")
+    team["nondeterministic mode"] = workers.idembed(
+        setting.build, config, *own, "nondeterministic=all"
+    )
     for name, options in setting.peers().items():
         team[name] = workers.peer(config, batches, *options, f"--threads={threads}")
     return team
@@ -145,7 +147,7 @@ def judge(findings: Findings, workload: str, threads: int, times: dict[str, Time
 
     on_cpu = "TorchRec" in times
     record(" against PyTorch", PEER_TARGETS[workload] if on_cpu else 1.0, against("PyTorch"))
-    record(" against the control mode", 0.98, against("control mode"))
+    record(" against the nondeterministic mode", 0.98, against("nondeterministic mode"))
     if not on_cpu:
         return
     record(" against TorchRec", 1.5, against("TorchRec"))

@@ -23,8 +23,8 @@ typedef struct idm_channel_ops {
     /* See idm_channel_begin_exchange. */
     idm_status (*begin_exchange)(idm_channel *channel, const idm_transfer *transfers, int count,
                                  idm_error *error);
-    /* Collective like `exchange`, for the control mode: the comm's all_reduce, which needs room
-     * reserved for its values. */
+    /* Collective like `exchange`, for the nondeterministic mode: the comm's all_reduce, which needs
+     * room reserved for its values. */
     idm_status (*all_reduce)(idm_channel *channel, float *values, int64_t count, idm_error *error);
     /* Local: the backend's `synchronize`, whose failure names the rank that met it. */
     idm_status (*wait)(idm_channel *channel, idm_error *error);

@@ -1,5 +1,5 @@
-/* Collectives on host memory. But for the control mode's all_reduce, they compute no float.
- * Every rank calls them in the same order. */
+/* Collectives on host memory. But for the nondeterministic mode's all_reduce, they compute no
+ * float. Every rank calls them in the same order. */
 #ifndef IDM_COMM_COMM_H
 #define IDM_COMM_COMM_H
 

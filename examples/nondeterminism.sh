@@ -1,5 +1,5 @@
 #!/bin/bash
-# Runs one threaded command twice in the control mode, and twice without it. Float atomics add in
+# Runs one threaded command twice in the nondeterministic mode, and twice without it. Float atomics add in
 # the order that the threads happen to arrive, so only the second pair writes the same bytes.
 #
 # usage: examples/nondeterminism.sh [PROGRAM [OPTION...]]
@@ -30,4 +30,4 @@ if checkpoints_agree --nondeterministic; then
     exit 1
 fi
 checkpoints_agree
-echo "The same command wrote different bytes in the control mode, and the same bytes without it."
+echo "The same command wrote different bytes in the nondeterministic mode, and the same bytes without it."

@@ -37,8 +37,8 @@ def options_of(arm: str, number: int) -> list[str]:
     """What an arm does not change stays as in the first run."""
     init = number if arm in ("init", "everything") else 1
     shuffle = number if arm in ("order", "everything") else 1
-    control_mode = ["--nondeterministic"] if arm in ("arithmetic", "everything") else []
-    return [f"--set=seeds.init={init}", f"--set=seeds.shuffle={shuffle}", *control_mode]
+    nondeterministic_mode = ["--nondeterministic"] if arm in ("arithmetic", "everything") else []
+    return [f"--set=seeds.init={init}", f"--set=seeds.shuffle={shuffle}", *nondeterministic_mode]
 
 
 def call(*command: object) -> None:

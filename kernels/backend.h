@@ -20,13 +20,17 @@ typedef struct idm_backend idm_backend;
 
 typedef struct idm_view idm_view;
 
-typedef enum idm_lane { IDM_LAYER_LANE, IDM_WEIGHT_LANE, IDM_LANE_COUNT } idm_lane;
+typedef enum idm_side_stream {
+    IDM_LAYER_STREAM,
+    IDM_WEIGHT_STREAM,
+    IDM_SIDE_STREAM_COUNT
+} idm_side_stream;
 
 /* What a backend keeps of ops that are queued again and again. It starts as zeros. */
-typedef struct idm_routine {
+typedef struct idm_captured_graph {
     int64_t runs;
     void *recording;
-} idm_routine;
+} idm_captured_graph;
 
 typedef int64_t idm_gradient_op(idm_backend *backend, const idm_segment_gradient_args *args,
                                 void *scratch);
@@ -54,17 +58,17 @@ typedef struct idm_backend_ops {
     idm_backend *(*open_view)(idm_backend *backend, void *stream, idm_view *storage);
     idm_status (*close_view)(idm_backend *view, idm_error *error);
 
-    /* A lane queues ops and uploads on a further stream of the backend, beside its own. `follow`
-     * makes what `later` gets from now on wait for what `earlier` has so far, and passes a failure
-     * on. Each may be the backend or a lane. On the host, the lanes are the backend itself. */
-    idm_backend *(*lane)(idm_backend *backend, idm_lane lane);
-    void (*follow)(idm_backend *later, idm_backend *earlier);
-    /* Queues what `queue` would, though perhaps without calling it. That function must queue the
-     * very same ops each time, on the lanes alone, and do nothing else that matters. The lanes
-     * follow the layers' lane before, and it follows them after. */
-    void (*repeat)(idm_backend *backend, idm_routine *routine, void (*queue)(void *context),
-                   void *context);
-    void (*forget)(idm_backend *backend, idm_routine *routine);
+    /* A side stream takes ops and uploads as the backend does, and runs them beside the backend's
+     * own. `stream_wait` makes what `later` gets from now on wait for what `earlier` has so far,
+     * and passes a failure on. On the host, the side streams are the backend itself. */
+    idm_backend *(*side_stream)(idm_backend *backend, idm_side_stream side);
+    void (*stream_wait)(idm_backend *later, idm_backend *earlier);
+    /* Queues what `queue` would, from a captured graph once there is one. That function must queue
+     * the very same ops each time, on the side streams alone, and do nothing else that matters. The
+     * side streams wait for the layers' stream before, and it waits for them after. */
+    void (*run_captured)(idm_backend *backend, idm_captured_graph *captured,
+                         void (*queue)(void *context), void *context);
+    void (*release_captured)(idm_backend *backend, idm_captured_graph *captured);
 
     /* These read only the counts and flags of their arguments, and whether there are weights.
      * Forward is offsets and pool; backward is spread, group_bags, group_keys and reduce. */

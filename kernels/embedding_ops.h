@@ -208,8 +208,8 @@ typedef struct idm_reduce_args {
     uint64_t *digest;  /* if set, gains the terms of each updated row's new weights */
 } idm_reduce_args;
 
-/* The control mode's group_bags and reduce: the same terms, added by float atomics in any order,
- * with no sort. */
+/* The nondeterministic mode's group_bags and reduce: the same terms, added by float atomics in any
+ * order, with no sort. */
 typedef struct idm_scatter_args {
     idm_bags bags;
     idm_key_layout layout; /* for rows that are all on this rank */

@@ -38,8 +38,8 @@ typedef struct idm_call {
     /* An op waits for the stream, so that it can report a bad id. Given the engine's memory here,
      * it leaves its finding there for idm_verdict_read, and on a GPU returns once it is queued. */
     void *verdict;
-    /* The control mode: float atomics, whose order varies. IDEMBED_REQUIRE_DETERMINISM=1 makes it
-     * an error, and IDEMBED_REQUIRE_DETERMINISM=warn a warning. */
+    /* The nondeterministic mode: float atomics, whose order varies. IDEMBED_REQUIRE_DETERMINISM=1
+     * makes it an error, and IDEMBED_REQUIRE_DETERMINISM=warn a warning. */
     bool nondeterministic;
     /* If set, receives that warning, or one that this call cannot vary, or an empty message. */
     idm_error *warning;

@@ -66,8 +66,8 @@ typedef struct idm_tables_options {
     int64_t threads;      /* of this rank */
     const char *comm;     /* "mpi" or "nccl" */
     const char *sharding; /* "table", "column", "row" or "replicated" */
-    /* The control mode, and the one option that changes bits: "atomics" for the rows' gradients,
-     * "allreduce" for the sums over samples, or "all". NULL for neither. */
+    /* The nondeterministic mode, and the one option that changes bits: "atomics" for the rows'
+     * gradients, "allreduce" for the sums over samples, or "all". NULL for neither. */
     const char *nondeterministic;
 } idm_tables_options;
 

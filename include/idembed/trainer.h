@@ -28,8 +28,8 @@ typedef struct idm_trainer_options {
     const char *sharding;        /* "table", "column", "row" or "replicated" */
     const char *spill_directory; /* for parsed data too large for memory; else $TMPDIR or /tmp */
     int64_t threads;             /* of this rank */
-    /* The control mode, which gives up the promise above: "atomics" for the tables' gradients,
-     * "allreduce" for the dense ones, or "all". NULL leaves it off. */
+    /* The nondeterministic mode, which gives up the promise above: "atomics" for the tables'
+     * gradients, "allreduce" for the dense ones, or "all". NULL leaves it off. */
     const char *nondeterministic;
     const char *plan; /* a file that `idembed plan` wrote, in place of `sharding` */
     /* A file that idm_trainer_save wrote, on any ranks, plan and device. The trainer continues from

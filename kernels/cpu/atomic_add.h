@@ -1,5 +1,5 @@
-/* The control mode's float atomics. A CPU has only compare-and-swap, whose cost hardly grows with
- * its width, so each takes as many values as it can. */
+/* The nondeterministic mode's float atomics. A CPU has only compare-and-swap, whose cost hardly
+ * grows with its width, so each takes as many values as it can. */
 #ifndef IDM_KERNELS_CPU_ATOMIC_ADD_H
 #define IDM_KERNELS_CPU_ATOMIC_ADD_H
 

@@ -66,20 +66,22 @@ static idm_backend *open_view(idm_backend *backend, void *stream, idm_view *stor
     return backend;
 }
 
-static idm_backend *lane(idm_backend *backend, idm_lane which) {
+static idm_backend *side_stream(idm_backend *backend, idm_side_stream which) {
     (void)which;
     return backend;
 }
 
-static void follow(idm_backend *later, idm_backend *earlier) { (void)later, (void)earlier; }
+static void stream_wait(idm_backend *later, idm_backend *earlier) { (void)later, (void)earlier; }
 
-static void repeat(idm_backend *backend, idm_routine *routine, void (*queue)(void *),
-                   void *context) {
-    (void)backend, (void)routine;
+static void run_captured(idm_backend *backend, idm_captured_graph *captured, void (*queue)(void *),
+                         void *context) {
+    (void)backend, (void)captured;
     queue(context);
 }
 
-static void forget(idm_backend *backend, idm_routine *routine) { (void)backend, (void)routine; }
+static void release_captured(idm_backend *backend, idm_captured_graph *captured) {
+    (void)backend, (void)captured;
+}
 
 static void destroy(idm_backend *backend) { free(backend); }
 
@@ -137,10 +139,10 @@ idm_status idm_cpu_backend_create(const char *isa, idm_threads *threads, idm_bac
                           .synchronize = synchronize,
                           .open_view = open_view,
                           .close_view = synchronize,
-                          .lane = lane,
-                          .follow = follow,
-                          .repeat = repeat,
-                          .forget = forget,
+                          .side_stream = side_stream,
+                          .stream_wait = stream_wait,
+                          .run_captured = run_captured,
+                          .release_captured = release_captured,
                           .fill = idm_cpu_fill,
                           .offsets = idm_cpu_offsets,
                           .requests = idm_cpu_requests,

@@ -24,14 +24,14 @@ IDM_INLINE int64_t idm_cpu_tasks(const idm_cpu *cpu, int64_t work, int64_t grain
 }
 
 /* Cuts scratch memory into arrays. Without memory, it only counts the bytes they need. */
-typedef struct idm_carver {
+typedef struct idm_scratch_allocator {
     char *memory;
     int64_t used;
-} idm_carver;
+} idm_scratch_allocator;
 
-IDM_INLINE void *idm_carve(idm_carver *carver, int64_t count, int64_t size) {
-    void *array = carver->memory ? carver->memory + carver->used : NULL;
-    carver->used += idm_round_up(count * size, IDM_LINE);
+IDM_INLINE void *idm_scratch_take(idm_scratch_allocator *allocator, int64_t count, int64_t size) {
+    void *array = allocator->memory ? allocator->memory + allocator->used : NULL;
+    allocator->used += idm_round_up(count * size, IDM_LINE);
     return array;
 }
 

@@ -26,14 +26,14 @@ typedef struct product_job {
 
 static int64_t carve(product_job *job, const idm_cpu *cpu, int64_t depth, int64_t cols,
                      void *scratch) {
-    idm_carver carver = {scratch, 0};
+    idm_scratch_allocator allocator = {scratch, 0};
     const int64_t padded = idm_round_up(cols, IDM_LANES), rows = cpu->workers * MAX_TASK_ROWS;
     job->chunks = idm_ceil_div(depth, MASK_BITS);
-    job->packed = idm_carve(&carver, depth * padded, sizeof(float));
-    job->padded_bias = idm_carve(&carver, padded, sizeof(float));
-    job->sums = idm_carve(&carver, rows * IDM_SPARSE_COLS, sizeof(float));
-    job->masks = idm_carve(&carver, rows * job->chunks, sizeof(uint64_t));
-    return carver.used;
+    job->packed = idm_scratch_take(&allocator, depth * padded, sizeof(float));
+    job->padded_bias = idm_scratch_take(&allocator, padded, sizeof(float));
+    job->sums = idm_scratch_take(&allocator, rows * IDM_SPARSE_COLS, sizeof(float));
+    job->masks = idm_scratch_take(&allocator, rows * job->chunks, sizeof(uint64_t));
+    return allocator.used;
 }
 
 int64_t IDM_ISA(idm_product_scratch)(const idm_cpu *cpu, int64_t depth, int64_t cols) {

@@ -38,18 +38,21 @@ typedef struct patch {
 
 static int64_t carve(gradient_job *job, const idm_cpu *cpu, int64_t rows, int64_t outputs,
                      void *scratch) {
-    idm_carver carver = {scratch, 0};
+    idm_scratch_allocator allocator = {scratch, 0};
     job->blocks = idm_ceil_div(rows, IDM_BLOCK);
     job->padded_outputs = idm_round_up(outputs, IDM_LANES);
     job->levels = idm_bits_for(job->blocks) + 1;
-    job->masks = idm_carve(&carver, job->blocks * job->padded_outputs, sizeof(uint64_t));
-    job->block_biases = idm_carve(&carver, job->blocks * job->padded_outputs, sizeof(float));
-    job->nonzeros = idm_carve(&carver, job->blocks, sizeof(int64_t));
-    job->packed = idm_carve(&carver, cpu->workers * IDM_BLOCK * IDM_SPARSE_COLS, sizeof(float));
-    job->parked = idm_carve(&carver, cpu->workers * job->levels * PATCH_FLOATS, sizeof(float));
-    job->subtree_sums =
-        idm_carve(&carver, 2 * cpu->workers * TASKS_PER_WORKER * PATCH_FLOATS, sizeof(float));
-    return carver.used;
+    job->masks = idm_scratch_take(&allocator, job->blocks * job->padded_outputs, sizeof(uint64_t));
+    job->block_biases =
+        idm_scratch_take(&allocator, job->blocks * job->padded_outputs, sizeof(float));
+    job->nonzeros = idm_scratch_take(&allocator, job->blocks, sizeof(int64_t));
+    job->packed =
+        idm_scratch_take(&allocator, cpu->workers * IDM_BLOCK * IDM_SPARSE_COLS, sizeof(float));
+    job->parked =
+        idm_scratch_take(&allocator, cpu->workers * job->levels * PATCH_FLOATS, sizeof(float));
+    job->subtree_sums = idm_scratch_take(
+        &allocator, 2 * cpu->workers * TASKS_PER_WORKER * PATCH_FLOATS, sizeof(float));
+    return allocator.used;
 }
 
 int64_t IDM_ISA(idm_weight_gradient_scratch)(const idm_cpu *cpu, int64_t rows, int64_t outputs) {

@@ -10,7 +10,7 @@ set(IDM_CUDA_ROW_MOVERS dense_update input_gradient interaction linear repack we
 
 set(kernels
   backend.cu cross.cu dense_update.cu digest.cu divisors.cu fill.cu input_gradient.cu interaction.cu
-  linear.cu loss.cu magnitude.cu primitives.cu repack.cu requests.cu routines.cu weight_gradient.cu
+  linear.cu loss.cu magnitude.cu primitives.cu repack.cu requests.cu graphs.cu weight_gradient.cu
   ${forward_kernels} ${backward_kernels})
 list(TRANSFORM kernels PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set(IDM_CUDA_KERNELS ${kernels} PARENT_SCOPE)
@@ -30,7 +30,7 @@ if(IDM_NCCL_LIBRARY)
     COMPILE_DEFINITIONS IDM_NCCL_AT_BUILD="${IDM_NCCL_LIBRARY}")
 endif()
 
-# CUB and the control mode differ by architecture. All other files are translated once, which
+# CUB and the nondeterministic mode differ by architecture. All other files are translated once, which
 # halves their time, and assembled for each. The PTX is kept too, for later GPUs.
 if(IDM_USUAL_ARCHITECTURES)
   foreach(architecture ${IDM_USUAL_ARCHITECTURES})

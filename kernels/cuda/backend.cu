@@ -16,16 +16,16 @@ namespace {
 /* Never launched: it tells whether this build has code for a GPU. */
 __global__ void probe_kernel() {}
 
-/* The backend itself, as opposed to a lane or a view. */
+/* The backend itself, as opposed to a side stream or a view. */
 struct Owner : Gpu {
-    Gpu own_lanes[IDM_LANE_COUNT];
+    Gpu own_side_streams[IDM_SIDE_STREAM_COUNT];
     const idm_cuda_transport *transport;
     bool is_stuck; /* its stream may never end */
 
-    Gpu &stream_at(int i) { return i == 0 ? *this : own_lanes[i - 1]; }
+    Gpu &stream_at(int i) { return i == 0 ? *this : own_side_streams[i - 1]; }
 };
 
-Owner *as_owner(Gpu &gpu) { return gpu.lanes ? static_cast<Owner *>(&gpu) : nullptr; }
+Owner *as_owner(Gpu &gpu) { return gpu.side_streams ? static_cast<Owner *>(&gpu) : nullptr; }
 
 /* Returns whether the stream has ended. */
 bool drain(Gpu &gpu) {
@@ -40,15 +40,15 @@ bool drain(Gpu &gpu) {
     return true;
 }
 
-/* Work that failed half way may have left a lane that nothing follows. */
+/* Work that failed half way may have left a side stream that nothing waits for. */
 bool drain_with_lanes(Gpu &gpu) {
     if (!drain(gpu)) return false;
-    for (int i = 0; gpu.lanes && i < IDM_LANE_COUNT; i++) drain(gpu.lanes[i]);
+    for (int i = 0; gpu.side_streams && i < IDM_SIDE_STREAM_COUNT; i++) drain(gpu.side_streams[i]);
     return true;
 }
 
 void close_streams(Owner &owner) {
-    for (int i = 0; i <= IDM_LANE_COUNT; i++) {
+    for (int i = 0; i <= IDM_SIDE_STREAM_COUNT; i++) {
         const Gpu &gpu = owner.stream_at(i);
         if (gpu.mark) succeeded(cudaEventDestroy(gpu.mark));
         if (gpu.stream) succeeded(cudaStreamDestroy(gpu.queue()));
@@ -137,7 +137,7 @@ idm_backend *open_view(idm_backend *backend, void *stream, idm_view *storage) {
     Gpu &view = *new (storage) Gpu(*static_cast<const Gpu *>(backend));
     view.stream = stream;
     view.failure = cudaSuccess;
-    view.lanes = nullptr;
+    view.side_streams = nullptr;
     view.check(cudaGetDevice(&view.callers_ordinal), "asking for the current device");
     return &view;
 }
@@ -150,11 +150,11 @@ idm_status close_view(idm_backend *view, idm_error *error) {
     return status_of(gpu, error);
 }
 
-idm_backend *lane(idm_backend *backend, idm_lane which) {
-    return &static_cast<Gpu *>(backend)->lanes[which];
+idm_backend *side_stream(idm_backend *backend, idm_side_stream which) {
+    return &static_cast<Gpu *>(backend)->side_streams[which];
 }
 
-void follow(idm_backend *later, idm_backend *earlier) {
+void stream_wait(idm_backend *later, idm_backend *earlier) {
     Gpu &gpu = enter(later);
     const Gpu &leader = *static_cast<const Gpu *>(earlier);
     gpu.check(leader.failure, leader.failed_step);
@@ -183,10 +183,10 @@ idm_backend_ops make_ops() {
     ops.synchronize = synchronize;
     ops.open_view = open_view;
     ops.close_view = close_view;
-    ops.lane = lane;
-    ops.follow = follow;
-    ops.repeat = repeat;
-    ops.forget = forget;
+    ops.side_stream = side_stream;
+    ops.stream_wait = stream_wait;
+    ops.run_captured = run_captured;
+    ops.release_captured = release_captured;
     install_forward(ops);
     install_backward(ops);
     ops.fill = fill;
@@ -209,10 +209,10 @@ idm_backend_ops make_ops() {
 }
 
 cudaError_t open_streams(Owner &owner) {
-    for (Gpu &lane : owner.own_lanes) lane = owner;
-    owner.lanes = owner.own_lanes;
+    for (Gpu &side : owner.own_side_streams) side = owner;
+    owner.side_streams = owner.own_side_streams;
     cudaError_t result = cudaSuccess;
-    for (int i = 0; i <= IDM_LANE_COUNT && result == cudaSuccess; i++) {
+    for (int i = 0; i <= IDM_SIDE_STREAM_COUNT && result == cudaSuccess; i++) {
         Gpu &gpu = owner.stream_at(i);
         cudaStream_t stream = nullptr;
         result = cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
@@ -311,12 +311,12 @@ void idm_cuda_set_transport(idm_backend *backend, const idm_cuda_transport *tran
 idm_status idm_cuda_failure(const idm_backend *backend, idm_error *error) {
     const auto &owner = *static_cast<const idm::Owner *>(backend);
     IDM_TRY(idm::describe_failure(owner, error));
-    for (const idm::Gpu &lane : owner.own_lanes) IDM_TRY(idm::describe_failure(lane, error));
+    for (const idm::Gpu &side : owner.own_side_streams) IDM_TRY(idm::describe_failure(side, error));
     return IDM_OK;
 }
 
 void idm_cuda_stop(idm_backend *backend) {
-    for (int i = 0; i <= IDM_LANE_COUNT; i++)
+    for (int i = 0; i <= IDM_SIDE_STREAM_COUNT; i++)
         static_cast<idm::Owner *>(backend)->stream_at(i).check(cudaErrorUnknown,
                                                                "an exchange with other ranks");
 }

@@ -15,7 +15,7 @@ struct Gpu : idm_backend {
     cudaError_t failure; /* the first; nothing is queued after it */
     const char *failed_step;
     cudaEvent_t mark; /* where a follower waits */
-    Gpu *lanes;       /* null in a lane and in a view */
+    Gpu *side_streams;       /* null in a side stream and in a view */
 
     cudaStream_t queue() const { return static_cast<cudaStream_t>(stream); }
     bool failed() const { return failure != cudaSuccess; }

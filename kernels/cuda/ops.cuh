@@ -9,8 +9,8 @@ namespace idm {
 void install_forward(idm_backend_ops &ops);
 void install_backward(idm_backend_ops &ops);
 
-void repeat(idm_backend *backend, idm_routine *routine, void (*queue)(void *), void *context);
-void forget(idm_backend *backend, idm_routine *routine);
+void run_captured(idm_backend *backend, idm_captured_graph *captured, void (*queue)(void *), void *context);
+void release_captured(idm_backend *backend, idm_captured_graph *captured);
 
 void fill(idm_backend *backend, const idm_fill_args *args);
 void offsets(idm_backend *backend, const idm_offsets_args *args, void *scratch);

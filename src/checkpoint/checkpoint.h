@@ -5,13 +5,14 @@
 
 #include <jansson.h>
 
-#include "base/control.h"
+#include "base/nondeterminism.h"
 #include "checkpoint/reader.h"
 #include "checkpoint/tensors.h"
 #include "device/device.h"
 
-/* The metadata that every checkpoint has, and the control mode if it is on; NULL without memory. */
-json_t *idm_checkpoint_metadata(int64_t step, idm_control control);
+/* The metadata that every checkpoint has, and the nondeterministic mode if it is on; NULL without
+ * memory. */
+json_t *idm_checkpoint_metadata(int64_t step, idm_nondeterminism control);
 
 /* Collective, with one status on all ranks: replaces `path` atomically, or leaves it alone.
  * `metadata` is an object of strings, read on rank 0 only. */

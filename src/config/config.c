@@ -13,7 +13,7 @@
 #include "config/reader.h"
 #include "config/spelling.h"
 
-static void read_seeds(idm_reader *reader, const idm_node *root, idm_config *config) {
+static void read_seeds(idm_config_reader *reader, const idm_node *root, idm_config *config) {
     const int64_t seed = idm_read_integer(reader, idm_node_find(root, "seed"), 0, INT64_MAX, 0);
     const idm_node *map = idm_read_map(reader, idm_node_find(root, "seeds"),
                                        IDM_WORDS("init", "shuffle", "rounding"));
@@ -26,7 +26,7 @@ static void read_seeds(idm_reader *reader, const idm_node *root, idm_config *con
 }
 
 /* A number that fp32 rounds to `least` or more, and not to infinity. */
-static double read_positive(idm_reader *reader, const idm_node *node, float least,
+static double read_positive(idm_config_reader *reader, const idm_node *node, float least,
                             double fallback) {
     const double value = idm_read_real(reader, node, fallback);
     if (node && !((float)value >= least && (float)value <= FLT_MAX))
@@ -35,8 +35,8 @@ static double read_positive(idm_reader *reader, const idm_node *node, float leas
     return value;
 }
 
-static void read_table(idm_reader *reader, const idm_node *node, const idm_table_config *first,
-                       idm_table_config *table) {
+static void read_table(idm_config_reader *reader, const idm_node *node,
+                       const idm_table_config *first, idm_table_config *table) {
     table->name = idm_checked_name(reader, node, node->key);
     table->place = idm_read_place(reader, node);
     const idm_node *map = idm_read_map(reader, node, IDM_WORDS("rows", "dim", "dtype", "max_norm"));
@@ -51,7 +51,7 @@ static void read_table(idm_reader *reader, const idm_node *node, const idm_table
 }
 
 /* `numbers` gets each table's index under its name. */
-static void read_tables(idm_reader *reader, const idm_node *node, json_t *numbers,
+static void read_tables(idm_config_reader *reader, const idm_node *node, json_t *numbers,
                         idm_config *config) {
     const idm_items items = idm_read_items(reader, node, IDM_NODE_MAP, 1, IDM_MAX_INPUTS);
     config->table_count = items.count;
@@ -65,8 +65,8 @@ static void read_tables(idm_reader *reader, const idm_node *node, json_t *number
     }
 }
 
-static int64_t read_table_name(idm_reader *reader, const idm_node *node, const json_t *numbers,
-                               const idm_config *config) {
+static int64_t read_table_name(idm_config_reader *reader, const idm_node *node,
+                               const json_t *numbers, const idm_config *config) {
     const char *name = idm_read_name(reader, node, NULL);
     if (!name || reader->status != IDM_OK) return 0;
     const json_t *number = json_object_get(numbers, name);
@@ -80,7 +80,7 @@ static int64_t read_table_name(idm_reader *reader, const idm_node *node, const j
     return 0;
 }
 
-static void read_bag(idm_reader *reader, const idm_node *node, idm_feature_config *feature) {
+static void read_bag(idm_config_reader *reader, const idm_node *node, idm_feature_config *feature) {
     const bool range = node && node->kind == IDM_NODE_LIST;
     if (range && node->count != 2) {
         idm_refuse(reader, node, "expected a count or [least, most]");
@@ -91,7 +91,7 @@ static void read_bag(idm_reader *reader, const idm_node *node, idm_feature_confi
         idm_read_integer(reader, range ? node->last : node, feature->min_bag, IDM_MAX_BAG, 1);
 }
 
-static void read_feature(idm_reader *reader, const idm_node *node, const json_t *numbers,
+static void read_feature(idm_config_reader *reader, const idm_node *node, const json_t *numbers,
                          const idm_config *config, idm_feature_config *feature) {
     const idm_data_config *data = &config->data;
     const idm_node *map = idm_read_map(
@@ -110,7 +110,7 @@ static void read_feature(idm_reader *reader, const idm_node *node, const json_t 
     read_bag(reader, idm_synthetic_key(reader, map, "bag", data), feature);
 }
 
-static void read_features(idm_reader *reader, const idm_node *root, json_t *numbers,
+static void read_features(idm_config_reader *reader, const idm_node *root, json_t *numbers,
                           idm_config *config) {
     const idm_node *node = idm_require(reader, root, "features");
     const idm_items items = idm_read_items(reader, node, IDM_NODE_LIST, 1, IDM_MAX_INPUTS);
@@ -133,7 +133,7 @@ static void read_features(idm_reader *reader, const idm_node *root, json_t *numb
                    "with no numeric column, the model needs at least two features to interact");
 }
 
-static idm_widths read_widths(idm_reader *reader, const idm_node *node, int64_t least) {
+static idm_widths read_widths(idm_config_reader *reader, const idm_node *node, int64_t least) {
     const idm_items items = idm_read_items(reader, node, IDM_NODE_LIST, least, IDM_MAX_LAYERS);
     int64_t *widths =
         idm_allocated(reader, idm_arena_alloc(reader->arena, items.count, sizeof *widths));
@@ -144,14 +144,14 @@ static idm_widths read_widths(idm_reader *reader, const idm_node *node, int64_t 
     return (idm_widths){.items = widths, .count = items.count};
 }
 
-static void check_last_width(idm_reader *reader, const idm_node *node, idm_widths widths,
+static void check_last_width(idm_config_reader *reader, const idm_node *node, idm_widths widths,
                              int64_t wanted, const char *reason) {
     if (widths.count > 0 && widths.items[widths.count - 1] != wanted)
         idm_refuse(reader, node, "ends in %lld, must end in %lld, %s",
                    (long long)widths.items[widths.count - 1], (long long)wanted, reason);
 }
 
-static int64_t read_cross_key(idm_reader *reader, const idm_node *map, idm_model_type type,
+static int64_t read_cross_key(idm_config_reader *reader, const idm_node *map, idm_model_type type,
                               const char *key, int64_t most) {
     if (type == IDM_MODEL_DCNV2)
         return idm_read_integer(reader, idm_require(reader, map, key), 1, most, 1);
@@ -160,7 +160,7 @@ static int64_t read_cross_key(idm_reader *reader, const idm_node *map, idm_model
     return 0;
 }
 
-static void read_model(idm_reader *reader, const idm_node *node, idm_config *config) {
+static void read_model(idm_config_reader *reader, const idm_node *node, idm_config *config) {
     idm_model_config *model = &config->model;
     const idm_node *type = idm_node_find(node, "type");
     model->type = (idm_model_type)idm_read_choice(reader, type, idm_model_names);
@@ -183,7 +183,7 @@ static void read_model(idm_reader *reader, const idm_node *node, idm_config *con
     check_last_width(reader, top, model->top, 1, "the logit");
 }
 
-static double read_weight_decay(idm_reader *reader, const idm_node *node) {
+static double read_weight_decay(idm_config_reader *reader, const idm_node *node) {
     const double decay = idm_read_real(reader, node, 0.0);
     if (decay == 0.0) return 0.0;
     if (!((float)decay > 0.0f && (float)decay <= FLT_MAX))
@@ -192,7 +192,7 @@ static double read_weight_decay(idm_reader *reader, const idm_node *node) {
     return decay;
 }
 
-static void read_schedule(idm_reader *reader, const idm_node *map,
+static void read_schedule(idm_config_reader *reader, const idm_node *map,
                           idm_optimizer_config *optimizer) {
     const idm_node *start = idm_node_find(map, "decay_start"),
                    *steps = idm_node_find(map, "decay_steps");
@@ -209,7 +209,8 @@ static void read_schedule(idm_reader *reader, const idm_node *map,
                    (long long)first, (long long)warmup);
 }
 
-static idm_optimizer_config read_optimizer(idm_reader *reader, const idm_node *node, bool dense) {
+static idm_optimizer_config read_optimizer(idm_config_reader *reader, const idm_node *node,
+                                           bool dense) {
     const idm_node *map = idm_read_map(reader, node,
                                        IDM_WORDS("type", "lr", "eps", "weight_decay",
                                                  "warmup_steps", "decay_start", "decay_steps"));
@@ -225,7 +226,7 @@ static idm_optimizer_config read_optimizer(idm_reader *reader, const idm_node *n
     return optimizer;
 }
 
-static void read_optimizers(idm_reader *reader, const idm_node *node, idm_config *config) {
+static void read_optimizers(idm_config_reader *reader, const idm_node *node, idm_config *config) {
     const idm_node *map = idm_read_map(reader, node, IDM_WORDS("tables", "dense"));
     config->table_optimizer = read_optimizer(reader, idm_require(reader, map, "tables"), false);
     config->dense_optimizer = read_optimizer(reader, idm_require(reader, map, "dense"), true);
@@ -237,7 +238,7 @@ static bool holds_samples_out(const idm_data_config *data) {
     return data->test_fraction > 0.0;
 }
 
-static double read_target_auc(idm_reader *reader, const idm_node *node,
+static double read_target_auc(idm_config_reader *reader, const idm_node *node,
                               const idm_data_config *data) {
     const double target = idm_read_real(reader, node, 0.0);
     if (!node) return target;
@@ -250,7 +251,7 @@ static double read_target_auc(idm_reader *reader, const idm_node *node,
     return target;
 }
 
-static void read_train(idm_reader *reader, const idm_node *node, idm_config *config) {
+static void read_train(idm_config_reader *reader, const idm_node *node, idm_config *config) {
     idm_train_config *train = &config->train;
     const idm_node *map = idm_read_map(reader, node,
                                        IDM_WORDS("batch", "epochs", "steps", "eval_every",
@@ -271,7 +272,7 @@ static void read_train(idm_reader *reader, const idm_node *node, idm_config *con
 }
 
 static idm_status read_config(const idm_node *node, idm_config *config, idm_error *error) {
-    idm_reader reader = {.arena = &config->arena, .error = error};
+    idm_config_reader reader = {.arena = &config->arena, .error = error};
     reader.c_locale = newlocale(LC_ALL_MASK, "C", (locale_t)0);
     if (!reader.c_locale) return idm_out_of_memory(error, "the config");
     json_t *table_numbers = idm_allocated(&reader, json_object());

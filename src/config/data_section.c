@@ -5,7 +5,7 @@
 #include "config/names.h"
 #include "config/reader.h"
 
-const idm_node *idm_synthetic_key(idm_reader *reader, const idm_node *map, const char *key,
+const idm_node *idm_synthetic_key(idm_config_reader *reader, const idm_node *map, const char *key,
                                   const idm_data_config *data) {
     const idm_node *node = idm_node_find(map, key);
     if (node && data->format != IDM_FORMAT_SYNTHETIC)
@@ -17,7 +17,8 @@ static bool has_criteo_columns(const idm_data_config *data) {
     return data->format == IDM_FORMAT_CRITEO || data->format == IDM_FORMAT_TORCHREC;
 }
 
-static char *read_column(idm_reader *reader, const idm_node *node, const idm_data_config *data) {
+static char *read_column(idm_config_reader *reader, const idm_node *node,
+                         const idm_data_config *data) {
     char *name = idm_read_name(reader, node, NULL);
     if (!name || reader->status != IDM_OK) return NULL;
     if (strcmp(name, data->label) == 0)
@@ -28,7 +29,8 @@ static char *read_column(idm_reader *reader, const idm_node *node, const idm_dat
     return name;
 }
 
-char *idm_read_input_column(idm_reader *reader, const idm_node *node, const idm_data_config *data) {
+char *idm_read_input_column(idm_config_reader *reader, const idm_node *node,
+                            const idm_data_config *data) {
     char *name = read_column(reader, node, data);
     if (!name || data->format != IDM_FORMAT_TORCHREC) return name;
     if (strcmp(node->key, "weights") == 0)
@@ -38,7 +40,7 @@ char *idm_read_input_column(idm_reader *reader, const idm_node *node, const idm_
     return name;
 }
 
-static void read_numeric(idm_reader *reader, const idm_node *node, idm_data_config *data) {
+static void read_numeric(idm_config_reader *reader, const idm_node *node, idm_data_config *data) {
     const idm_items items = idm_read_items(reader, node, IDM_NODE_LIST, 0, IDM_MAX_INPUTS);
     data->numeric_count = items.count;
     data->numeric =
@@ -56,7 +58,8 @@ static void read_numeric(idm_reader *reader, const idm_node *node, idm_data_conf
     json_decref(seen);
 }
 
-static void read_file_entry(idm_reader *reader, const idm_node *node, idm_file_config *file) {
+static void read_file_entry(idm_config_reader *reader, const idm_node *node,
+                            idm_file_config *file) {
     file->to = -1;
     file->place = idm_read_place(reader, node);
     if (node->kind == IDM_NODE_MAP) {
@@ -73,7 +76,7 @@ static void read_file_entry(idm_reader *reader, const idm_node *node, idm_file_c
     file->path = idm_read_path(reader, node, &file->pattern);
 }
 
-static void read_files(idm_reader *reader, const idm_node *node, idm_split_config *split) {
+static void read_files(idm_config_reader *reader, const idm_node *node, idm_split_config *split) {
     const idm_items items = idm_read_items(reader, node, IDM_NODE_LIST, 1, IDM_MAX_INPUTS);
     split->file_count = items.count;
     split->files =
@@ -83,7 +86,7 @@ static void read_files(idm_reader *reader, const idm_node *node, idm_split_confi
         read_file_entry(reader, item, &split->files[i]);
 }
 
-static void read_splits(idm_reader *reader, const idm_node *map, idm_data_config *data) {
+static void read_splits(idm_config_reader *reader, const idm_node *map, idm_data_config *data) {
     const bool synthetic = data->format == IDM_FORMAT_SYNTHETIC;
     idm_require(reader, map, "train");
     for (idm_split split = IDM_TRAIN; split < IDM_SPLIT_COUNT; split++) {
@@ -107,7 +110,7 @@ static void read_splits(idm_reader *reader, const idm_node *map, idm_data_config
 }
 
 /* As idm_node_find, for a key about text. A prepared file's config may keep those that made it. */
-static const idm_node *text_key(idm_reader *reader, const idm_node *map, const char *key,
+static const idm_node *text_key(idm_config_reader *reader, const idm_node *map, const char *key,
                                 const idm_data_config *data) {
     const idm_node *node = idm_node_find(map, key);
     if (!node || idm_comes_from_text(data->format)) return node;
@@ -116,13 +119,13 @@ static const idm_node *text_key(idm_reader *reader, const idm_node *map, const c
     return NULL;
 }
 
-static char *read_text(idm_reader *reader, const idm_node *node) {
+static char *read_text(idm_config_reader *reader, const idm_node *node) {
     if (!node) return NULL;
     if (node->kind != IDM_NODE_SCALAR) idm_refuse(reader, node, "expected text; put it in quotes");
     return idm_allocated(reader, idm_arena_format(reader->arena, "%s", node->text));
 }
 
-static idm_names read_texts(idm_reader *reader, const idm_node *node) {
+static idm_names read_texts(idm_config_reader *reader, const idm_node *node) {
     const idm_items items = idm_read_items(reader, node, IDM_NODE_LIST, 1, IDM_MAX_INPUTS);
     char **texts =
         idm_allocated(reader, idm_arena_alloc(reader->arena, items.count, sizeof *texts));
@@ -132,7 +135,7 @@ static idm_names read_texts(idm_reader *reader, const idm_node *node) {
     return (idm_names){.items = texts, .count = reader->status == IDM_OK ? items.count : 0};
 }
 
-static idm_names read_column_list(idm_reader *reader, const idm_node *node) {
+static idm_names read_column_list(idm_config_reader *reader, const idm_node *node) {
     const idm_names names = read_texts(reader, node);
     json_t *seen = idm_allocated(reader, json_object());
     for (int64_t i = 0; i < names.count && reader->status == IDM_OK; i++) {
@@ -145,7 +148,7 @@ static idm_names read_column_list(idm_reader *reader, const idm_node *node) {
     return names;
 }
 
-static char *read_separator(idm_reader *reader, const idm_node *node) {
+static char *read_separator(idm_config_reader *reader, const idm_node *node) {
     char *text = read_text(reader, node);
     if (!text) return NULL;
     /* Outside double quotes, YAML leaves this escape as two characters. */
@@ -156,7 +159,7 @@ static char *read_separator(idm_reader *reader, const idm_node *node) {
     return text;
 }
 
-static char *read_encoding(idm_reader *reader, const idm_node *node) {
+static char *read_encoding(idm_config_reader *reader, const idm_node *node) {
     char *name = idm_read_name(reader, node, NULL);
     if (!name || reader->status != IDM_OK) return NULL;
     /* After a slash come iconv's options for dropping or replacing what it cannot convert. */
@@ -168,7 +171,7 @@ static char *read_encoding(idm_reader *reader, const idm_node *node) {
     return name;
 }
 
-static idm_positive_config read_positive(idm_reader *reader, const idm_node *node) {
+static idm_positive_config read_positive(idm_config_reader *reader, const idm_node *node) {
     idm_positive_config positive = {.values = read_texts(reader, node)};
     for (int64_t i = 0; i < positive.values.count; i++) {
         const char *text = positive.values.items[i];
@@ -189,18 +192,19 @@ static idm_positive_config read_positive(idm_reader *reader, const idm_node *nod
     return positive;
 }
 
-static idm_spelling read_spelling(idm_reader *reader, const idm_node *node, idm_spelling fallback) {
+static idm_spelling read_spelling(idm_config_reader *reader, const idm_node *node,
+                                  idm_spelling fallback) {
     return node ? (idm_spelling)(idm_read_choice(reader, node, idm_spelling_names) + 1) : fallback;
 }
 
-void idm_read_cell_keys(idm_reader *reader, const idm_node *map, const idm_data_config *data,
+void idm_read_cell_keys(idm_config_reader *reader, const idm_node *map, const idm_data_config *data,
                         idm_feature_config *feature) {
     feature->separator = read_separator(reader, text_key(reader, map, "separator", data));
     feature->spelling =
         read_spelling(reader, text_key(reader, map, "spelling", data), data->spelling);
 }
 
-static void read_text_keys(idm_reader *reader, const idm_node *map, idm_data_config *data) {
+static void read_text_keys(idm_config_reader *reader, const idm_node *map, idm_data_config *data) {
     data->separator = read_separator(reader, text_key(reader, map, "separator", data));
     data->encoding = read_encoding(reader, text_key(reader, map, "encoding", data));
     data->positive = read_positive(reader, text_key(reader, map, "positive", data));
@@ -215,7 +219,7 @@ static void read_text_keys(idm_reader *reader, const idm_node *map, idm_data_con
     if (data->test_fraction == 0.0) data->split_by.count = 0;
 }
 
-void idm_read_data_section(idm_reader *reader, const idm_node *node, idm_data_config *data) {
+void idm_read_data_section(idm_config_reader *reader, const idm_node *node, idm_data_config *data) {
     const idm_node *map = idm_read_map(
         reader, node,
         IDM_WORDS("train", "validation", "test", "test_fraction", "format", "seed", "label",

@@ -26,7 +26,7 @@ static void add_dotted_key(const idm_node *node, phrase *key) {
     extend(key, ".", node->key ? node->key : number);
 }
 
-void idm_refuse(idm_reader *reader, const idm_node *node, const char *format, ...) {
+void idm_refuse(idm_config_reader *reader, const idm_node *node, const char *format, ...) {
     if (reader->status != IDM_OK) return;
     phrase cause, key = {""};
     va_list arguments;
@@ -39,13 +39,13 @@ void idm_refuse(idm_reader *reader, const idm_node *node, const char *format, ..
                               *key.text ? ": " : "", cause.text);
 }
 
-void *idm_allocated(idm_reader *reader, void *memory) {
+void *idm_allocated(idm_config_reader *reader, void *memory) {
     if (!memory && reader->status == IDM_OK)
         reader->status = idm_out_of_memory(reader->error, "the config");
     return memory;
 }
 
-static void refuse_value(idm_reader *reader, const idm_node *node, const char *expected) {
+static void refuse_value(idm_config_reader *reader, const idm_node *node, const char *expected) {
     if (node->kind == IDM_NODE_SCALAR)
         idm_refuse(reader, node, "expected %s, found '%.100s'", expected, node->text);
     else
@@ -67,7 +67,8 @@ static phrase listed(const char *const *words) {
     return list;
 }
 
-const idm_node *idm_read_map(idm_reader *reader, const idm_node *node, const char *const *known) {
+const idm_node *idm_read_map(idm_config_reader *reader, const idm_node *node,
+                             const char *const *known) {
     if (!node || reader->status != IDM_OK) return NULL;
     if (node->kind != IDM_NODE_MAP) {
         phrase expected = {"a mapping with keys such as"};
@@ -84,13 +85,13 @@ const idm_node *idm_read_map(idm_reader *reader, const idm_node *node, const cha
     return node;
 }
 
-const idm_node *idm_require(idm_reader *reader, const idm_node *map, const char *key) {
+const idm_node *idm_require(idm_config_reader *reader, const idm_node *map, const char *key) {
     const idm_node *value = idm_node_find(map, key);
     if (map && !value) idm_refuse(reader, map, "the key '%s' is missing", key);
     return value;
 }
 
-idm_items idm_read_items(idm_reader *reader, const idm_node *node, idm_node_kind kind,
+idm_items idm_read_items(idm_config_reader *reader, const idm_node *node, idm_node_kind kind,
                          int64_t least, int64_t most) {
     if (!node || reader->status != IDM_OK) return (idm_items){0};
     idm_items items = {.first = node->first, .count = node->count};
@@ -119,14 +120,14 @@ static numeral numeral_of(const char *text) {
     return result;
 }
 
-bool idm_parse_real(const idm_reader *reader, const char *text, double *value) {
+bool idm_parse_real(const idm_config_reader *reader, const char *text, double *value) {
     const numeral number = numeral_of(text);
     char *end = NULL;
     *value = strtod_l(number.text, &end, reader->c_locale);
     return *number.text && !*end;
 }
 
-static bool parse_integer(const idm_reader *reader, const idm_node *node, int64_t *value) {
+static bool parse_integer(const idm_config_reader *reader, const idm_node *node, int64_t *value) {
     const numeral number = numeral_of(node->text);
     char *end = NULL;
     errno = 0;
@@ -141,8 +142,8 @@ static bool parse_integer(const idm_reader *reader, const idm_node *node, int64_
     return (double)*value == real && !grouped;
 }
 
-int64_t idm_read_integer(idm_reader *reader, const idm_node *node, int64_t least, int64_t most,
-                         int64_t fallback) {
+int64_t idm_read_integer(idm_config_reader *reader, const idm_node *node, int64_t least,
+                         int64_t most, int64_t fallback) {
     int64_t value = 0;
     if (!node) return fallback;
     if (parse_integer(reader, node, &value) && value >= least && value <= most) return value;
@@ -153,7 +154,7 @@ int64_t idm_read_integer(idm_reader *reader, const idm_node *node, int64_t least
     return fallback;
 }
 
-double idm_read_real(idm_reader *reader, const idm_node *node, double fallback) {
+double idm_read_real(idm_config_reader *reader, const idm_node *node, double fallback) {
     double value = 0.0;
     if (!node) return fallback;
     if (idm_parse_real(reader, node->text, &value)) return value;
@@ -161,7 +162,7 @@ double idm_read_real(idm_reader *reader, const idm_node *node, double fallback) 
     return fallback;
 }
 
-bool idm_read_boolean(idm_reader *reader, const idm_node *node, bool fallback) {
+bool idm_read_boolean(idm_config_reader *reader, const idm_node *node, bool fallback) {
     if (!node) return fallback;
     const int64_t length = (int64_t)strlen(node->text);
     if (idm_is_one_of(node->text, length, IDM_WORDS("true", "yes", "on"))) return true;
@@ -170,7 +171,7 @@ bool idm_read_boolean(idm_reader *reader, const idm_node *node, bool fallback) {
     return fallback;
 }
 
-int idm_read_choice(idm_reader *reader, const idm_node *node, const char *const *names) {
+int idm_read_choice(idm_config_reader *reader, const idm_node *node, const char *const *names) {
     if (!node) return 0;
     const int choice = index_of(node->text, names);
     if (choice >= 0) return choice;
@@ -185,14 +186,14 @@ static bool has_control_character(const char *text) {
     return false;
 }
 
-char *idm_checked_name(idm_reader *reader, const idm_node *node, const char *text) {
+char *idm_checked_name(idm_config_reader *reader, const idm_node *node, const char *text) {
     if (!*text || strlen(text) > IDM_MAX_NAME_BYTES || has_control_character(text))
         idm_refuse(reader, node, "a name is 1 to %d bytes of text with no control character",
                    IDM_MAX_NAME_BYTES);
     return idm_allocated(reader, idm_arena_format(reader->arena, "%s", text));
 }
 
-char *idm_read_name(idm_reader *reader, const idm_node *node, const char *fallback) {
+char *idm_read_name(idm_config_reader *reader, const idm_node *node, const char *fallback) {
     if (!node)
         return fallback ? idm_allocated(reader, idm_arena_format(reader->arena, "%s", fallback))
                         : NULL;
@@ -200,7 +201,7 @@ char *idm_read_name(idm_reader *reader, const idm_node *node, const char *fallba
     return idm_checked_name(reader, node, node->text);
 }
 
-char *idm_read_path(idm_reader *reader, const idm_node *node, char **pattern) {
+char *idm_read_path(idm_config_reader *reader, const idm_node *node, char **pattern) {
     if (!node) return NULL;
     if (node->kind != IDM_NODE_SCALAR || !*node->text) refuse_value(reader, node, "a path");
     const char *base = node->origin.is_override || *node->text == '/' ? "" : node->origin.text;
@@ -221,7 +222,7 @@ char *idm_read_path(idm_reader *reader, const idm_node *node, char **pattern) {
                          idm_arena_format(reader->arena, "%.*s%s", base_length, base, node->text));
 }
 
-char *idm_read_place(idm_reader *reader, const idm_node *node) {
+char *idm_read_place(idm_config_reader *reader, const idm_node *node) {
     const idm_place place = idm_place_of(node->origin, node->line);
     return idm_allocated(reader, idm_arena_format(reader->arena, "%s", place.text));
 }

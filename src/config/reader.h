@@ -14,66 +14,68 @@ enum { IDM_MAX_NAME_BYTES = 255, IDM_MAX_INPUTS = 65536, IDM_MAX_LAYERS = 64 };
 
 #define IDM_WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
-typedef struct idm_reader {
+typedef struct idm_config_reader {
     idm_arena **arena; /* for what is read */
     locale_t c_locale;
     idm_status status;
     idm_error *error;
-} idm_reader;
+} idm_config_reader;
 
 /* Fails with the node's place and dotted key before the message. */
-void idm_refuse(idm_reader *reader, const idm_node *node, const char *format, ...)
+void idm_refuse(idm_config_reader *reader, const idm_node *node, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
 /* Passes on the result of an allocation, and fails if it is NULL. */
-void *idm_allocated(idm_reader *reader, void *memory);
+void *idm_allocated(idm_config_reader *reader, void *memory);
 
 /* Passes on a map that has no other keys than `known`. */
-const idm_node *idm_read_map(idm_reader *reader, const idm_node *node, const char *const *known);
+const idm_node *idm_read_map(idm_config_reader *reader, const idm_node *node,
+                             const char *const *known);
 
 /* As idm_node_find, but fails if the key is absent. */
-const idm_node *idm_require(idm_reader *reader, const idm_node *map, const char *key);
+const idm_node *idm_require(idm_config_reader *reader, const idm_node *map, const char *key);
 
 /* A node of `kind` with `least` to `most` children. A lone value passes for a list of one. */
 typedef struct idm_items {
     const idm_node *first; /* and so on by `next`, `count` times in all */
     int64_t count;
 } idm_items;
-idm_items idm_read_items(idm_reader *reader, const idm_node *node, idm_node_kind kind,
+idm_items idm_read_items(idm_config_reader *reader, const idm_node *node, idm_node_kind kind,
                          int64_t least, int64_t most);
 
-int64_t idm_read_integer(idm_reader *reader, const idm_node *node, int64_t least, int64_t most,
-                         int64_t fallback);
-double idm_read_real(idm_reader *reader, const idm_node *node, double fallback);
+int64_t idm_read_integer(idm_config_reader *reader, const idm_node *node, int64_t least,
+                         int64_t most, int64_t fallback);
+double idm_read_real(idm_config_reader *reader, const idm_node *node, double fallback);
 /* False unless all of `text` is a decimal number. */
-bool idm_parse_real(const idm_reader *reader, const char *text, double *value);
-bool idm_read_boolean(idm_reader *reader, const idm_node *node, bool fallback);
+bool idm_parse_real(const idm_config_reader *reader, const char *text, double *value);
+bool idm_read_boolean(idm_config_reader *reader, const idm_node *node, bool fallback);
 
 /* An index into `names`; the first is the fallback. */
-int idm_read_choice(idm_reader *reader, const idm_node *node, const char *const *names);
+int idm_read_choice(idm_config_reader *reader, const idm_node *node, const char *const *names);
 
 /* A copy of `text`, which `node` holds as its key or value, if it is fit to be a name. */
-char *idm_checked_name(idm_reader *reader, const idm_node *node, const char *text);
-char *idm_read_name(idm_reader *reader, const idm_node *node, const char *fallback);
+char *idm_checked_name(idm_config_reader *reader, const idm_node *node, const char *text);
+char *idm_read_name(idm_config_reader *reader, const idm_node *node, const char *fallback);
 
 /* A path that opens from the working directory. If `pattern` is not NULL and the value has
  * wildcards, it gets the same path with any that the config's directory holds escaped. */
-char *idm_read_path(idm_reader *reader, const idm_node *node, char **pattern);
+char *idm_read_path(idm_config_reader *reader, const idm_node *node, char **pattern);
 
-char *idm_read_place(idm_reader *reader, const idm_node *node);
+char *idm_read_place(idm_config_reader *reader, const idm_node *node);
 
 /* Fills in config->data. */
-void idm_read_data_section(idm_reader *reader, const idm_node *node, idm_data_config *data);
+void idm_read_data_section(idm_config_reader *reader, const idm_node *node, idm_data_config *data);
 
 /* The name of a column that the model reads. */
-char *idm_read_input_column(idm_reader *reader, const idm_node *node, const idm_data_config *data);
+char *idm_read_input_column(idm_config_reader *reader, const idm_node *node,
+                            const idm_data_config *data);
 
 /* The keys of a feature that say how its cells are read. */
-void idm_read_cell_keys(idm_reader *reader, const idm_node *map, const idm_data_config *data,
+void idm_read_cell_keys(idm_config_reader *reader, const idm_node *map, const idm_data_config *data,
                         idm_feature_config *feature);
 
 /* As idm_node_find, for a key that only synthetic data may have. */
-const idm_node *idm_synthetic_key(idm_reader *reader, const idm_node *map, const char *key,
+const idm_node *idm_synthetic_key(idm_config_reader *reader, const idm_node *map, const char *key,
                                   const idm_data_config *data);
 
 #endif

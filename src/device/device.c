@@ -205,7 +205,7 @@ static idm_status open_device(idm_comm *comm, const idm_device_request *request,
     add_warning(device, note.message);
     IDM_TRY(create_channel(device, comm_kind, error));
     /* A GPU that has failed reports no free memory, which no planner should believe. */
-    return idm_device_settle(device, IDM_OK, error);
+    return idm_sync_and_agree(device, IDM_OK, error);
 }
 
 idm_status idm_device_open(idm_comm *comm, const idm_device_request *request, idm_device *device,
@@ -224,7 +224,7 @@ void idm_device_close(idm_device *device) {
     *device = (idm_device){0};
 }
 
-idm_status idm_device_settle(const idm_device *device, idm_status status, idm_error *error) {
+idm_status idm_sync_and_agree(const idm_device *device, idm_status status, idm_error *error) {
     if (status == IDM_ERR_COMM) return status;
     /* A failed GPU may be why the caller failed. */
     const idm_status waited = device->channel->ops->wait(device->channel, error);

@@ -37,8 +37,8 @@ IDM_NODISCARD idm_status idm_device_open(idm_comm *comm, const idm_device_reques
 void idm_device_close(idm_device *device);
 
 /* Collective: waits for the queued work, and agrees on its status, or else on `status`. */
-IDM_NODISCARD idm_status idm_device_settle(const idm_device *device, idm_status status,
-                                           idm_error *error);
+IDM_NODISCARD idm_status idm_sync_and_agree(const idm_device *device, idm_status status,
+                                            idm_error *error);
 
 /* The part of a GPU's `bytes` that is kept for NCCL's buffers, which can take 3 to 4 GB. */
 static inline int64_t idm_nccl_allowance(int64_t bytes) {

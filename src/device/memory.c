@@ -78,31 +78,32 @@ void *idm_allocate_copy(idm_memory *memory, const void *items, int64_t count, in
     return copy;
 }
 
-static void reserve(idm_memory *memory, idm_buffer *buffer, int64_t bytes, bool mirrored) {
+static void reserve(idm_memory *memory, idm_device_buffer *buffer, int64_t bytes, bool mirrored) {
     if (buffer->data && bytes <= buffer->capacity) return;
     /* Batches differ a little, and a size that has outgrown that will change again. */
     const int64_t capacity =
         buffer->data ? idm_with_headroom(bytes) : idm_size_add(bytes, bytes / 8 + SPARE_BYTES);
     if (buffer->host != buffer->data) give_back(memory, buffer->host);
     give_back(memory, buffer->data);
-    *buffer = (idm_buffer){take(memory, ON_BACKEND, capacity), NULL, capacity};
+    *buffer = (idm_device_buffer){take(memory, ON_BACKEND, capacity), NULL, capacity};
     if (mirrored)
         buffer->host = memory->backend->is_host ? buffer->data : take(memory, PINNED, capacity);
 }
 
-void idm_reserve(idm_memory *memory, idm_buffer *buffer, int64_t count, int64_t size) {
+void idm_reserve(idm_memory *memory, idm_device_buffer *buffer, int64_t count, int64_t size) {
     reserve(memory, buffer, idm_size_mul(count, size), false);
 }
 
-void idm_reserve_mirrored(idm_memory *memory, idm_buffer *buffer, int64_t count, int64_t size) {
+void idm_reserve_mirrored(idm_memory *memory, idm_device_buffer *buffer, int64_t count,
+                          int64_t size) {
     reserve(memory, buffer, idm_size_mul(count, size), true);
 }
 
-void idm_mirror_upload(idm_backend *backend, const idm_buffer *buffer, int64_t bytes) {
+void idm_mirror_upload(idm_backend *backend, const idm_device_buffer *buffer, int64_t bytes) {
     if (!backend->is_host) backend->ops->upload(backend, buffer->data, buffer->host, bytes);
 }
 
-void idm_mirror_download(idm_backend *backend, const idm_buffer *buffer, int64_t bytes) {
+void idm_mirror_download(idm_backend *backend, const idm_device_buffer *buffer, int64_t bytes) {
     if (!backend->is_host) backend->ops->download(backend, buffer->host, buffer->data, bytes);
 }
 

@@ -14,10 +14,10 @@ typedef struct idm_memory {
 
 /* Backend memory that grows when it must, and then loses its contents. A mirrored buffer also has
  * a pinned `host` side, which on the host backend is `data` itself. Start it zeroed. */
-typedef struct idm_buffer {
+typedef struct idm_device_buffer {
     void *data, *host;
     int64_t capacity;
-} idm_buffer;
+} idm_device_buffer;
 
 /* Zeroed arrays. */
 void *idm_allocate(idm_memory *memory, int64_t count, int64_t size);
@@ -26,12 +26,13 @@ void *idm_allocate_host(idm_memory *memory, int64_t count, int64_t size);
 /* A backend copy of `items`, which must stay as they are until the next wait. */
 void *idm_allocate_copy(idm_memory *memory, const void *items, int64_t count, int64_t size);
 
-void idm_reserve(idm_memory *memory, idm_buffer *buffer, int64_t count, int64_t size);
-void idm_reserve_mirrored(idm_memory *memory, idm_buffer *buffer, int64_t count, int64_t size);
+void idm_reserve(idm_memory *memory, idm_device_buffer *buffer, int64_t count, int64_t size);
+void idm_reserve_mirrored(idm_memory *memory, idm_device_buffer *buffer, int64_t count,
+                          int64_t size);
 
 /* Queue a copy between the two sides of a mirrored buffer. */
-void idm_mirror_upload(idm_backend *backend, const idm_buffer *buffer, int64_t bytes);
-void idm_mirror_download(idm_backend *backend, const idm_buffer *buffer, int64_t bytes);
+void idm_mirror_upload(idm_backend *backend, const idm_device_buffer *buffer, int64_t bytes);
+void idm_mirror_download(idm_backend *backend, const idm_device_buffer *buffer, int64_t bytes);
 
 IDM_NODISCARD idm_status idm_memory_status(const idm_memory *memory, const char *purpose,
                                            idm_error *error);

@@ -4,11 +4,11 @@
 
 struct idm_crossing {
     idm_route_context *context;
-    const idm_selection *own;
+    const idm_route_features *own;
     bool any_max_norm; /* on any rank */
     int64_t *link_starts;
     idm_slice_args args; /* what all of a step's ops share */
-    idm_buffer shard_starts, links, sent, received, gradients, group_of_id;
+    idm_device_buffer shard_starts, links, sent, received, gradients, group_of_id;
     idm_extent *peers; /* two slices send each other equally many values */
     int64_t *cursors;  /* by rank */
 };
@@ -22,7 +22,7 @@ static int owner_of(const idm_crossing *self, int64_t shard, int64_t slice) {
                            self->context->partition->ranks);
 }
 
-idm_crossing *idm_crossing_create(idm_route_context *context, const idm_selection *own) {
+idm_crossing *idm_crossing_create(idm_route_context *context, const idm_route_features *own) {
     const idm_embedding_spec *spec = context->spec;
     idm_memory *memory = &context->memory;
     const int64_t shards = own->shards.count;

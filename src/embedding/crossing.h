@@ -8,7 +8,7 @@
 typedef struct idm_crossing idm_crossing;
 
 /* For this rank's slices, of which there may be none. NULL if memory runs out. */
-idm_crossing *idm_crossing_create(idm_route_context *context, const idm_selection *own);
+idm_crossing *idm_crossing_create(idm_route_context *context, const idm_route_features *own);
 
 /* The steps, in order. `bags` are those of the whole global batch, with room in `terms`. */
 void idm_crossing_reserve(idm_crossing *self, const idm_bags *bags);

@@ -3,7 +3,7 @@
 
 typedef struct local_route {
     idm_route base;
-    idm_selection own;
+    idm_route_features own;
     idm_bag_buffers bag_buffers;
     idm_bags bags;
     idm_terms terms;

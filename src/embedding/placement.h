@@ -26,7 +26,7 @@ typedef struct idm_embedding_spec {
     int64_t table_count, feature_count;
     idm_optimizer optimizer;
     uint64_t rounding_seed; /* for fp16 and bf16 tables */
-    bool atomics;           /* the control mode: float atomics add up a row's gradient */
+    bool atomics;           /* the nondeterministic mode: float atomics add up a row's gradient */
 } idm_embedding_spec;
 
 typedef enum idm_sharding {
@@ -51,7 +51,7 @@ typedef struct idm_placement {
     int64_t slice_dim;
 } idm_placement;
 
-IDM_INLINE bool idm_rows_are_dealt(const idm_placement *placement) {
+IDM_INLINE bool idm_is_row_sharded(const idm_placement *placement) {
     return placement->sharding == IDM_SHARD_ROW || placement->sharding == IDM_SHARD_REPLICATED;
 }
 
@@ -74,7 +74,7 @@ IDM_INLINE int idm_slice_owner(const idm_placement *placement, int64_t slice, in
 /* The first of a slice's rows on `rank`, and how many there are. */
 IDM_INLINE idm_extent idm_rows_on(const idm_placement *placement, int64_t rows, int64_t slice,
                                   int ranks, int rank) {
-    if (!idm_rows_are_dealt(placement))
+    if (!idm_is_row_sharded(placement))
         return (idm_extent){0, rank == idm_slice_owner(placement, slice, ranks) ? rows : 0};
     const int64_t first = (rank + ranks - placement->owner) % ranks;
     return (idm_extent){first, idm_ceil_div(rows - first, ranks)};

@@ -5,7 +5,7 @@
 /* What all ranks together publish in one round of a refresh. */
 #define ROUND_BYTES ((int64_t)32 << 20)
 
-idm_replicas *idm_replicas_create(idm_route_context *context, const idm_selection *owned) {
+idm_replicas *idm_replicas_create(idm_route_context *context, const idm_route_features *owned) {
     idm_memory *memory = &context->memory;
     const int ranks = context->partition->ranks;
     idm_replicas *self = idm_allocate_host(memory, 1, sizeof *self);
@@ -82,7 +82,7 @@ typedef struct row_cursor {
 
 /* The keys of up to `most` of this rank's rows; returns how many. */
 static int64_t next_keys(const idm_replicas *self, row_cursor *at, uint64_t *keys, int64_t most) {
-    const idm_selection *owned = self->owned;
+    const idm_route_features *owned = self->owned;
     int64_t count = 0;
     while (count < most && at->shard < owned->shards.count) {
         if (at->row < idm_stored_shard(self->context->storage, owned->tables[at->shard], 0)->rows)
@@ -93,7 +93,7 @@ static int64_t next_keys(const idm_replicas *self, row_cursor *at, uint64_t *key
     return count;
 }
 
-static idm_status publish_in_rounds(idm_replicas *self, const idm_buffer *keys, int64_t most,
+static idm_status publish_in_rounds(idm_replicas *self, const idm_device_buffer *keys, int64_t most,
                                     idm_error *error) {
     const idm_device *device = self->context->device;
     row_cursor at = {0, 0};
@@ -104,10 +104,10 @@ static idm_status publish_in_rounds(idm_replicas *self, const idm_buffer *keys, 
         IDM_TRY(idm_replicas_arrange(self, count, &bytes, error));
         idm_status status = idm_memory_status(&self->context->memory, "replicated rows", error);
         if (status == IDM_OK) status = device->channel->ops->reserve(device->channel, bytes, error);
-        IDM_TRY(idm_device_settle(device, status, error));
+        IDM_TRY(idm_sync_and_agree(device, status, error));
         IDM_TRY(idm_replicas_publish(self, keys->data, error));
     } while (self->total > 0);
-    return idm_device_settle(device, IDM_OK, error);
+    return idm_sync_and_agree(device, IDM_OK, error);
 }
 
 idm_status idm_replicas_refresh(idm_replicas *self, idm_error *error) {
@@ -115,7 +115,7 @@ idm_status idm_replicas_refresh(idm_replicas *self, idm_error *error) {
     idm_comm *comm = self->context->device->comm;
     const int64_t most = idm_ceil_div(ROUND_BYTES / row_bytes(self), comm->size);
     idm_memory memory = {.backend = self->context->backend};
-    idm_buffer keys = {0};
+    idm_device_buffer keys = {0};
     idm_reserve_mirrored(&memory, &keys, most, sizeof(uint64_t));
     idm_status status =
         idm_agree(comm, idm_memory_status(&memory, "replicated rows", error), error);

@@ -7,16 +7,16 @@
 
 typedef struct idm_replicas {
     idm_route_context *context;
-    const idm_selection *owned; /* the shards that they copy */
+    const idm_route_features *owned; /* the shards that they copy */
     idm_shards copies;
-    idm_key_layout layout; /* of the copies' rows */
-    idm_buffer keys, rows; /* what is being sent, owner after owner */
+    idm_key_layout layout;        /* of the copies' rows */
+    idm_device_buffer keys, rows; /* what is being sent, owner after owner */
     int64_t total, *counts;
     idm_extent *sends, *receives;
 } idm_replicas;
 
 /* NULL if memory runs out. */
-idm_replicas *idm_replicas_create(idm_route_context *context, const idm_selection *owned);
+idm_replicas *idm_replicas_create(idm_route_context *context, const idm_route_features *owned);
 
 /* Collective: makes room for `count` rows of this rank and for the others', and raises `bytes` to
  * what sending them will move. Check the memory's status. */

@@ -20,7 +20,7 @@ idm_route_kind idm_route_of(const idm_route_context *context, int64_t table) {
 
 /* Lists the chosen shards, and in `shards_of` each table's part of the list. */
 static void select_shards(const idm_route_context *context, idm_route_kind kind,
-                          idm_extent *shards_of, idm_shard *shards, idm_selection *selection) {
+                          idm_extent *shards_of, idm_shard *shards, idm_route_features *selection) {
     idm_shards *chosen = &selection->shards;
     int64_t most_rows = 1;
     for (int64_t t = 0; t < context->spec->table_count; t++) {
@@ -28,7 +28,7 @@ static void select_shards(const idm_route_context *context, idm_route_kind kind,
         if (idm_route_of(context, t) != kind) continue;
         for (int64_t slice = 0; slice < idm_stored_slices(context->storage, t); slice++) {
             const idm_shard *shard = idm_stored_shard(context->storage, t, slice);
-            if (shard->rows == 0 && !idm_rows_are_dealt(&context->plan[t])) continue;
+            if (shard->rows == 0 && !idm_is_row_sharded(&context->plan[t])) continue;
             shards_of[t].count++;
             selection->tables[chosen->count] = t;
             shards[chosen->count++] = *shard;
@@ -46,11 +46,11 @@ static void select_shards(const idm_route_context *context, idm_route_kind kind,
                                          .row_bits = idm_bits_for(most_rows)};
 }
 
-idm_selection idm_select(idm_route_context *context, idm_route_kind kind, bool packed) {
+idm_route_features idm_select(idm_route_context *context, idm_route_kind kind, bool packed) {
     const idm_embedding_spec *spec = context->spec;
     const int64_t slices = context->storage->first_slice[spec->table_count];
     idm_memory *memory = &context->memory;
-    idm_selection selection = {.tables = idm_allocate_host(memory, slices, sizeof(int64_t))};
+    idm_route_features selection = {.tables = idm_allocate_host(memory, slices, sizeof(int64_t))};
     idm_extent *shards_of = idm_allocate_host(memory, spec->table_count, sizeof *shards_of);
     idm_shard *shards = idm_allocate_host(memory, slices, sizeof *shards);
     if (!shards) return selection;
@@ -84,7 +84,7 @@ idm_selection idm_select(idm_route_context *context, idm_route_kind kind, bool p
 }
 
 /* To the buffers' host side. Returns the count of ids. */
-static int64_t copy_bags(const idm_route_context *context, const idm_selection *selection,
+static int64_t copy_bags(const idm_route_context *context, const idm_route_features *selection,
                          const idm_bag_buffers *buffers) {
     const int64_t features = context->spec->feature_count;
     int64_t *offsets = buffers->bounds.host, used = 0;
@@ -98,7 +98,7 @@ static int64_t copy_bags(const idm_route_context *context, const idm_selection *
     return *offsets = used;
 }
 
-idm_bags idm_stage_bags(idm_route_context *context, const idm_selection *selection,
+idm_bags idm_stage_bags(idm_route_context *context, const idm_route_features *selection,
                         idm_bag_buffers *buffers) {
     const idm_lookup *lookup = &context->lookup;
     const int64_t samples = context->samples.count, features = context->spec->feature_count;
@@ -140,7 +140,7 @@ idm_bags idm_stage_bags(idm_route_context *context, const idm_selection *selecti
     return bags;
 }
 
-void idm_reserve_terms(idm_route_context *context, const idm_selection *selection,
+void idm_reserve_terms(idm_route_context *context, const idm_route_features *selection,
                        const idm_bags *bags, bool grouped, idm_terms *terms) {
     idm_memory *memory = &context->memory;
     idm_backend *backend = context->backend;
@@ -164,8 +164,9 @@ void idm_reserve_terms(idm_route_context *context, const idm_selection *selectio
                                  terms->count.data};
 }
 
-idm_sources idm_listed_sources(const idm_route_context *context, const idm_selection *selection,
-                               const float *vectors, const uint32_t *blocks) {
+idm_sources idm_listed_sources(const idm_route_context *context,
+                               const idm_route_features *selection, const float *vectors,
+                               const uint32_t *blocks) {
     return (idm_sources){.data = vectors,
                          .unit = selection->shards.max_dim,
                          .per_sample = 1,
@@ -173,7 +174,7 @@ idm_sources idm_listed_sources(const idm_route_context *context, const idm_selec
                          .blocks = blocks};
 }
 
-idm_sources idm_sources_for(const idm_route_context *context, const idm_selection *selection,
+idm_sources idm_sources_for(const idm_route_context *context, const idm_route_features *selection,
                             const idm_terms *terms, const float *gradient, int64_t stride,
                             int64_t first_block) {
     if (selection->any_max)
@@ -187,7 +188,7 @@ idm_sources idm_sources_for(const idm_route_context *context, const idm_selectio
                          .block_count = idm_blocks_in(context->lookup.global_samples)};
 }
 
-void idm_spread_gradient(const idm_route_context *context, const idm_selection *selection,
+void idm_spread_gradient(const idm_route_context *context, const idm_route_features *selection,
                          const idm_bags *bags, const idm_terms *terms, const float *fetched,
                          const float *gradient, int64_t stride) {
     if (!bags->any_max) return;
@@ -200,7 +201,7 @@ void idm_spread_gradient(const idm_route_context *context, const idm_selection *
     context->backend->ops->spread(context->backend, &args, context->scratch.data);
 }
 
-void idm_sum_groups(const idm_route_context *context, const idm_selection *selection,
+void idm_sum_groups(const idm_route_context *context, const idm_route_features *selection,
                     const idm_bags *by_group, const idm_terms *terms, const idm_key_layout *layout,
                     const idm_sources *sources, float *out, int64_t count) {
     idm_backend *backend = context->backend;
@@ -222,7 +223,7 @@ void idm_sum_groups(const idm_route_context *context, const idm_selection *selec
     backend->ops->reduce(backend, &args, context->scratch.data);
 }
 
-void idm_sort_bags(const idm_route_context *context, const idm_selection *selection,
+void idm_sort_bags(const idm_route_context *context, const idm_route_features *selection,
                    const idm_bags *bags, const idm_terms *terms, int64_t stride) {
     if (context->spec->atomics) return;
     const idm_sources sources = idm_sources_for(context, selection, terms, NULL, stride, 0);
@@ -235,7 +236,7 @@ void idm_sort_bags(const idm_route_context *context, const idm_selection *select
     context->backend->ops->group_bags(context->backend, &args, context->scratch.data);
 }
 
-void idm_update_from_bags(const idm_route_context *context, const idm_selection *selection,
+void idm_update_from_bags(const idm_route_context *context, const idm_route_features *selection,
                           const idm_bags *bags, const idm_terms *terms, const float *gradient,
                           int64_t stride, const idm_update *update) {
     idm_backend *backend = context->backend;

@@ -29,7 +29,7 @@ typedef struct idm_route_context {
     const idm_storage *storage;
     int64_t *columns; /* by feature: where its vector starts in the output */
     bool weighted;    /* some feature is */
-    idm_buffer scratch;
+    idm_device_buffer scratch;
     uint64_t *digest; /* of the updated rows, or NULL */
 
     idm_lookup lookup; /* the batch in flight */
@@ -39,19 +39,19 @@ typedef struct idm_route_context {
 
 /* Bags copied out of the lookup, in mirrored buffers. */
 typedef struct idm_bag_buffers {
-    idm_buffer bounds; /* offsets, or lengths for bags that will travel */
-    idm_buffer ids, weights;
+    idm_device_buffer bounds; /* offsets, or lengths for bags that will travel */
+    idm_device_buffer ids, weights;
 } idm_bag_buffers;
 
 /* What leads from some bags' gradients to those of their rows. */
 typedef struct idm_terms {
     idm_groups groups;
-    idm_buffer terms, keys, starts, count;
-    idm_buffer spread, source_blocks; /* with max pooling */
+    idm_device_buffer terms, keys, starts, count;
+    idm_device_buffer spread, source_blocks; /* with max pooling */
 } idm_terms;
 
 /* Some features, and the tables they read, as the backend sees them. */
-typedef struct idm_selection {
+typedef struct idm_route_features {
     int64_t *features; /* by slot; a feature has one for each of its slices here */
     int64_t feature_count;
     int64_t *tables; /* by shard */
@@ -60,7 +60,7 @@ typedef struct idm_selection {
     const idm_slot *slots;
     idm_shards shards;
     idm_key_layout layout; /* for the rows on this rank */
-} idm_selection;
+} idm_route_features;
 
 typedef struct idm_route idm_route;
 
@@ -109,10 +109,10 @@ void *idm_route_allocate(idm_route_context *context, const idm_route_ops *ops, i
 
 /* This rank's shards of one kind, and their features. With `packed` the vectors lie side by side;
  * without, where the output has them. */
-idm_selection idm_select(idm_route_context *context, idm_route_kind kind, bool packed);
+idm_route_features idm_select(idm_route_context *context, idm_route_kind kind, bool packed);
 
 /* The selection's bags of this rank's samples, on the backend. Check the memory's status. */
-idm_bags idm_stage_bags(idm_route_context *context, const idm_selection *selection,
+idm_bags idm_stage_bags(idm_route_context *context, const idm_route_features *selection,
                         idm_bag_buffers *buffers);
 
 /* Copies one bag's entries to position `at` of the buffers' host side; returns how many. */
@@ -135,34 +135,35 @@ IDM_INLINE int64_t idm_nameable(int64_t vectors) {
 }
 
 /* Makes room for every op on `bags`, and if they will be `grouped`, for their groups. */
-void idm_reserve_terms(idm_route_context *context, const idm_selection *selection,
+void idm_reserve_terms(idm_route_context *context, const idm_route_features *selection,
                        const idm_bags *bags, bool grouped, idm_terms *terms);
 
 /* Where the terms find their vectors, for a gradient of samples `stride` apart from block
  * `first_block` on. With max pooling that is the spread buffer. */
-idm_sources idm_sources_for(const idm_route_context *context, const idm_selection *selection,
+idm_sources idm_sources_for(const idm_route_context *context, const idm_route_features *selection,
                             const idm_terms *terms, const float *gradient, int64_t stride,
                             int64_t first_block);
 
 /* For a buffer of vectors max_dim apart, and the block of each. */
-idm_sources idm_listed_sources(const idm_route_context *context, const idm_selection *selection,
-                               const float *vectors, const uint32_t *blocks);
+idm_sources idm_listed_sources(const idm_route_context *context,
+                               const idm_route_features *selection, const float *vectors,
+                               const uint32_t *blocks);
 
 /* Fills the spread buffer, if there is max pooling. `fetched` is as for pooling. */
-void idm_spread_gradient(const idm_route_context *context, const idm_selection *selection,
+void idm_spread_gradient(const idm_route_context *context, const idm_route_features *selection,
                          const idm_bags *bags, const idm_terms *terms, const float *fetched,
                          const float *gradient, int64_t stride);
 
 /* Writes each of the `count` groups' gradient to `out`, max_dim apart. The ids of `by_group`, which
- * only the control mode reads, name the groups. */
-void idm_sum_groups(const idm_route_context *context, const idm_selection *selection,
+ * only the nondeterministic mode reads, name the groups. */
+void idm_sum_groups(const idm_route_context *context, const idm_route_features *selection,
                     const idm_bags *by_group, const idm_terms *terms, const idm_key_layout *layout,
                     const idm_sources *sources, float *out, int64_t count);
 
 /* Groups the terms of a whole global batch's bags by row, and then updates those rows. */
-void idm_sort_bags(const idm_route_context *context, const idm_selection *selection,
+void idm_sort_bags(const idm_route_context *context, const idm_route_features *selection,
                    const idm_bags *bags, const idm_terms *terms, int64_t stride);
-void idm_update_from_bags(const idm_route_context *context, const idm_selection *selection,
+void idm_update_from_bags(const idm_route_context *context, const idm_route_features *selection,
                           const idm_bags *bags, const idm_terms *terms, const float *gradient,
                           int64_t stride, const idm_update *update);
 

@@ -6,7 +6,7 @@
 
 typedef struct row_route {
     idm_route base;
-    idm_selection chosen;
+    idm_route_features chosen;
     int64_t first_block;
     idm_replicas *replicas; /* or NULL */
 
@@ -15,12 +15,12 @@ typedef struct row_route {
     idm_bag_buffers bag_buffers;
     idm_bags bags;
     idm_terms wanted;
-    idm_buffer request_of_id, keys, blocks, owner_starts, fetched;
+    idm_device_buffer request_of_id, keys, blocks, owner_starts, fetched;
 
     /* As an owner. */
-    idm_buffer served_keys, served_blocks, served;
+    idm_device_buffer served_keys, served_blocks, served;
     idm_terms owned;
-    idm_buffer row_count; /* with replicas: of the groups in `owned` */
+    idm_device_buffer row_count; /* with replicas: of the groups in `owned` */
 } row_route;
 
 static idm_sources own_sources(const row_route *self, const float *gradient) {
@@ -168,7 +168,7 @@ static void collect(idm_route *route, float *gradient) {
     const row_route *self = (row_route *)route;
     const idm_route_context *context = route->context;
     const idm_pool_args pooled = readable_rows(self);
-    idm_selection read = self->chosen;
+    idm_route_features read = self->chosen;
     read.shards = pooled.shards;
     /* This reads the fetched rows, whose place their sums then take. */
     idm_spread_gradient(context, &read, &pooled.bags, &self->wanted, pooled.fetched, gradient,
@@ -184,7 +184,7 @@ static idm_status update_rows(idm_route *route, const float *gradient, const idm
     (void)gradient;
     const row_route *self = (row_route *)route;
     const idm_route_context *context = route->context;
-    const idm_selection *chosen = &self->chosen;
+    const idm_route_features *chosen = &self->chosen;
     /* Any block of a subtree will do as its number: where two subtrees meet depends on none. */
     const idm_sources sources =
         idm_listed_sources(context, chosen, self->served.data, self->served_blocks.data);
@@ -228,7 +228,7 @@ idm_route *idm_row_route_create(idm_route_context *context, idm_route_kind kind)
     self->chosen = idm_select(context, kind, false);
     self->layout = self->chosen.layout;
     self->layout.owners = partition->ranks;
-    /* The control mode keeps no tree, so one request for a row is enough. */
+    /* The nondeterministic mode keeps no tree, so one request for a row is enough. */
     self->layout.subtree_bits = context->spec->atomics ? 0 : idm_bits_for(count);
     self->layout.subtree_of_block =
         idm_allocate_copy(&context->memory, subtree_of_block, blocks, 1);

@@ -35,7 +35,7 @@ static void describe_table(idm_storage *self, int64_t t) {
         *shard = whole;
         shard->rows = rows.count;
         shard->first_row = rows.first;
-        shard->row_step = idm_rows_are_dealt(placement) ? comm->size : 1;
+        shard->row_step = idm_is_row_sharded(placement) ? comm->size : 1;
         shard->dim = columns.count;
         shard->first_column = columns.first;
         shard->table_dim = columns.count < table->dim ? table->dim : 0;
@@ -138,7 +138,7 @@ void idm_storage_list_tensors(const idm_storage *self, int state, idm_tensor_lis
                                    .rows = table->rows,
                                    .cols = table->dim,
                                    .owner = self->plan[t].owner,
-                                   .spread = idm_rows_are_dealt(&self->plan[t]),
+                                   .spread = idm_is_row_sharded(&self->plan[t]),
                                    .data = arrays[self->first_slice[t]],
                                    .stride = table->dim,
                                    .slices = idm_stored_slices(self, t),

@@ -17,11 +17,11 @@ typedef struct table_route {
     idm_extent *bag_sends, *vector_receives;
 
     /* As an owner. */
-    idm_selection own;
+    idm_route_features own;
     uint32_t *lengths;
     int64_t *offsets;
     float *pooled;
-    idm_buffer ids, weights;
+    idm_device_buffer ids, weights;
     idm_terms terms;
     idm_extent *bag_receives, *vector_sends;
     idm_crossing *crossing; /* or NULL */

@@ -16,7 +16,7 @@ void idm_cross_build(idm_dlrm *model, int64_t layers, int64_t rank) {
 }
 
 void idm_cross_forward(idm_dlrm *model) {
-    idm_backend *backend = model->lane;
+    idm_backend *backend = model->layer_stream;
     for (int64_t i = model->bottom_count; i < model->first_top; i += 2) {
         const idm_layer *v = &model->layers[i], *w = v + 1, *next = v + 2;
         idm_layer_forward(model, v, false);
@@ -29,7 +29,7 @@ void idm_cross_forward(idm_dlrm *model) {
 }
 
 void idm_cross_backward(idm_dlrm *model) {
-    idm_backend *backend = model->lane;
+    idm_backend *backend = model->layer_stream;
     idm_cross_backward_args args = {
         .base = idm_in_batch(model, model->interaction.vectors),
         .gradient = idm_in_batch(model, model->interaction_gradient),
@@ -40,7 +40,7 @@ void idm_cross_backward(idm_dlrm *model) {
         args.product = idm_in_batch(model, w->output);
         args.product_gradient = idm_in_batch(model, w->output_gradient);
         /* The layers share these gradients, which the one above may still be reading. */
-        backend->ops->follow(backend, model->weight_lane);
+        backend->ops->stream_wait(backend, model->weight_stream);
         backend->ops->cross_backward(backend, &args);
         idm_layer_backward(model, w, v->output_gradient, false);
         /* The product is spent, so what comes back through V takes its place. */

@@ -74,8 +74,9 @@ static void allocate_scratch(idm_dlrm *model) {
             idm_max(bytes, backend->ops->linear_scratch(backend, rows, weight->cols, weight->rows));
     }
     model->scratch = idm_allocate(&model->memory, bytes, 1);
-    model->weight_scratch =
-        model->weight_lane == model->lane ? model->scratch : idm_allocate(&model->memory, bytes, 1);
+    model->weight_scratch = model->weight_stream == model->layer_stream
+                                ? model->scratch
+                                : idm_allocate(&model->memory, bytes, 1);
 }
 
 static void build(idm_dlrm *model, const idm_config *config) {
@@ -133,8 +134,8 @@ idm_status idm_dlrm_create(const idm_config *config, const idm_device *device,
     *model = (idm_dlrm){.device = device,
                         .partition = partition,
                         .memory.backend = backend,
-                        .lane = backend->ops->lane(backend, IDM_LAYER_LANE),
-                        .weight_lane = backend->ops->lane(backend, IDM_WEIGHT_LANE)};
+                        .layer_stream = backend->ops->side_stream(backend, IDM_LAYER_STREAM),
+                        .weight_stream = backend->ops->side_stream(backend, IDM_WEIGHT_STREAM)};
     build(model, config);
     idm_status status = idm_memory_status(
         &model->memory, "the layers of model.bottom and model.top at this train.batch", error);
@@ -150,7 +151,7 @@ void idm_dlrm_destroy(idm_dlrm *model) {
     if (!model) return;
     idm_backend *backend = model->device->backend;
     for (int pass = 0; pass < IDM_PASS_COUNT; pass++)
-        backend->ops->forget(backend, &model->routines[pass]);
+        backend->ops->release_captured(backend, &model->graphs[pass]);
     idm_memory_release(&model->memory);
     free(model);
 }

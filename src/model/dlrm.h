@@ -36,13 +36,13 @@ typedef struct idm_dlrm {
     float *zero_bias, *unused_gradient; /* for the layers that have no bias */
     idm_interaction_args interaction;   /* `output` is the top's input */
     idm_matrix interaction_gradient;    /* of that output */
-    /* The layers run on one lane, and the gradients of their weights on another. That leaves the
+    /* The layers run on one stream, and the gradients of their weights on another. That leaves the
      * backend's own stream to the tables and the exchanges. */
-    idm_backend *lane, *weight_lane;
-    idm_routine routines[IDM_PASS_COUNT]; /* for full batches */
+    idm_backend *layer_stream, *weight_stream;
+    idm_captured_graph graphs[IDM_PASS_COUNT]; /* for full batches */
     void *scratch, *weight_scratch;
     float *numeric, *labels;
-    idm_buffer logits, block_losses; /* mirrored */
+    idm_device_buffer logits, block_losses; /* mirrored */
 
     /* Where the pooled features go, and where their gradients appear; both `stride` apart. */
     float *pooled, *pooled_gradient;

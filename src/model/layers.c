@@ -86,7 +86,7 @@ void idm_layer_initialise(idm_dlrm *model, const idm_layer *layer, idm_init init
 }
 
 void idm_layer_forward(idm_dlrm *model, const idm_layer *layer, bool relu) {
-    idm_backend *backend = model->lane;
+    idm_backend *backend = model->layer_stream;
     const idm_linear_args args = {
         idm_in_batch(model, layer->input), layer->weight, idm_in_batch(model, layer->output),
         idm_has_bias(layer) ? model->parameters.weights + layer->bias_at : model->zero_bias, relu};
@@ -99,8 +99,8 @@ static idm_matrix rows_of(idm_matrix matrix, int64_t first, int64_t count) {
 }
 
 static void weight_gradients(idm_dlrm *model, const idm_layer *layer) {
-    idm_backend *backend = model->weight_lane;
-    backend->ops->follow(backend, model->lane);
+    idm_backend *backend = model->weight_stream;
+    backend->ops->stream_wait(backend, model->layer_stream);
     idm_extent subtrees[IDM_MAX_SUBTREES];
     int count = idm_subtrees_of(model->partition, model->device->comm->rank, model->global_samples,
                                 subtrees);
@@ -123,7 +123,7 @@ static void weight_gradients(idm_dlrm *model, const idm_layer *layer) {
 
 void idm_layer_backward(idm_dlrm *model, const idm_layer *layer, idm_matrix input_gradient,
                         bool gated) {
-    idm_backend *backend = model->lane;
+    idm_backend *backend = model->layer_stream;
     weight_gradients(model, layer);
     idm_channel_advance(model->device->channel);
     if (!input_gradient.data) return;

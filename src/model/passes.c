@@ -34,13 +34,13 @@ static void top_forward(void *context) {
     if (idm_has_cross_network(model))
         idm_cross_forward(model);
     else
-        model->lane->ops->interact(model->lane, &args, model->scratch);
+        model->layer_stream->ops->interact(model->layer_stream, &args, model->scratch);
     forward_layers(model, model->first_top, model->layer_count);
 }
 
 static void top_backward(void *context) {
     idm_dlrm *model = context;
-    idm_backend *backend = model->lane;
+    idm_backend *backend = model->layer_stream;
     const idm_loss_args loss = {model->logits.data,
                                 model->labels,
                                 model->samples.count,
@@ -67,7 +67,7 @@ static void run_pass(idm_dlrm *model, idm_pass pass) {
                                                           bottom_backward};
     idm_backend *backend = model->device->backend;
     if (model->global_samples == model->partition->batch)
-        backend->ops->repeat(backend, &model->routines[pass], queue[pass], model);
+        backend->ops->run_captured(backend, &model->graphs[pass], queue[pass], model);
     else
         queue[pass](model);
 }
@@ -78,8 +78,8 @@ void idm_dlrm_forward_bottom(idm_dlrm *model, int64_t global_samples, const floa
     model->samples = idm_samples_of(model->partition, model->device->comm->rank, global_samples);
     const int64_t rows = model->samples.count;
     if (rows == 0) return;
-    idm_backend *backend = model->lane;
-    backend->ops->follow(backend, model->device->backend);
+    idm_backend *backend = model->layer_stream;
+    backend->ops->stream_wait(backend, model->device->backend);
     backend->ops->upload(backend, model->labels, labels, rows * IDM_SIZE_OF(float));
     if (model->bottom_count == 0) return;
     backend->ops->upload(backend, model->numeric, numeric,
@@ -89,13 +89,13 @@ void idm_dlrm_forward_bottom(idm_dlrm *model, int64_t global_samples, const floa
 
 void idm_dlrm_forward_top(idm_dlrm *model) {
     if (model->samples.count == 0) return;
-    model->lane->ops->follow(model->lane, model->device->backend);
+    model->layer_stream->ops->stream_wait(model->layer_stream, model->device->backend);
     run_pass(model, IDM_TOP_FORWARD);
 }
 
 void idm_dlrm_fetch_logits(idm_dlrm *model) {
     idm_backend *backend = model->device->backend;
-    backend->ops->follow(backend, model->lane);
+    backend->ops->stream_wait(backend, model->layer_stream);
     idm_mirror_download(backend, &model->logits, model->samples.count * IDM_SIZE_OF(float));
 }
 
@@ -104,14 +104,14 @@ void idm_dlrm_backward_top(idm_dlrm *model) {
 }
 
 void idm_dlrm_backward_bottom(idm_dlrm *model) {
-    model->lane->ops->follow(model->device->backend, model->lane);
+    model->layer_stream->ops->stream_wait(model->device->backend, model->layer_stream);
     if (model->samples.count > 0 && model->bottom_count > 0) run_pass(model, IDM_BOTTOM_BACKWARD);
 }
 
 void idm_dlrm_end_backward(idm_dlrm *model) {
     idm_backend *backend = model->device->backend;
-    backend->ops->follow(backend, model->lane);
-    backend->ops->follow(backend, model->weight_lane);
+    backend->ops->stream_wait(backend, model->layer_stream);
+    backend->ops->stream_wait(backend, model->weight_stream);
     idm_mirror_download(backend, &model->block_losses,
                         idm_blocks_in(model->samples.count) * IDM_SIZE_OF(float));
 }

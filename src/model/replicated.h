@@ -2,8 +2,8 @@
  *
  * Each rank sums the complete subtrees of its blocks. One all-to-all brings every subtree's sum
  * for a slice of the weights to one rank, which finishes the tree and applies the optimizer; a
- * second returns the slices to all. The control mode does as data-parallel frameworks do instead:
- * it all-reduces the gradient, and every rank updates every weight. */
+ * second returns the slices to all. The nondeterministic mode does as data-parallel frameworks do
+ * instead: it all-reduces the gradient, and every rank updates every weight. */
 #ifndef IDM_MODEL_REPLICATED_H
 #define IDM_MODEL_REPLICATED_H
 
@@ -16,8 +16,8 @@ typedef struct idm_replicated {
     float *weights;
     float *state[IDM_MAX_STATES]; /* only this rank's slice is current, until it is gathered */
     float *partials;              /* [this rank's subtree][size], for the caller to fill */
-    /* The control mode, if set before the first update. The caller then fills one partial, with
-     * the gradient of all of this rank's samples if it has any. */
+    /* The nondeterministic mode, if set before the first update. The caller then fills one partial,
+     * with the gradient of all of this rank's samples if it has any. */
     bool allreduce;
 
     const idm_device *device;
@@ -39,7 +39,8 @@ void idm_replicated_init(idm_replicated *self, int64_t size, idm_optimizer optim
 /* Local: makes room in the channel for the calls below, which fail with IDM_ERR_COMM only. */
 IDM_NODISCARD idm_status idm_replicated_reserve(const idm_replicated *self, idm_error *error);
 
-/* The weights that this rank answers for, also in the control mode. The ranks' do not overlap. */
+/* The weights that this rank answers for, also in the nondeterministic mode. The ranks' do not
+ * overlap. */
 idm_extent idm_replicated_own_slice(const idm_replicated *self);
 
 /* Local: from now on, an update leaves its finished gradient of that slice in the result, which is

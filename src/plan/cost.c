@@ -155,7 +155,7 @@ static void add_dealt_rows(const idm_cost_model *model, int64_t table, bool repl
 
 void idm_add_common_cost(const idm_cost_model *model, int64_t table, const idm_placement *placement,
                          idm_common_cost *common) {
-    if (idm_rows_are_dealt(placement)) {
+    if (idm_is_row_sharded(placement)) {
         add_dealt_rows(model, table, placement->sharding == IDM_SHARD_REPLICATED, common);
         return;
     }
@@ -222,7 +222,7 @@ static routes routes_of(const idm_embedding_spec *spec, const idm_placement *pla
     routes used = {0};
     for (int64_t t = 0; t < spec->table_count; t++) {
         const bool crosses = idm_slices_cross(spec, plan, t);
-        used.tables |= !crosses && !idm_rows_are_dealt(&plan[t]);
+        used.tables |= !crosses && !idm_is_row_sharded(&plan[t]);
         used.crossing |= crosses;
         used.rows |= plan[t].sharding == IDM_SHARD_ROW;
         used.replicas |= plan[t].sharding == IDM_SHARD_REPLICATED;
@@ -248,7 +248,7 @@ void idm_plan_costs(const idm_cost_model *model, const idm_placement *plan, idm_
     for (int rank = 0; rank < model->ranks; rank++) costs[rank] = model->parts[rank].dense;
     for (int64_t t = 0; t < spec->table_count; t++) {
         idm_add_common_cost(model, t, &plan[t], &common);
-        if (idm_rows_are_dealt(&plan[t])) continue;
+        if (idm_is_row_sharded(&plan[t])) continue;
         for (int64_t slice = 0; slice < idm_slice_count(&plan[t], spec->tables[t].dim); slice++) {
             const idm_cost cost = slice_cost(model, t, &plan[t], slice, used.norms);
             idm_cost_add(&costs[idm_slice_owner(&plan[t], slice, model->ranks)], &cost, 1.0);

@@ -7,7 +7,7 @@
 
 static json_t *placement_json(const idm_placement *placement) {
     const char *name = idm_sharding_names[placement->sharding];
-    if (idm_rows_are_dealt(placement)) return json_pack("{ss}", "sharding", name);
+    if (idm_is_row_sharded(placement)) return json_pack("{ss}", "sharding", name);
     if (placement->sharding == IDM_SHARD_TABLE)
         return json_pack("{ss si}", "sharding", name, "rank", placement->owner);
     return json_pack("{ss si sI}", "sharding", name, "rank", placement->owner, "slice_dim",

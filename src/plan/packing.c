@@ -93,7 +93,7 @@ static footprint footprint_of(const idm_cost_model *model, int64_t table,
         print.common[i] = load_of(&common.totals[i]);
         print.work += print.common[i].time;
     }
-    if (idm_rows_are_dealt(shape)) return print;
+    if (idm_is_row_sharded(shape)) return print;
     print.slices = idm_slice_count(shape, model->workload->spec->tables[table].dim);
     const idm_cost first = idm_slice_cost(model, table, shape, 0),
                    last = idm_slice_cost(model, table, shape, print.slices - 1);
@@ -210,8 +210,8 @@ static idm_placement place_table(packer *p, const queued_table *queued) {
  * total, so that every C library sorts alike. */
 static int compare_queued(const void *left, const void *right) {
     const queued_table *a = left, *b = right;
-    const bool dealt = idm_rows_are_dealt(&a->cheapest);
-    if (dealt != idm_rows_are_dealt(&b->cheapest)) return dealt ? -1 : 1;
+    const bool dealt = idm_is_row_sharded(&a->cheapest);
+    if (dealt != idm_is_row_sharded(&b->cheapest)) return dealt ? -1 : 1;
     if (a->weight != b->weight) return a->weight > b->weight ? -1 : 1;
     return a->table < b->table ? -1 : 1;
 }

@@ -89,7 +89,7 @@ double idm_room_lacking(const idm_room *room, const idm_cost *costs) {
 static double table_bytes_in(const idm_room *room, int pool, const idm_cost_model *model,
                              int64_t table, const idm_placement *placement) {
     double bytes = 0.0;
-    if (idm_rows_are_dealt(placement)) {
+    if (idm_is_row_sharded(placement)) {
         idm_common_cost common = {0};
         idm_add_common_cost(model, table, placement, &common);
         for (int rank = pool; rank < room->ranks; rank = next_in_pool(room, rank))

@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <stdalign.h>
 
-#include "base/control.h"
 #include "base/float_mode.h"
+#include "base/nondeterminism.h"
 #include "base/sized.h"
 
 void *idm_placeholder(void) {
@@ -50,11 +50,11 @@ static idm_status check_memory(const idm_op *op, const idm_call *call, int64_t n
 
 static idm_status permit_control(const idm_engine *engine, const idm_op *op, const idm_call *call,
                                  idm_error *error) {
-    const idm_control control = {.atomics = call->nondeterministic};
+    const idm_nondeterminism control = {.atomics = call->nondeterministic};
     if (call->warning) call->warning->message[0] = '\0';
-    IDM_TRY(idm_control_permit(control, op->name, call->warning, error));
+    IDM_TRY(idm_nondeterminism_permit(control, op->name, call->warning, error));
     if (op->has_atomics && op->order_matters)
-        idm_control_warn_if_steady(
+        idm_nondeterminism_warn_if_steady(
             control, !engine->threads || idm_threads_count(engine->threads) > 1, 1, call->warning);
     else if (control.atomics)
         idm_add_warning(call->warning, "this op cannot vary from run to run");

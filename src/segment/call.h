@@ -1,4 +1,5 @@
-/* What every op does around its kernels: the control mode, the workspace, the stream, the verdict.
+/* What every op does around its kernels: the nondeterministic mode, the workspace, the stream, the
+ * verdict.
  *
  * An op's steps run twice. The first time they only measure, so the size that a caller is told and
  * the layout that is used cannot drift apart. */
@@ -41,7 +42,7 @@ typedef struct idm_op {
     const char *name;
     void (*steps)(idm_work *work, const void *context);
     const void *context;
-    bool has_atomics;    /* in the control mode */
+    bool has_atomics;    /* in the nondeterministic mode */
     bool order_matters;  /* to the bits that those atomics give */
     bool checks_nothing; /* so the steps write no fault */
     idm_operand operands[IDM_MAX_OPERANDS];

@@ -6,7 +6,7 @@
 static idm_status save(const idm_tables *tables, const char *path, const idm_tensor_list *list,
                        idm_error *error) {
     /* Without memory this is NULL, and the save reports that. */
-    json_t *metadata = idm_checkpoint_metadata(tables->steps_done, tables->control);
+    json_t *metadata = idm_checkpoint_metadata(tables->steps_done, tables->nondeterminism);
     const idm_status status =
         idm_checkpoint_save(&tables->device, path, list->items, list->count, metadata, error);
     json_decref(metadata);

@@ -23,7 +23,7 @@ typedef struct reader {
 
     /* As an owner. */
     idm_gather_args gather;
-    idm_buffer served_keys, served;
+    idm_device_buffer served_keys, served;
     idm_extent *one_each, *told;
 } reader;
 
@@ -74,7 +74,7 @@ static idm_status allocate(reader *r, idm_error *error) {
 }
 
 static idm_extent *owner_of(const reader *r, int64_t row) {
-    const int64_t step = idm_rows_are_dealt(r->placement) ? row : r->slice;
+    const int64_t step = idm_is_row_sharded(r->placement) ? row : r->slice;
     return &r->tables->sends[(r->placement->owner + step) % r->tables->partition.ranks];
 }
 
@@ -106,7 +106,7 @@ static idm_status fetch(reader *r, idm_error *error) {
     idm_mirror_upload(device->backend, &r->served_keys, asked * IDM_SIZE_OF(uint64_t));
     device->backend->ops->gather(device->backend, &r->gather);
     idm_mirror_download(device->backend, &r->served, asked * r->row_bytes);
-    IDM_TRY(idm_device_settle(device, IDM_OK, error));
+    IDM_TRY(idm_sync_and_agree(device, IDM_OK, error));
     const idm_transfer answers = {r->served.host, r->told, r->answers, sends, r->row_bytes};
     return comm->ops->exchange(comm, &answers, 1, error);
 }

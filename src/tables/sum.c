@@ -170,7 +170,7 @@ static idm_status complete(const idm_tables *tables, sum_job *job, idm_error *er
 
 static idm_status sum_rows(idm_tables *tables, sum_job *job, idm_error *error) {
     idm_comm *comm = tables->device.comm;
-    const bool by_subtrees = comm->size > 1 && !tables->control.allreduce;
+    const bool by_subtrees = comm->size > 1 && !tables->nondeterminism.allreduce;
     idm_status status = complete(tables, job, error);
     if (status == IDM_OK && by_subtrees) status = reserve(tables, job, error);
     const idm_common arguments[] = {{"batch", job->batch, false}, {"width", job->width, false}};
@@ -178,7 +178,7 @@ static idm_status sum_rows(idm_tables *tables, sum_job *job, idm_error *error) {
         idm_agree_on_call(comm, IDM_CALL_SUM, status, arguments, IDM_COUNT_OF(arguments), error));
     if (by_subtrees) return sum_over_ranks(tables, job, error);
     sum_tree(tables, own_tree(job, 0, job->row_count, job->sum, job->slice));
-    if (!tables->control.allreduce) return IDM_OK;
+    if (!tables->nondeterminism.allreduce) return IDM_OK;
     return comm->ops->all_reduce(comm, job->sum, job->width, error);
 }
 

@@ -5,7 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/sized.h"
-#include "embedding/control_mode.h"
+#include "embedding/nondeterministic_mode.h"
 
 _Static_assert((int)IDM_BLOCK_SAMPLES == (int)IDM_BLOCK, "the public block is the contract's");
 
@@ -55,12 +55,12 @@ static idm_status build(idm_tables *tables, idm_comm *comm, const idm_tables_opt
     const idm_device_request request = {options->device, options->isa, options->comm,
                                         (int)options->threads};
     IDM_TRY(idm_device_open(comm, &request, &tables->device, error));
-    IDM_TRY(idm_choose_control(&tables->device, options->nondeterministic, "idm_tables_create",
-                               &tables->control, error));
-    tables->description.spec.atomics = tables->control.atomics;
+    IDM_TRY(idm_choose_nondeterminism(&tables->device, options->nondeterministic,
+                                      "idm_tables_create", &tables->nondeterminism, error));
+    tables->description.spec.atomics = tables->nondeterminism.atomics;
     tables->memory.backend = tables->device.backend;
     tables->partition = (idm_partition){tables->description.max_batch, comm->size};
-    return idm_device_settle(&tables->device, allocate_rows(tables, sharding, error), error);
+    return idm_sync_and_agree(&tables->device, allocate_rows(tables, sharding, error), error);
 }
 
 idm_status idm_tables_create(const idm_tables_config *config, idm_comm *comm,

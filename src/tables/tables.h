@@ -2,8 +2,8 @@
 #ifndef IDM_TABLES_TABLES_H
 #define IDM_TABLES_TABLES_H
 
-#include "base/control.h"
 #include "base/float_mode.h"
+#include "base/nondeterminism.h"
 #include "device/memory.h"
 #include "plan/plan.h"
 #include "tables/agreement.h"
@@ -18,7 +18,7 @@ typedef struct idm_host_buffer {
 struct idm_tables {
     idm_description description;
     idm_device device;
-    idm_control control;
+    idm_nondeterminism nondeterminism;
     idm_memory memory;
     idm_partition partition;
     idm_placement *plan;
@@ -35,8 +35,8 @@ struct idm_tables {
     idm_host_buffer offsets, ids, weights; /* its input, for a host backend to read again */
     idm_host_buffer factors;               /* idm_largest_factor of each bag */
     bool has_factors;                      /* it had weights, so those are there */
-    idm_buffer magnitude;                  /* the largest in a gradient */
-    idm_buffer vectors;                    /* pooled ones or their gradient, to or from the host */
+    idm_device_buffer magnitude;           /* the largest in a gradient */
+    idm_device_buffer vectors;             /* pooled ones or their gradient, to or from the host */
     idm_host_buffer partials, received;    /* of a sum over samples */
 };
 

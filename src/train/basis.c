@@ -102,8 +102,8 @@ static idm_status check_start(const idm_basis *basis, const idm_trainer *trainer
 }
 
 static idm_status check_fit(const idm_basis *basis, const idm_trainer *trainer, idm_error *error) {
-    IDM_TRY(
-        idm_check_config_fits(&basis->run, basis->use, trainer->config, trainer->control, error));
+    IDM_TRY(idm_check_config_fits(&basis->run, basis->use, trainer->config, trainer->nondeterminism,
+                                  error));
     return basis->use == IDM_USE_RESUMING ? check_start(basis, trainer, error) : IDM_OK;
 }
 

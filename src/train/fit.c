@@ -74,7 +74,7 @@ static idm_status compare(json_t *ours, json_t *theirs, const char *where, idm_e
 }
 
 static idm_status compare_settings(const idm_saved_run *run, idm_use use, const idm_config *config,
-                                   idm_control control, idm_error *why, idm_error *error) {
+                                   idm_nondeterminism control, idm_error *why, idm_error *error) {
     const bool has_text = idm_comes_from_text(config->data.format);
     json_t *ours = idm_deciding_settings(config), *theirs = json_deep_copy(run->settings),
            *metadata = idm_checkpoint_metadata(0, control);
@@ -138,7 +138,7 @@ static idm_status refuse(const idm_saved_run *run, idm_use use, const char *why,
 }
 
 idm_status idm_check_config_fits(const idm_saved_run *run, idm_use use, const idm_config *config,
-                                 idm_control control, idm_error *error) {
+                                 idm_nondeterminism control, idm_error *error) {
     if (!run->settings && use == IDM_USE_WEIGHTS) return IDM_OK;
     if (!run->settings || !idm_reader_text(run->checkpoint, IDM_DATA_DIGEST_KEY))
         return idm_fail(error, IDM_ERR_DATA,

@@ -75,7 +75,7 @@ static json_t *as_string(json_t *json) {
 
 json_t *idm_trainer_metadata(const idm_trainer *trainer) {
     const idm_lineage *lineage = &trainer->lineage;
-    json_t *metadata = idm_checkpoint_metadata(trainer->steps_done, trainer->control);
+    json_t *metadata = idm_checkpoint_metadata(trainer->steps_done, trainer->nondeterminism);
     json_t *own = json_pack("{ss so so ss*}", IDM_DATA_DIGEST_KEY,
                             idm_digest_as_text(idm_data_digest(trainer->data)).text, IDM_CONFIG_KEY,
                             as_string(idm_deciding_settings(trainer->config)), IDM_SPLITS_KEY,

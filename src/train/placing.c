@@ -12,7 +12,7 @@ static idm_status describe_tables(idm_trainer *trainer, idm_error *error) {
     trainer->plan = idm_allocate_host(memory, config->table_count, sizeof(idm_placement));
     IDM_TRY(idm_memory_status(memory, "the plan", error));
     trainer->spec = idm_spec_of_config(config, tables, features);
-    trainer->spec.atomics = trainer->control.atomics;
+    trainer->spec.atomics = trainer->nondeterminism.atomics;
     return IDM_OK;
 }
 

@@ -77,10 +77,11 @@ static void warn(const run *r, const char *text) {
     if (text && *text) tell(r, (idm_event){.kind = IDM_EVENT_WARNING, .text = text});
 }
 
-static void announce_control_mode(const run *r) {
+static void announce_nondeterministic_mode(const run *r) {
     char text[160];
     snprintf(text, sizeof text,
-             "the control mode is on (nondeterministic: %s), so the config and the data no longer "
+             "the nondeterministic mode is on (nondeterministic: %s), so the config and the data "
+             "no longer "
              "decide the bits",
              r->trainer_options.nondeterministic);
     warn(r, text);
@@ -97,7 +98,7 @@ static void announce(const run *r) {
              ranks == 1 ? "" : "s", device->backend->device, device->backend->description, threads,
              threads == 1 ? "" : "s", device->alone ? "" : " each, over ",
              device->alone ? "" : device->channel->name);
-    if (r->trainer_options.nondeterministic) announce_control_mode(r);
+    if (r->trainer_options.nondeterministic) announce_nondeterministic_mode(r);
     warn(r, device->warning.message);
     warn(r, r->directory.warning.message);
     warn(r, idm_data_warning(r->trainer->data));

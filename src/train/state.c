@@ -66,7 +66,7 @@ idm_status idm_trainer_draw_weights(idm_trainer *trainer, idm_error *error) {
     const idm_config *config = trainer->config;
     idm_embedding_initialise(trainer->embedding, config->init_seed);
     idm_dlrm_initialise(trainer->model, config->model.init, config->init_seed);
-    return idm_device_settle(&trainer->device, IDM_OK, error);
+    return idm_sync_and_agree(&trainer->device, IDM_OK, error);
 }
 
 /* A load leaves each weight with one rank, though several may keep a copy. */
@@ -95,7 +95,7 @@ idm_status idm_trainer_load_state(idm_trainer *trainer, const char *path, idm_st
     idm_replicated *dense = &trainer->model->parameters;
     for (int state = 0; parts.optimizers && state < IDM_MAX_STATES && dense->state[state]; state++)
         IDM_TRY(idm_replicated_broadcast(dense, dense->state[state], error));
-    return idm_device_settle(&trainer->device, IDM_OK, error);
+    return idm_sync_and_agree(&trainer->device, IDM_OK, error);
 }
 
 idm_status idm_trainer_digest_file(const idm_trainer *trainer, const idm_reader *file,
@@ -137,7 +137,7 @@ static idm_status save(idm_trainer *trainer, const char *path, idm_error *error)
     const idm_device *device = &trainer->device;
     IDM_TRY(idm_replicated_gather_state(&trainer->model->parameters, error));
     /* A copy to the host would block behind a failed transfer, so any fault is agreed on first. */
-    IDM_TRY(idm_device_settle(device, idm_data_check_unchanged(trainer->data, error), error));
+    IDM_TRY(idm_sync_and_agree(device, idm_data_check_unchanged(trainer->data, error), error));
     /* Without memory this is NULL, and the save reports that. */
     json_t *metadata = device->comm->rank == 0 ? idm_trainer_metadata(trainer) : NULL;
     idm_tensor_list list = list_state(trainer, everything);

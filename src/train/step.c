@@ -217,7 +217,7 @@ static idm_status step(idm_trainer *trainer, float *loss, idm_error *error) {
     IDM_TRY(idm_replicated_end_update(&trainer->model->parameters, error));
     end_phase(trainer, IDM_PHASE_DENSE_UPDATE);
     begin_phase(trainer, IDM_PHASE_WAIT);
-    IDM_TRY(idm_device_settle(&trainer->device, read, error));
+    IDM_TRY(idm_sync_and_agree(&trainer->device, read, error));
     IDM_TRY(share_sums(trainer, samples, error));
     IDM_TRY(mean_loss(trainer, samples, loss, error));
     end_phase(trainer, IDM_PHASE_WAIT);

@@ -108,7 +108,7 @@ static idm_status write_json(const json_t *json, const char *path, idm_error *er
 }
 
 static idm_status write_summary(const idm_trainer *trainer, const idm_run_seconds *seconds,
-                                const char *control_mode, bool target_reached,
+                                const char *nondeterministic_mode, bool target_reached,
                                 const rank_report *reports, const char *path, idm_error *error) {
     const idm_device *device = &trainer->device;
     int64_t peak = 0;
@@ -116,9 +116,9 @@ static idm_status write_summary(const idm_trainer *trainer, const idm_run_second
         peak = idm_max(peak, reports[rank].peak_bytes);
     json_t *summary = json_pack(
         "{ss si ss* sI sI so* sI sf sI so so so so ss so so so}", "version", IDM_VERSION,
-        "numerics_version", IDM_NUMERICS_VERSION, "nondeterministic", control_mode, "steps",
-        (json_int_t)trainer->steps_done, "steps_planned", (json_int_t)trainer->steps_planned,
-        "target_reached",
+        "numerics_version", IDM_NUMERICS_VERSION, "nondeterministic", nondeterministic_mode,
+        "steps", (json_int_t)trainer->steps_done, "steps_planned",
+        (json_int_t)trainer->steps_planned, "target_reached",
         trainer->config->train.target_auc > 0.0 ? json_boolean(target_reached) : NULL, "first_step",
         (json_int_t)seconds->first_step, "samples_per_second",
         idm_samples_per_second(&trainer->timings), "peak_memory_bytes", (json_int_t)peak, "timings",
@@ -135,8 +135,8 @@ static idm_status write_summary(const idm_trainer *trainer, const idm_run_second
 }
 
 idm_status idm_summary_write(const idm_trainer *trainer, const idm_run_seconds *seconds,
-                             const char *control_mode, bool target_reached, const char *path,
-                             idm_error *error) {
+                             const char *nondeterministic_mode, bool target_reached,
+                             const char *path, idm_error *error) {
     idm_comm *comm = trainer->device.comm;
     rank_report mine = {.peak_bytes = idm_host_peak_bytes()};
     memcpy(mine.sent_bytes, trainer->timings.sent_bytes, sizeof mine.sent_bytes);
@@ -146,7 +146,7 @@ idm_status idm_summary_write(const idm_trainer *trainer, const idm_run_seconds *
     if (status == IDM_OK) status = comm->ops->all_gather(comm, &mine, reports, sizeof mine, error);
     if (status == IDM_OK)
         status = idm_agree(comm,
-                           comm->rank == 0 ? write_summary(trainer, seconds, control_mode,
+                           comm->rank == 0 ? write_summary(trainer, seconds, nondeterministic_mode,
                                                            target_reached, reports, path, error)
                                            : IDM_OK,
                            error);

@@ -17,10 +17,11 @@ json_t *idm_bytes_by_phase(const int64_t bytes[IDM_PHASE_COUNT]);
 /* Over the steps that the trainer's timings cover; 0 without any. */
 double idm_samples_per_second(const idm_timings *timings);
 
-/* Collective, with one status on all ranks; rank 0 writes. `control_mode` is the trainer's
+/* Collective, with one status on all ranks; rank 0 writes. `nondeterministic_mode` is the trainer's
  * `nondeterministic` option. */
 IDM_NODISCARD idm_status idm_summary_write(const idm_trainer *trainer,
-                                           const idm_run_seconds *seconds, const char *control_mode,
-                                           bool target_reached, const char *path, idm_error *error);
+                                           const idm_run_seconds *seconds,
+                                           const char *nondeterministic_mode, bool target_reached,
+                                           const char *path, idm_error *error);
 
 #endif

@@ -59,7 +59,7 @@ static idm_status predict_batch(sweep *s, idm_error *error) {
     s->mine.count = mine.count;
     idm_status status =
         idm_data_read(trainer->data, s->split, 0, s->mine.first, mine.count, &s->batch, error);
-    IDM_TRY(idm_device_settle(device, status, error));
+    IDM_TRY(idm_sync_and_agree(device, status, error));
     IDM_TRY(idm_trainer_forward(trainer, &s->batch, s->all.count, error));
     idm_dlrm_fetch_logits(trainer->model);
     status = device->channel->ops->wait(device->channel, error);

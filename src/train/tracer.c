@@ -18,7 +18,7 @@ typedef struct sums {
 
 struct idm_tracer {
     idm_trainer *trainer;
-    idm_buffer cells;                       /* mirrored; they are never cleared */
+    idm_device_buffer cells;                /* mirrored; they are never cleared */
     sums before;                            /* what the cells added up to before this step */
     idm_digest_args full_batch, last_batch; /* of an epoch */
     int64_t last_samples;
@@ -140,7 +140,7 @@ idm_status idm_trainer_trace(idm_trainer *trainer, idm_error *error) {
     if (trainer->tracer) return IDM_OK;
     idm_tracer *tracer = create(trainer);
     const idm_status allocated = idm_memory_status(&trainer->memory, "the trace", error);
-    IDM_TRY(idm_device_settle(&trainer->device, allocated, error));
+    IDM_TRY(idm_sync_and_agree(&trainer->device, allocated, error));
     if (!tracer) return allocated;
     trainer->tracer = tracer;
     uint64_t *cells = tracer->cells.data;

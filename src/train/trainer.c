@@ -7,7 +7,7 @@
 #include "base/float_mode.h"
 #include "base/sized.h"
 #include "config/arena.h"
-#include "embedding/control_mode.h"
+#include "embedding/nondeterministic_mode.h"
 #include "train/basis.h"
 #include "train/consistency.h"
 #include "train/held_out.h"
@@ -35,7 +35,7 @@ static idm_status allocate_parts(idm_trainer *trainer, idm_error *error) {
     trainer->receives = idm_allocate_host(memory, partition->ranks, sizeof(idm_extent));
     IDM_TRY(idm_memory_status(memory, "the trainer", error));
     IDM_TRY(idm_dlrm_create(trainer->config, &trainer->device, partition, &trainer->model, error));
-    trainer->model->parameters.allreduce = trainer->control.allreduce;
+    trainer->model->parameters.allreduce = trainer->nondeterminism.allreduce;
     IDM_TRY(idm_embedding_create(&trainer->spec, trainer->plan, &trainer->device, partition,
                                  &trainer->embedding, error));
     trainer->batches[0] = trainer->batches[1] = idm_trainer_new_batch(trainer);
@@ -55,13 +55,13 @@ idm_status idm_trainer_allocate(idm_trainer *trainer, const idm_trainer_options 
                                 idm_error *error) {
     count_steps(trainer);
     IDM_TRY(idm_trainer_place_tables(trainer, options, error));
-    return idm_device_settle(&trainer->device, allocate_parts(trainer, error), error);
+    return idm_sync_and_agree(&trainer->device, allocate_parts(trainer, error), error);
 }
 
 static idm_status read_first_batch(idm_trainer *trainer, idm_error *error) {
     const idm_status status = idm_trainer_begin_read(trainer, trainer->steps_done, error);
     idm_data_end_read(trainer->data);
-    return idm_device_settle(&trainer->device, status, error);
+    return idm_sync_and_agree(&trainer->device, status, error);
 }
 
 static idm_status open_basis(idm_trainer *trainer, const idm_trainer_options *options,
@@ -79,8 +79,8 @@ static idm_status build(idm_trainer *trainer, idm_comm *comm, const idm_trainer_
                         idm_basis *basis, idm_error *error) {
     IDM_TRY(idm_check_same_training(comm, trainer->config, options, error));
     IDM_TRY(idm_trainer_open_device(trainer, comm, options, error));
-    IDM_TRY(idm_choose_control(&trainer->device, options->nondeterministic, "training",
-                               &trainer->control, error));
+    IDM_TRY(idm_choose_nondeterminism(&trainer->device, options->nondeterministic, "training",
+                                      &trainer->nondeterminism, error));
     IDM_TRY(open_basis(trainer, options, basis, error));
     IDM_TRY(idm_trainer_check_plan(trainer, options, error));
     const idm_data_options data_options = {.spill_directory = options->spill_directory};

@@ -2,7 +2,7 @@
 #ifndef IDM_TRAIN_TRAINER_H
 #define IDM_TRAIN_TRAINER_H
 
-#include "base/control.h"
+#include "base/nondeterminism.h"
 #include "data/data.h"
 #include "embedding/embedding.h"
 #include "idembed/trainer.h"
@@ -50,7 +50,7 @@ struct idm_trainer {
     struct idm_arena *arena;  /* for the strings that a prepared file lends to `own_config` */
     idm_reading *readings;    /* by feature; `own_config` may point at their separators */
     idm_device device;
-    idm_control control;
+    idm_nondeterminism nondeterminism;
     idm_memory memory;
     idm_embedding_spec spec;
     idm_placement *plan;

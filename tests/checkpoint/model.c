@@ -115,7 +115,7 @@ int model_faults(model *m) {
 }
 
 idm_status model_save(const model *m, const char *path, idm_error *error) {
-    json_t *metadata = idm_checkpoint_metadata(STEP, (idm_control){0});
+    json_t *metadata = idm_checkpoint_metadata(STEP, (idm_nondeterminism){0});
     const idm_status status =
         idm_checkpoint_save(m->device, path, m->tensors, m->count, metadata, error);
     json_decref(metadata);

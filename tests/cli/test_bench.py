@@ -11,7 +11,7 @@ def bench(*options, program=PROGRAM):
 
 
 @pytest.mark.parametrize(("program", "device"), [(PROGRAM, "cpu"), (ON_STANDIN, "cuda")])
-def test_every_op_is_timed_beside_its_control_mode_and_a_copy(program, device):
+def test_every_op_is_timed_beside_its_nondeterministic_mode_and_a_copy(program, device):
     done = bench("--csv", "--inner=16", "--length=4", f"--device={device}", program=program)
     assert done.statuses == [0], done.err
     rows = {row["op"]: row for row in csv.DictReader(done.out.splitlines())}

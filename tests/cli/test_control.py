@@ -1,4 +1,4 @@
-"""The control mode: what it changes, what it keeps, and how a run owns up to it."""
+"""The nondeterministic mode: what it changes, what it keeps, and how a run owns up to it."""
 
 import json
 import os
@@ -59,14 +59,14 @@ def default(tmp_path_factory):
     return out
 
 
-def test_the_rank_count_changes_bits_in_the_control_mode_only(default, tmp_path):
+def test_the_rank_count_changes_bits_in_the_nondeterministic_mode_only(default, tmp_path):
     train(WORKLOAD, tmp_path / "default", *ON_CPU, ranks=3)
     assert tensors(tmp_path / "default") == tensors(default)
 
     for ranks in (1, 3):
         out = tmp_path / str(ranks)
         result = train(WORKLOAD, out, *ON_CPU, "--nondeterministic", ranks=ranks * (ranks > 1))
-        assert len(warnings(result, "control mode")) == 1
+        assert len(warnings(result, "nondeterministic mode")) == 1
         assert len(warnings(result, CANNOT_VARY)) == 1
         assert declared_modes(out) == ["all"] * 2
         expect_close(out, default)

@@ -71,7 +71,7 @@ def test_the_text_is_printed_once_and_says_the_same():
     lines = result.out.splitlines()
     for line in [
         f"step: {metadata_of(FIXTURE)['step']}",
-        "control mode: off",
+        "nondeterministic mode: off",
         "    tables: {type: rowwise_adagrad, lr: 0.1, eps: 1e-08}",
         "22 tensors; 22 of 22 checksums hold",
     ]:

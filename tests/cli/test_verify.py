@@ -101,7 +101,7 @@ def test_a_sharding_that_does_not_fit_is_skipped_unless_it_is_asked_for():
     expect_error(asked, 0, 2, "cell 2 (2 ranks, replicated, cuda+mpi)", "does not fit")
 
 
-def test_the_control_mode_fails_at_the_dense_gradients():
+def test_the_nondeterministic_mode_fails_at_the_dense_gradients():
     result = verify(*ONE_WAY, "--ranks=1,2", "--nondeterministic=allreduce")
     assert result.statuses == [1], result.err
     first, second = rows_of(result)
@@ -113,7 +113,7 @@ def test_the_control_mode_fails_at_the_dense_gradients():
     assert result.err == ""
 
 
-def test_the_control_mode_obeys_the_demand_for_determinism():
+def test_the_nondeterministic_mode_obeys_the_demand_for_determinism():
     options = [*ONE_WAY, "--ranks=1", "--nondeterministic"]
     expect_error(verify(*options, env={"IDEMBED_REQUIRE_DETERMINISM": "1"}), 0, 2, "verify")
     warned = verify(*options, env={"IDEMBED_REQUIRE_DETERMINISM": "warn"})

@@ -129,19 +129,19 @@ void a_missing_wait_sees_old_data(void ** /*state*/) {
 void a_stream_sees_a_lanes_work_only_as_far_as_it_follows(void ** /*state*/) {
     Device device;
     const idm_backend_ops &ops = *device.backend->ops;
-    idm_backend *lane = ops.lane(device.backend, IDM_LAYER_LANE);
+    idm_backend *lane = ops.side_stream(device.backend, IDM_LAYER_STREAM);
     static const float sent[] = {5.0f, 6.0f};
     float received[2] = {-1.0f, -1.0f};
     ops.upload(lane, device.array, &sent[0], sizeof(float));
     ops.download(device.backend, &received[0], device.array, sizeof(float));
-    ops.follow(device.backend, lane);
+    ops.stream_wait(device.backend, lane);
     ops.upload(lane, device.array, &sent[1], sizeof(float));
     ops.download(device.backend, &received[1], device.array, sizeof(float));
     assert_int_equal(device.wait(), IDM_OK);
     assert_true(received[0] == 0.0f && received[1] == 5.0f);
 
     ops.upload(lane, received, sent, sizeof(float));
-    ops.follow(device.backend, lane);
+    ops.stream_wait(device.backend, lane);
     assert_int_equal(device.wait(), IDM_ERR_DEVICE);
 }
 
@@ -152,21 +152,21 @@ __global__ void add_one(float *array) { array[threadIdx.x] += 1.0f; }
 template <bool Follows>
 void queue_both(void *context) {
     const Device &device = *static_cast<Device *>(context);
-    Gpu *lanes = enter(device.backend).lanes;
-    launch(lanes[IDM_LAYER_LANE], "a test", double_each, one_block, device.array);
-    if (Follows) device.backend->ops->follow(&lanes[IDM_WEIGHT_LANE], &lanes[IDM_LAYER_LANE]);
-    launch(lanes[IDM_WEIGHT_LANE], "a test", add_one, one_block, device.array);
+    Gpu *lanes = enter(device.backend).side_streams;
+    launch(lanes[IDM_LAYER_STREAM], "a test", double_each, one_block, device.array);
+    if (Follows) device.backend->ops->stream_wait(&lanes[IDM_WEIGHT_STREAM], &lanes[IDM_LAYER_STREAM]);
+    launch(lanes[IDM_WEIGHT_STREAM], "a test", add_one, one_block, device.array);
 }
 
 /* Of 1, by the second run, which is the graph's first. */
 float made_by_a_graph(void (*queue)(void *)) {
     Device device;
     const idm_backend_ops &ops = *device.backend->ops;
-    idm_routine routine = {1, nullptr};
-    ops.repeat(device.backend, &routine, queue, &device);
-    assert_non_null(routine.recording);
-    ops.forget(device.backend, &routine);
-    ops.follow(device.backend, ops.lane(device.backend, IDM_LAYER_LANE));
+    idm_captured_graph captured = {1, nullptr};
+    ops.run_captured(device.backend, &captured, queue, &device);
+    assert_non_null(captured.recording);
+    ops.release_captured(device.backend, &captured);
+    ops.stream_wait(device.backend, ops.side_stream(device.backend, IDM_LAYER_STREAM));
     assert_int_equal(device.run([](float * /*array*/) {}), IDM_OK);
     return device.host[1];
 }
@@ -178,17 +178,17 @@ void a_graph_keeps_no_order_but_that_of_its_edges(void ** /*state*/) {
 
 void a_capture_must_join_its_streams_and_wait_for_nothing_outside(void ** /*state*/) {
     Device device;
-    Gpu &own = enter(device.backend), &first = own.lanes[0], &second = own.lanes[1];
+    Gpu &own = enter(device.backend), &first = own.side_streams[0], &second = own.side_streams[1];
     cudaGraph_t graph = nullptr;
     assert_int_equal(cudaStreamBeginCapture(first.queue(), cudaStreamCaptureModeThreadLocal),
                      cudaSuccess);
-    own.ops->follow(&second, &first);
+    own.ops->stream_wait(&second, &first);
     launch(second, "a test", add_one, one_block, device.array);
     assert_int_equal(cudaStreamEndCapture(first.queue(), &graph), cudaErrorStreamCaptureUnjoined);
 
     assert_int_equal(cudaStreamBeginCapture(first.queue(), cudaStreamCaptureModeThreadLocal),
                      cudaSuccess);
-    own.ops->follow(&first, &own);
+    own.ops->stream_wait(&first, &own);
     assert_int_equal(first.failure, cudaErrorStreamCaptureIsolation);
     assert_int_equal(cudaStreamEndCapture(first.queue(), &graph),
                      cudaErrorStreamCaptureInvalidated);
@@ -199,14 +199,14 @@ void a_capture_must_join_its_streams_and_wait_for_nothing_outside(void ** /*stat
 void a_failure_while_recording_is_still_reported(void ** /*state*/) {
     Device device;
     const idm_backend_ops &ops = *device.backend->ops;
-    idm_routine routine = {1, nullptr};
+    idm_captured_graph captured = {1, nullptr};
     const auto queue = [](void *context) {
         const Device &same = *static_cast<Device *>(context);
-        launch(enter(same.backend).lanes[IDM_WEIGHT_LANE], "too many threads", add_one,
+        launch(enter(same.backend).side_streams[IDM_WEIGHT_STREAM], "too many threads", add_one,
                Grid{1, 2048}, same.array);
     };
-    ops.repeat(device.backend, &routine, queue, &device);
-    ops.follow(device.backend, ops.lane(device.backend, IDM_LAYER_LANE));
+    ops.run_captured(device.backend, &captured, queue, &device);
+    ops.stream_wait(device.backend, ops.side_stream(device.backend, IDM_LAYER_STREAM));
     idm_error error;
     assert_int_equal(device.wait(&error), IDM_ERR_DEVICE);
     assert_non_null(strstr(error.message, "too many threads"));

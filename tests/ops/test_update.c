@@ -1,5 +1,5 @@
 /* The ops that sum gradients and update rows give the reference's bytes for fp16 and bf16 tables,
- * max_norm and pooling by max; so does the control mode's, where no order can matter. */
+ * max_norm and pooling by max; so does the nondeterministic mode's, where no order can matter. */
 #include "tests/ops/grouping.h"
 
 /* Makes the second shard a column slice, if its update needs no other columns. */

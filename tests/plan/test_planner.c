@@ -83,7 +83,7 @@ static void assert_valid(const problem *p, idm_sharding wish) {
         assert_in_range(placement->owner, 0, ranks - 1);
         if (wish != IDM_SHARD_AUTO || ranks == 1)
             assert_int_equal(placement->sharding, wish == IDM_SHARD_AUTO ? IDM_SHARD_TABLE : wish);
-        if (idm_rows_are_dealt(placement))
+        if (idm_is_row_sharded(placement))
             assert_int_equal(placement->owner, dealt[placement->sharding]++ % ranks);
         if (placement->sharding != IDM_SHARD_COLUMN) continue;
         const int64_t dim = p->tables[t].dim, width = placement->slice_dim;

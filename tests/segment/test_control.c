@@ -1,4 +1,4 @@
-/* The control mode of the segment ops, and the variable that forbids it. */
+/* The nondeterministic mode of the segment ops, and the variable that forbids it. */
 #include "tests/segment/generate.h"
 #include "tests/segment/trial.h"
 

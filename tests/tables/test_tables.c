@@ -177,7 +177,7 @@ static void sum_on(int ranks, const char *control, int *inexact, int *wrong) {
     *wrong = sum_over_ranks(*wrong);
 }
 
-static void sums_have_the_references_bits_but_for_the_control_mode(void **state) {
+static void sums_have_the_references_bits_but_for_the_nondeterministic_mode(void **state) {
     (void)state;
     int inexact = 0, wrong = 0;
     for (int ranks = 1; ranks <= 4; ranks++) {
@@ -232,7 +232,7 @@ int main(void) {
         cmocka_unit_test(every_way_to_run_has_the_references_bits_and_saves_one_file),
         cmocka_unit_test(what_some_ranks_save_others_continue),
         cmocka_unit_test(atomics_come_close_and_the_file_says_so),
-        cmocka_unit_test(sums_have_the_references_bits_but_for_the_control_mode),
+        cmocka_unit_test(sums_have_the_references_bits_but_for_the_nondeterministic_mode),
         cmocka_unit_test(many_wide_rows_are_read_in_rounds)};
     const int failed = cmocka_run_group_tests(tests, NULL, NULL);
     if (world_rank() == 0) unlink(path);

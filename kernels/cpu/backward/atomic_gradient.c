@@ -1,5 +1,5 @@
-/* The control mode's dense gradient: clear the rows, then add every term by atomics. Short types
- * are summed in fp32 scratch, and rounded once. */
+/* The nondeterministic mode's dense gradient: clear the rows, then add every term by atomics. Short
+ * types are summed in fp32 scratch, and rounded once. */
 #include "kernels/cpu/atomic_add.h"
 #include "kernels/cpu/backward/bulk.h"
 #include "kernels/cpu/backward/entries.h"
@@ -67,16 +67,16 @@ int64_t IDM_ISA(idm_atomic_gradient)(idm_backend *backend, const idm_segment_gra
     const idm_cpu *cpu = idm_cpu_of(backend);
     const bool is_short = args->rows.dtype != IDM_REAL;
     const int64_t values = args->segments.rows * args->rows.dim;
-    idm_carver carver = {scratch, 0};
+    idm_scratch_allocator allocator = {scratch, 0};
     atomic_job job = {.tasks = idm_entry_tasks(cpu, args)};
-    IDM_ISA(idm_carve_entries)(&job.entries, args, &carver);
-    job.sums = is_short ? idm_carve(&carver, values, sizeof(idm_real)) : args->out;
-    if (idm_must_not_run(args, scratch)) return carver.used;
+    IDM_ISA(idm_allocate_entries)(&job.entries, args, &allocator);
+    job.sums = is_short ? idm_scratch_take(&allocator, values, sizeof(idm_real)) : args->out;
+    if (idm_must_not_run(args, scratch)) return allocator.used;
 
     idm_cpu_clear(cpu, job.sums, values * IDM_SIZE_OF(idm_real));
     IDM_ISA(idm_total_weights)(cpu, &job.entries);
     idm_threads_run(cpu->threads, job.tasks, add_part, &job);
     if (is_short)
         idm_threads_run(cpu->threads, idm_ceil_div(values, NARROW_VALUES), narrow_part, &job);
-    return carver.used;
+    return allocator.used;
 }

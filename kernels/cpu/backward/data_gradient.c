@@ -65,7 +65,7 @@ static void deal_entries(const idm_grouping *grouping, int64_t part, bool place)
         const int64_t first = w.first, count = w.count;
         for (int64_t i = 0; i < count; i++) {
             const uint64_t row = (uint64_t)idm_integer_at(indices, first + i);
-            *idm_deal(dealer, row, true) = (idm_record){
+            *idm_deal(dealer, row, true) = (idm_sort_record){
                 row, .term = idm_term_of(&job->input, w.segments[i], w.factors[i], first + i)};
         }
     }
@@ -112,7 +112,7 @@ static void sum_task(void *context, int64_t task, int worker) {
         return;
     }
     const int64_t index = task - job->shares.count, dim = job->entries.args->rows.dim;
-    const idm_piece *piece = &job->shares.pieces[index];
+    const idm_term_share *piece = &job->shares.pieces[index];
     IDM_ISA(idm_fold_terms)
     (&job->input, piece->begin, piece->end, dim, IDM_REAL, job->piece_sums + index * dim);
 }
@@ -129,15 +129,16 @@ static void finish_hot_group(void *context, int64_t first, int worker) {
      (char *)args->out + at * job->row_bytes);
 }
 
-static void carve_sort(data_job *job, const idm_cpu *cpu, idm_carver *carver) {
+static void allocate_sort(data_job *job, const idm_cpu *cpu, idm_scratch_allocator *allocator) {
     const idm_segment_gradient_args *args = job->entries.args;
     const int64_t terms = args->segments.entries, pieces = idm_max_pieces(cpu, terms);
     job->grouping = (idm_grouping){.deal = deal_entries, .input = job};
-    idm_carve_own_groups(&job->grouping, cpu, terms, carver);
+    idm_allocate_own_groups(&job->grouping, cpu, terms, allocator);
     job->input.terms = job->grouping.groups.terms;
-    job->input.wide_factors = idm_carve(carver, IDM_REAL_IS_WIDE ? terms : 0, sizeof(idm_real));
-    job->shares.pieces = idm_carve(carver, pieces, sizeof(idm_piece));
-    job->piece_sums = idm_carve(carver, pieces * args->rows.dim, sizeof(idm_real));
+    job->input.wide_factors =
+        idm_scratch_take(allocator, IDM_REAL_IS_WIDE ? terms : 0, sizeof(idm_real));
+    job->shares.pieces = idm_scratch_take(allocator, pieces, sizeof(idm_term_share));
+    job->piece_sums = idm_scratch_take(allocator, pieces * args->rows.dim, sizeof(idm_real));
 }
 
 /* Returns how many rows are named. */
@@ -168,13 +169,13 @@ int64_t IDM_ISA(idm_data_gradient)(idm_backend *backend, const idm_segment_gradi
                   .dtype = args->rows.dtype},
         .tasks = idm_entry_tasks(cpu, args),
         .row_bytes = args->rows.dim * idm_dtype_bytes(args->rows.dtype)};
-    idm_carver carver = {scratch, 0};
-    IDM_ISA(idm_carve_entries)(&job.entries, args, &carver);
-    idm_carver for_links = carver; /* only one of the two ways is taken */
+    idm_scratch_allocator allocator = {scratch, 0};
+    IDM_ISA(idm_allocate_entries)(&job.entries, args, &allocator);
+    idm_scratch_allocator for_links = allocator; /* only one of the two ways is taken */
     idm_linked_job linked;
-    const bool may_link = IDM_ISA(idm_carve_linked)(&linked, cpu, &job.entries, &for_links);
-    if (sparse) carve_sort(&job, cpu, &carver);
-    const int64_t bytes = idm_max(carver.used, for_links.used);
+    const bool may_link = IDM_ISA(idm_allocate_linked)(&linked, cpu, &job.entries, &for_links);
+    if (sparse) allocate_sort(&job, cpu, &allocator);
+    const int64_t bytes = idm_max(allocator.used, for_links.used);
     if (scratch && args->unique_count) *args->unique_count = 0;
     if (idm_must_not_run(args, scratch)) return bytes;
 

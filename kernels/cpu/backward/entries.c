@@ -1,14 +1,14 @@
 #include "kernels/cpu/backward/entries.h"
 #include "kernels/cpu/backward/segment_folds.h"
 
-void IDM_ISA(idm_carve_entries)(idm_entries *entries, const idm_segment_gradient_args *args,
-                                idm_carver *carver) {
+void IDM_ISA(idm_allocate_entries)(idm_entries *entries, const idm_segment_gradient_args *args,
+                                   idm_scratch_allocator *allocator) {
     *entries = (idm_entries){.args = args};
     if (!idm_divides(args->reduction)) return;
     entries->fold_parts =
-        idm_carve(carver, idm_fold_parts(args->segments.entries), sizeof(idm_real));
+        idm_scratch_take(allocator, idm_fold_parts(args->segments.entries), sizeof(idm_real));
     if (args->segments.weights)
-        entries->totals = idm_carve(carver, args->segments.count, sizeof(idm_real));
+        entries->totals = idm_scratch_take(allocator, args->segments.count, sizeof(idm_real));
 }
 
 void IDM_ISA(idm_total_weights)(const idm_cpu *cpu, const idm_entries *entries) {

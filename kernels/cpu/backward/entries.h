@@ -37,8 +37,8 @@ IDM_INLINE idm_real idm_segment_divisor(const idm_entries *entries, int64_t segm
     return entries->args->reduction == IDM_SQRTN ? idm_real_sqrt(total) : total;
 }
 
-void IDM_ISA(idm_carve_entries)(idm_entries *entries, const idm_segment_gradient_args *args,
-                                idm_carver *carver);
+void IDM_ISA(idm_allocate_entries)(idm_entries *entries, const idm_segment_gradient_args *args,
+                                   idm_scratch_allocator *allocator);
 
 /* Computes `totals`, where there are any. */
 void IDM_ISA(idm_total_weights)(const idm_cpu *cpu, const idm_entries *entries);

@@ -115,13 +115,14 @@ int64_t IDM_ISA(idm_extremum_gradient)(idm_backend *backend, const idm_segment_g
                             idm_max(idm_min(idm_entry_tasks(cpu, args), entries / MIN_TASK_ENTRIES),
                                     idm_ceil_div(entries, MAX_TASK_ENTRIES))};
     if (entries > IDM_FEW_TIED_ROWS) job.width = idm_round_up(args->rows.dim, IDM_LINE_FLOATS);
-    idm_carver carver = {scratch, 0};
-    job.edge_ties =
-        idm_carve(&carver, job.tasks > 1 ? 2 * job.tasks * job.width : 0, sizeof(idm_real_int));
-    job.ties = idm_carve(&carver, (job.tasks > 1 ? cpu->workers : 1) * job.width, sizeof(idm_real));
-    if (idm_must_not_run(args, scratch)) return carver.used;
+    idm_scratch_allocator allocator = {scratch, 0};
+    job.edge_ties = idm_scratch_take(&allocator, job.tasks > 1 ? 2 * job.tasks * job.width : 0,
+                                     sizeof(idm_real_int));
+    job.ties = idm_scratch_take(&allocator, (job.tasks > 1 ? cpu->workers : 1) * job.width,
+                                sizeof(idm_real));
+    if (idm_must_not_run(args, scratch)) return allocator.used;
 
     idm_threads_run(cpu->threads, job.tasks, share_range, &job);
     if (job.tasks > 1) idm_threads_run(cpu->threads, job.tasks, share_edges, &job);
-    return carver.used;
+    return allocator.used;
 }

@@ -63,17 +63,18 @@ int64_t IDM_ISA(idm_factor_gradient)(idm_backend *backend, const idm_segment_gra
                                      void *scratch) {
     const idm_cpu *cpu = idm_cpu_of(backend);
     const bool divides = idm_divides(args->reduction);
-    idm_carver carver = {scratch, 0};
+    idm_scratch_allocator allocator = {scratch, 0};
     factor_job job = {.tasks = idm_entry_tasks(cpu, args)};
-    IDM_ISA(idm_carve_entries)(&job.entries, args, &carver);
-    job.weighted_dots = idm_carve(&carver, divides ? args->segments.count : 0, sizeof(idm_real));
-    if (idm_must_not_run(args, scratch) || args->segments.entries == 0) return carver.used;
+    IDM_ISA(idm_allocate_entries)(&job.entries, args, &allocator);
+    job.weighted_dots =
+        idm_scratch_take(&allocator, divides ? args->segments.count : 0, sizeof(idm_real));
+    if (idm_must_not_run(args, scratch) || args->segments.entries == 0) return allocator.used;
 
     idm_threads_run(cpu->threads, job.tasks, write_dots, &job);
-    if (!divides) return carver.used;
+    if (!divides) return allocator.used;
     IDM_ISA(idm_total_weights)(cpu, &job.entries);
     IDM_ISA(idm_fold_segments)
     (cpu, &job.entries, args->out, args->segments.weights, job.weighted_dots);
     idm_threads_run(cpu->threads, job.tasks, through_divisors, &job);
-    return carver.used;
+    return allocator.used;
 }

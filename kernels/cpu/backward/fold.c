@@ -114,7 +114,7 @@ void IDM_ISA(idm_fold_terms)(const idm_fold_input *in, int64_t begin, int64_t en
         IDM_WITH_CONSTANT(idm_strip_vectors(dim - s.col), sum_strip, false, &s);
 }
 
-void IDM_ISA(idm_join_pieces)(const idm_piece *pieces, const idm_real *sums, int64_t stride,
+void IDM_ISA(idm_join_pieces)(const idm_term_share *pieces, const idm_real *sums, int64_t stride,
                               int64_t dim, idm_dtype out_type, void *out) {
     for (int64_t col = 0; col < dim; col += IDM_LANES) {
         idm_strip_tree tree;

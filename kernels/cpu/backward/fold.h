@@ -34,7 +34,7 @@ void IDM_ISA(idm_fold_terms)(const idm_fold_input *in, int64_t begin, int64_t en
                              idm_dtype out_type, void *out);
 
 /* Writes the sum of the hot group that `pieces` opens, from theirs, which are `stride` apart. */
-void IDM_ISA(idm_join_pieces)(const idm_piece *pieces, const idm_real *sums, int64_t stride,
+void IDM_ISA(idm_join_pieces)(const idm_term_share *pieces, const idm_real *sums, int64_t stride,
                               int64_t dim, idm_dtype out_type, void *out);
 
 /* Writes the sum that has the one term factor * vector. */

@@ -4,26 +4,27 @@
 
 enum { BUCKET_RECORDS = 8192, OWN_SPARE_RECORDS = 32768 };
 
-void idm_carve_buckets(idm_grouping *job, const idm_cpu *cpu, idm_carver *carver) {
-    job->cursors = idm_carve(carver, cpu->workers * IDM_MAX_BUCKETS, sizeof(int64_t));
-    job->bucket_starts = idm_carve(carver, IDM_MAX_BUCKETS + 1, sizeof(int64_t));
+void idm_allocate_buckets(idm_grouping *job, const idm_cpu *cpu, idm_scratch_allocator *allocator) {
+    job->cursors = idm_scratch_take(allocator, cpu->workers * IDM_MAX_BUCKETS, sizeof(int64_t));
+    job->bucket_starts = idm_scratch_take(allocator, IDM_MAX_BUCKETS + 1, sizeof(int64_t));
 }
 
-void idm_carve_grouping(idm_grouping *job, const idm_cpu *cpu, int64_t terms, idm_carver *carver) {
-    idm_carve_buckets(job, cpu, carver);
-    job->records = idm_carve(carver, terms, sizeof(idm_record));
-    job->spare = idm_carve(carver, terms + 1, sizeof(idm_record));
-    job->own_spares =
-        idm_carve(carver, cpu->workers * idm_min(terms, OWN_SPARE_RECORDS), sizeof(idm_record));
-    job->first_groups = idm_carve(carver, IDM_MAX_BUCKETS + 1, sizeof(int64_t));
+void idm_allocate_grouping(idm_grouping *job, const idm_cpu *cpu, int64_t terms,
+                           idm_scratch_allocator *allocator) {
+    idm_allocate_buckets(job, cpu, allocator);
+    job->records = idm_scratch_take(allocator, terms, sizeof(idm_sort_record));
+    job->spare = idm_scratch_take(allocator, terms + 1, sizeof(idm_sort_record));
+    job->own_spares = idm_scratch_take(allocator, cpu->workers * idm_min(terms, OWN_SPARE_RECORDS),
+                                       sizeof(idm_sort_record));
+    job->first_groups = idm_scratch_take(allocator, IDM_MAX_BUCKETS + 1, sizeof(int64_t));
 }
 
-void idm_carve_own_groups(idm_grouping *job, const idm_cpu *cpu, int64_t terms,
-                          idm_carver *carver) {
-    idm_carve_grouping(job, cpu, terms, carver);
+void idm_allocate_own_groups(idm_grouping *job, const idm_cpu *cpu, int64_t terms,
+                             idm_scratch_allocator *allocator) {
+    idm_allocate_grouping(job, cpu, terms, allocator);
     job->groups.term_count = terms;
-    job->groups.terms = idm_carve(carver, terms, sizeof(idm_term));
-    job->groups.count = idm_carve(carver, 1, sizeof(int64_t));
+    job->groups.terms = idm_scratch_take(allocator, terms, sizeof(idm_term));
+    job->groups.count = idm_scratch_take(allocator, 1, sizeof(int64_t));
     /* The sort is done with its spare before these are written. */
     job->groups.keys = (uint64_t *)job->spare;
     job->groups.starts = job->spare ? (int64_t *)job->spare + terms : NULL;
@@ -55,7 +56,7 @@ static void sort_bucket(void *context, int64_t bucket, int worker) {
     const int64_t count = job->bucket_starts[bucket + 1] - first;
     /* The thread's own spare is still in its cache from the last bucket. */
     const int64_t own = idm_min(job->groups.term_count, OWN_SPARE_RECORDS);
-    idm_record *spare = count <= own ? job->own_spares + worker * own : job->spare + first;
+    idm_sort_record *spare = count <= own ? job->own_spares + worker * own : job->spare + first;
     job->first_groups[bucket + 1] = idm_sort_records(job->records + first, spare, count);
 }
 
@@ -63,13 +64,13 @@ static void write_bucket(void *context, int64_t bucket, int worker) {
     (void)worker;
     const idm_grouping *job = context;
     const idm_groups groups = job->groups;
-    const idm_record *restrict records = job->records;
+    const idm_sort_record *restrict records = job->records;
     const int64_t first = job->bucket_starts[bucket];
     /* Backwards, so that a group's start is the last one written: no branch to mispredict. */
     int64_t group = job->first_groups[bucket + 1];
     uint64_t key_after = UINT64_MAX;
     for (int64_t i = job->bucket_starts[bucket + 1] - 1; i >= first; i--) {
-        const idm_record record = records[i];
+        const idm_sort_record record = records[i];
         group -= record.key != key_after;
         groups.keys[group] = key_after = record.key;
         groups.starts[group] = i;

@@ -19,21 +19,23 @@ struct idm_grouping {
 
     int64_t parts, buckets;
     int shift;
-    idm_record *records, *spare, *own_spares;
+    idm_sort_record *records, *spare, *own_spares;
     int64_t *cursors; /* [part][bucket] */
     int64_t *bucket_starts, *first_groups;
 };
 
 /* Carves what idm_group needs; or that and `groups` too. */
-void idm_carve_grouping(idm_grouping *job, const idm_cpu *cpu, int64_t terms, idm_carver *carver);
-void idm_carve_own_groups(idm_grouping *job, const idm_cpu *cpu, int64_t terms, idm_carver *carver);
+void idm_allocate_grouping(idm_grouping *job, const idm_cpu *cpu, int64_t terms,
+                           idm_scratch_allocator *allocator);
+void idm_allocate_own_groups(idm_grouping *job, const idm_cpu *cpu, int64_t terms,
+                             idm_scratch_allocator *allocator);
 
 /* Writes `groups`, for a job that has been carved. */
 void idm_group(idm_grouping *job, const idm_cpu *cpu, int key_bits);
 
 /* The dealing alone, for a job that has its own records and sets `buckets` and `shift` itself.
  * Counting writes `bucket_starts`, and returns the size of the fullest bucket. */
-void idm_carve_buckets(idm_grouping *job, const idm_cpu *cpu, idm_carver *carver);
+void idm_allocate_buckets(idm_grouping *job, const idm_cpu *cpu, idm_scratch_allocator *allocator);
 int64_t idm_count_terms(idm_grouping *job, const idm_cpu *cpu, int64_t terms);
 void idm_place_terms(idm_grouping *job, const idm_cpu *cpu);
 
@@ -42,7 +44,7 @@ void idm_count_indices(const idm_grouping *job, int64_t part, idm_integers indic
 
 typedef struct idm_dealer {
     int64_t *cursors;
-    idm_record *records;
+    idm_sort_record *records;
     int shift;
 } idm_dealer;
 
@@ -51,7 +53,7 @@ IDM_INLINE idm_dealer idm_dealer_of(const idm_grouping *job, int64_t part) {
 }
 
 /* Counts a term into its bucket, or, with `place`, returns the record to write it to. */
-IDM_INLINE idm_record *idm_deal(idm_dealer dealer, uint64_t key, bool place) {
+IDM_INLINE idm_sort_record *idm_deal(idm_dealer dealer, uint64_t key, bool place) {
     enum { RECORDS_AHEAD = 8 };
     const int64_t at = dealer.cursors[key >> dealer.shift]++;
     if (!place) return NULL;

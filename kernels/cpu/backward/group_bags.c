@@ -3,10 +3,10 @@
 #include "kernels/cpu/backward/group.h"
 
 static int64_t carve(idm_grouping *job, const idm_cpu *cpu, int64_t ids, void *scratch) {
-    idm_carver carver = {scratch, 0};
-    idm_carve_grouping(job, cpu, ids, &carver);
-    job->input_terms = idm_carve(&carver, ids, sizeof(idm_term));
-    return carver.used;
+    idm_scratch_allocator allocator = {scratch, 0};
+    idm_allocate_grouping(job, cpu, ids, &allocator);
+    job->input_terms = idm_scratch_take(&allocator, ids, sizeof(idm_term));
+    return allocator.used;
 }
 
 int64_t idm_cpu_group_scratch(const idm_cpu *cpu, int64_t ids) {
@@ -53,7 +53,7 @@ IDM_INLINE void deal_some_bags(const idm_grouping *job, int64_t part, bool place
                          divides ? idm_bag_divide(1.0f, divisor) : 1.0f};
         for (int64_t i = 0; i < count; i++) {
             const uint64_t key = idm_key_of(&layout, slot.shard, bags.ids[first + i], sample);
-            idm_record *record = idm_deal(dealer, key, place);
+            idm_sort_record *record = idm_deal(dealer, key, place);
             if (!place) continue;
             if (weights) term.factor = idm_bag_divide(weights[i], divisor);
             if (spread) {
@@ -64,9 +64,9 @@ IDM_INLINE void deal_some_bags(const idm_grouping *job, int64_t part, bool place
             }
             if (input_terms) {
                 input_terms[first + i] = term;
-                *record = (idm_record){.key = key, .position = first + i};
+                *record = (idm_sort_record){.key = key, .position = first + i};
             } else {
-                *record = (idm_record){.key = key, .term = term};
+                *record = (idm_sort_record){.key = key, .term = term};
             }
         }
         if (++index == bags.slot_count) index = 0, sample++;
@@ -86,8 +86,8 @@ static void deal_keys(const idm_grouping *job, int64_t part, bool place) {
     const idm_dealer dealer = idm_dealer_of(job, part);
     const int64_t end = idm_part_start(job->groups.term_count, job->parts, part + 1);
     for (int64_t i = idm_part_start(job->groups.term_count, job->parts, part); i < end; i++) {
-        idm_record *record = idm_deal(dealer, keys[i], place);
-        if (place) *record = (idm_record){keys[i], .term = {(uint32_t)i, 1.0f}};
+        idm_sort_record *record = idm_deal(dealer, keys[i], place);
+        if (place) *record = (idm_sort_record){keys[i], .term = {(uint32_t)i, 1.0f}};
     }
 }
 

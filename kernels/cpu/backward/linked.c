@@ -8,16 +8,18 @@ enum { USUAL_ROW_BITS = 14, MAX_ROW_BITS = 16, TAG_BITS = 32, TERMS_AHEAD = 8 };
 /* Past this, most rows need the fold, and the sort lets it prefetch their vectors. */
 enum { MAX_TERMS_PER_ROW = 2 };
 
-static void carve_own(idm_bucket *b, const idm_linked_job *job, idm_carver *carver) {
+static void allocate_own(idm_bucket *b, const idm_linked_job *job,
+                         idm_scratch_allocator *allocator) {
     const int64_t terms = idm_min(job->entries->args->segments.entries, MAX_BUCKET_TERMS) + 1;
-    b->chains = idm_carve(carver, (int64_t)1 << job->buckets.shift, sizeof(idm_scalar_chain));
-    b->links = idm_carve(carver, terms, sizeof(uint16_t));
-    b->crowded = idm_carve(carver, terms, sizeof(uint16_t));
-    b->tile = idm_carve(carver, IDM_TILE_BYTES + sizeof(idm_vec), 1);
-    b->fold_terms = idm_carve(carver, terms, sizeof(idm_term));
-    b->fold_values = idm_carve(carver, terms, sizeof(idm_real));
-    b->fold_factors = idm_carve(carver, IDM_REAL_IS_WIDE ? terms : 0, sizeof(idm_real));
-    b->fold_blocks = idm_carve(carver, terms, sizeof(uint32_t));
+    b->chains =
+        idm_scratch_take(allocator, (int64_t)1 << job->buckets.shift, sizeof(idm_scalar_chain));
+    b->links = idm_scratch_take(allocator, terms, sizeof(uint16_t));
+    b->crowded = idm_scratch_take(allocator, terms, sizeof(uint16_t));
+    b->tile = idm_scratch_take(allocator, IDM_TILE_BYTES + sizeof(idm_vec), 1);
+    b->fold_terms = idm_scratch_take(allocator, terms, sizeof(idm_term));
+    b->fold_values = idm_scratch_take(allocator, terms, sizeof(idm_real));
+    b->fold_factors = idm_scratch_take(allocator, IDM_REAL_IS_WIDE ? terms : 0, sizeof(idm_real));
+    b->fold_blocks = idm_scratch_take(allocator, terms, sizeof(uint32_t));
 }
 
 IDM_INLINE void deal_window(const idm_linked_job *job, int64_t part, const idm_entry_window *w,
@@ -104,8 +106,8 @@ static void sum_bucket(void *context, int64_t index, int worker) {
                     .row_bits = job->buckets.shift,
                     .out = (char *)args->out + first_row * row_bytes,
                     .past_cache = idm_outgrows_cache(args->segments.rows * row_bytes)};
-    idm_carver carver = {job->own_memory + worker * job->own_bytes, 0};
-    carve_own(&b, job, &carver);
+    idm_scratch_allocator allocator = {job->own_memory + worker * job->own_bytes, 0};
+    allocate_own(&b, job, &allocator);
     if (args->rows.dim == 1)
         IDM_ISA(idm_sum_linked_scalars)(&b);
     else
@@ -129,8 +131,8 @@ static int choose_row_bits(const idm_segment_gradient_args *args) {
     return bits <= MAX_ROW_BITS && bits + block_bits <= TAG_BITS ? bits : -1;
 }
 
-bool IDM_ISA(idm_carve_linked)(idm_linked_job *job, const idm_cpu *cpu, const idm_entries *entries,
-                               idm_carver *carver) {
+bool IDM_ISA(idm_allocate_linked)(idm_linked_job *job, const idm_cpu *cpu,
+                                  const idm_entries *entries, idm_scratch_allocator *allocator) {
     const idm_segments *segments = &entries->args->segments;
     const int row_bits = choose_row_bits(entries->args);
     if (row_bits < 0) return false;
@@ -139,15 +141,15 @@ bool IDM_ISA(idm_carve_linked)(idm_linked_job *job, const idm_cpu *cpu, const id
                                         .input = job,
                                         .buckets = ((segments->rows - 1) >> row_bits) + 1,
                                         .shift = row_bits}};
-    idm_carve_buckets(&job->buckets, cpu, carver);
-    job->terms = idm_carve(carver, segments->entries + 1, sizeof(idm_linked_term));
+    idm_allocate_buckets(&job->buckets, cpu, allocator);
+    job->terms = idm_scratch_take(allocator, segments->entries + 1, sizeof(idm_linked_term));
     if (idm_has_factors(entries->args))
-        job->factors = idm_carve(carver, segments->entries + 1, sizeof(idm_real));
+        job->factors = idm_scratch_take(allocator, segments->entries + 1, sizeof(idm_real));
     idm_bucket unused;
-    idm_carver own = {NULL, 0};
-    carve_own(&unused, job, &own);
+    idm_scratch_allocator own = {NULL, 0};
+    allocate_own(&unused, job, &own);
     job->own_bytes = own.used;
-    job->own_memory = idm_carve(carver, cpu->workers, own.used);
+    job->own_memory = idm_scratch_take(allocator, cpu->workers, own.used);
     return true;
 }
 

@@ -30,8 +30,8 @@ typedef struct idm_linked_job {
 } idm_linked_job;
 
 /* False, with nothing carved, if the problem's shape does not suit this way. */
-bool IDM_ISA(idm_carve_linked)(idm_linked_job *job, const idm_cpu *cpu, const idm_entries *entries,
-                               idm_carver *carver);
+bool IDM_ISA(idm_allocate_linked)(idm_linked_job *job, const idm_cpu *cpu,
+                                  const idm_entries *entries, idm_scratch_allocator *allocator);
 
 /* False, with nothing written, if the indices crowd into too few rows. */
 bool IDM_ISA(idm_sum_linked)(idm_linked_job *job, const idm_cpu *cpu);

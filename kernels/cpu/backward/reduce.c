@@ -16,12 +16,12 @@ typedef struct reduce_job {
 
 static int64_t carve(reduce_job *job, const idm_cpu *cpu, int64_t max_dim, void *scratch) {
     const int64_t max_pieces = idm_max_pieces(cpu, INT64_MAX);
-    idm_carver carver = {scratch, 0};
+    idm_scratch_allocator allocator = {scratch, 0};
     job->row_floats = idm_padded_row(max_dim);
-    job->shares.pieces = idm_carve(&carver, max_pieces, sizeof(idm_piece));
-    job->piece_sums = idm_carve(&carver, max_pieces * job->row_floats, sizeof(float));
-    job->rows = idm_carve(&carver, cpu->workers * 2 * job->row_floats, sizeof(float));
-    return carver.used;
+    job->shares.pieces = idm_scratch_take(&allocator, max_pieces, sizeof(idm_term_share));
+    job->piece_sums = idm_scratch_take(&allocator, max_pieces * job->row_floats, sizeof(float));
+    job->rows = idm_scratch_take(&allocator, cpu->workers * 2 * job->row_floats, sizeof(float));
+    return allocator.used;
 }
 
 int64_t IDM_ISA(idm_reduce_scratch)(const idm_cpu *cpu, int64_t max_dim) {
@@ -72,7 +72,7 @@ static void reduce_task(void *context, int64_t task, int worker) {
         return;
     }
     const int64_t index = task - job->shares.count;
-    const idm_piece *piece = &job->shares.pieces[index];
+    const idm_term_share *piece = &job->shares.pieces[index];
     const idm_fold_input input = input_of(job->args);
     IDM_ISA(idm_fold_terms)
     (&input, piece->begin, piece->end, shard_of(job->args, piece->group)->dim, IDM_FP32,

@@ -1,6 +1,6 @@
-/* The control mode's gradient of the tables. Threads take small chunks of bags as they come free.
- * The first to meet a row gives it a place, and publishes that in a hash table; later terms are
- * added there by atomics. Then each place updates its row. */
+/* The nondeterministic mode's gradient of the tables. Threads take small chunks of bags as they
+ * come free. The first to meet a row gives it a place, and publishes that in a hash table; later
+ * terms are added there by atomics. Then each place updates its row. */
 #include "kernels/cpu/atomic_add.h"
 #include "kernels/cpu/backward/backward.h"
 #include "kernels/cpu/backward/bulk.h"
@@ -39,17 +39,17 @@ static int64_t chunks_for(const idm_cpu *cpu, const idm_bags *bags) {
 
 static int64_t carve(scatter_job *job, const idm_cpu *cpu, const idm_bags *bags, int64_t max_dim,
                      void *scratch) {
-    idm_carver carver = {scratch, 0};
+    idm_scratch_allocator allocator = {scratch, 0};
     job->chunks = chunks_for(cpu, bags);
     job->hash_bits = idm_bits_for(bags->id_count + bags->id_count / 2 + 2);
     job->sum_stride = idm_round_up(max_dim, IDM_ATOMIC_LANES);
     job->row_floats = idm_padded_row(max_dim);
-    job->cells = idm_carve(&carver, (int64_t)1 << job->hash_bits, sizeof(uint64_t));
-    job->keys = idm_carve(&carver, bags->id_count, sizeof(uint64_t));
-    job->sums = idm_carve(&carver, bags->id_count * job->sum_stride, sizeof(float));
-    job->claimed = idm_carve(&carver, job->chunks, sizeof(int64_t));
-    job->spares = idm_carve(&carver, cpu->workers * job->row_floats, sizeof(float));
-    return carver.used;
+    job->cells = idm_scratch_take(&allocator, (int64_t)1 << job->hash_bits, sizeof(uint64_t));
+    job->keys = idm_scratch_take(&allocator, bags->id_count, sizeof(uint64_t));
+    job->sums = idm_scratch_take(&allocator, bags->id_count * job->sum_stride, sizeof(float));
+    job->claimed = idm_scratch_take(&allocator, job->chunks, sizeof(int64_t));
+    job->spares = idm_scratch_take(&allocator, cpu->workers * job->row_floats, sizeof(float));
+    return allocator.used;
 }
 
 int64_t IDM_ISA(idm_scatter_scratch)(idm_backend *backend, const idm_bags *bags,

@@ -41,7 +41,7 @@ static int64_t right_half(const cutter *c, int64_t begin, int64_t end) {
 static void cut(const cutter *c, int64_t begin, int64_t end, int64_t pieces, int height,
                 int level) {
     if (pieces < 2 || height == 0 || end - begin <= IDM_RUN) {
-        c->shares->pieces[c->shares->piece_count++] = (idm_piece){c->group, begin, end, level};
+        c->shares->pieces[c->shares->piece_count++] = (idm_term_share){c->group, begin, end, level};
         return;
     }
     const int64_t middle = right_half(c, begin, end);

@@ -6,15 +6,15 @@
 #include "kernels/cpu/cpu.h"
 
 /* The terms of a hot group that form one subtree. */
-typedef struct idm_piece {
+typedef struct idm_term_share {
     int64_t group, begin, end;
     int level; /* for idm_tree_add: the group's last piece has the root's */
-} idm_piece;
+} idm_term_share;
 
 typedef struct idm_shares {
     int64_t count;
     int64_t hot_terms; /* a group with more terms than this is hot */
-    idm_piece *pieces;
+    idm_term_share *pieces;
     int64_t piece_count;
 } idm_shares;
 

@@ -4,15 +4,15 @@
 
 #include "kernels/embedding_ops.h"
 
-typedef struct idm_record {
+typedef struct idm_sort_record {
     uint64_t key;
     union {
         idm_term term;
         int64_t position;
     };
-} idm_record;
+} idm_sort_record;
 
 /* `spare` has room for `count` records. Returns how many different keys there are. */
-int64_t idm_sort_records(idm_record *records, idm_record *spare, int64_t count);
+int64_t idm_sort_records(idm_sort_record *records, idm_sort_record *spare, int64_t count);
 
 #endif

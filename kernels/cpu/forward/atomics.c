@@ -206,15 +206,17 @@ static void finish_part(void *context, int64_t task, int worker) {
 }
 
 bool IDM_ISA(idm_scatter_atomically)(const idm_cpu *cpu, const idm_segment_reduce_args *args,
-                                     idm_carver *carver) {
+                                     idm_scratch_allocator *allocator) {
     const int64_t count = args->segments.count, dim = args->rows.dim;
     const bool is_short = args->rows.dtype != IDM_REAL;
     scatter_job job = {.args = args,
                        .is_extremum = idm_step_of(args->reduction, false) == IDM_LEAST,
-                       .totals =
-                           is_short ? idm_carve(carver, count * dim, sizeof(idm_real)) : args->out};
-    if (idm_divides(args->reduction)) job.counts = idm_carve(carver, count, sizeof *job.counts);
-    if (!carver->memory) return true;
+                       .totals = is_short
+                                     ? idm_scratch_take(allocator, count * dim, sizeof(idm_real))
+                                     : args->out};
+    if (idm_divides(args->reduction))
+        job.counts = idm_scratch_take(allocator, count, sizeof *job.counts);
+    if (!allocator->memory) return true;
     const int64_t output_tasks = job.tasks = idm_cpu_tasks(cpu, count * dim, GRAIN_VALUES);
     idm_threads_run(cpu->threads, job.tasks, clear_part, &job);
     job.tasks = idm_cpu_tasks(cpu, args->segments.entries * dim, GRAIN_VALUES / 4);

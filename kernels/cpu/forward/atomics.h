@@ -1,4 +1,5 @@
-/* The control mode's segment reductions, whose sums depend on the order in which threads arrive.
+/* The nondeterministic mode's segment reductions, whose sums depend on the order in which threads
+ * arrive.
  *
  * Sorted input is walked as usual, but cut evenly, and atomics join the parts of a segment. With
  * unsorted ids every entry is an atomic update of the output. */
@@ -10,8 +11,8 @@
 idm_merge_fn IDM_ISA(idm_merge_atomically);
 idm_column_kernel IDM_ISA(idm_fold_column_in_any_order);
 
-/* Returns false on a fault. Without memory in the carver, it only counts the bytes. */
+/* Returns false on a fault. Without memory in the allocator, it only counts the bytes. */
 bool IDM_ISA(idm_scatter_atomically)(const idm_cpu *cpu, const idm_segment_reduce_args *args,
-                                     idm_carver *carver);
+                                     idm_scratch_allocator *allocator);
 
 #endif

@@ -212,7 +212,7 @@ bool IDM_ISA(idm_suits_owned_folds)(const idm_cpu *cpu, const idm_segment_reduce
 }
 
 bool IDM_ISA(idm_owned_folds)(const idm_cpu *cpu, const idm_segment_reduce_args *args,
-                              idm_carver *carver) {
+                              idm_scratch_allocator *allocator) {
     const int64_t entries = args->segments.entries, count = args->segments.count;
     const int64_t owners =
         idm_max(idm_min(idm_min(cpu->workers, MOST_OWNERS), idm_min(count, entries / GRAIN)), 1);
@@ -223,14 +223,14 @@ bool IDM_ISA(idm_owned_folds)(const idm_cpu *cpu, const idm_segment_reduce_args 
                          deals ? 1 << BUCKET_BITS : idm_round_up(count / owners + 1, IDM_LINE),
                      .runs_each = entries / IDM_RUN};
     const int64_t runs = job.runs_each * (deals ? 1 : owners);
-    job.cells =
-        idm_carve(carver, (deals ? cpu->workers : owners) * job.cells_each, sizeof *job.cells);
-    job.log = idm_carve(carver, runs, sizeof *job.log);
-    job.sums = idm_carve(carver, 2 * runs, sizeof *job.sums);
+    job.cells = idm_scratch_take(allocator, (deals ? cpu->workers : owners) * job.cells_each,
+                                 sizeof *job.cells);
+    job.log = idm_scratch_take(allocator, runs, sizeof *job.log);
+    job.sums = idm_scratch_take(allocator, 2 * runs, sizeof *job.sums);
     if (deals && !idm_deal_ids(cpu, &args->segments, IDM_ITEMS_HOLD_VALUES ? &args->rows : NULL,
-                               BUCKET_BITS, carver, &job.dealt))
+                               BUCKET_BITS, allocator, &job.dealt))
         return false;
-    if (carver->memory)
+    if (allocator->memory)
         idm_threads_run(cpu->threads, job.tasks, deals ? fold_bucket : fold_from_all, &job);
     return !job.failed;
 }

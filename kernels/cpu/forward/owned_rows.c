@@ -111,14 +111,14 @@ bool IDM_ISA(idm_suits_owned_rows)(const idm_cpu *cpu, const idm_segment_reduce_
 }
 
 bool IDM_ISA(idm_owned_rows)(const idm_cpu *cpu, const idm_segment_reduce_args *args,
-                             idm_carver *carver) {
+                             idm_scratch_allocator *allocator) {
     const int64_t buckets = idm_ceil_div(args->segments.count, BUCKET);
     const int64_t subtrees = args->segments.entries / IDM_RUN + buckets;
     rows_job job = {.args = args};
-    job.subtrees = idm_carve(carver, subtrees, sizeof *job.subtrees);
-    job.sums = idm_carve(carver, subtrees * args->rows.dim, sizeof *job.sums);
-    if (!idm_deal_ids(cpu, &args->segments, &args->rows, BUCKET_BITS, carver, &job.dealt))
+    job.subtrees = idm_scratch_take(allocator, subtrees, sizeof *job.subtrees);
+    job.sums = idm_scratch_take(allocator, subtrees * args->rows.dim, sizeof *job.sums);
+    if (!idm_deal_ids(cpu, &args->segments, &args->rows, BUCKET_BITS, allocator, &job.dealt))
         return false;
-    if (carver->memory) idm_threads_run(cpu->threads, buckets, add_bucket, &job);
+    if (allocator->memory) idm_threads_run(cpu->threads, buckets, add_bucket, &job);
     return true;
 }

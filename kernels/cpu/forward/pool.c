@@ -6,7 +6,7 @@
 enum { LINE_IDS = IDM_LINE / sizeof(int64_t), IDS_AHEAD = 256 };
 
 typedef struct slot_plan {
-    idm_source source;
+    idm_segment_source source;
     int64_t column;
     int64_t alike; /* how many slots in a row, from this one, one kernel call can take */
 } slot_plan;
@@ -47,7 +47,7 @@ static void pool_bags(const void *context, const idm_bag_range *bags, idm_window
     }
 }
 
-static const idm_source *describe(const void *context, int64_t bag, void **out) {
+static const idm_segment_source *describe(const void *context, int64_t bag, void **out) {
     const pool_job *job = context;
     const int64_t slot_count = job->args->bags.slot_count;
     const slot_plan *slot = &job->slots[bag % slot_count];
@@ -55,7 +55,7 @@ static const idm_source *describe(const void *context, int64_t bag, void **out) 
     return &slot->source;
 }
 
-static bool are_alike(const idm_source *a, const idm_source *b) {
+static bool are_alike(const idm_segment_source *a, const idm_segment_source *b) {
     return a->format.reduction == b->format.reduction && a->format.dtype == b->format.dtype &&
            a->format.dim == b->format.dim && a->weights == b->weights &&
            a->max_norm == b->max_norm && a->squares == b->squares;
@@ -69,7 +69,7 @@ static void plan_slots(const pool_job *job) {
         const idm_shard *shard = &args->shards.items[slot->shard];
         const idm_dtype dtype = args->fetched ? IDM_FP32 : shard->dtype;
         slot_plan *plan = &job->slots[i];
-        plan->source = (idm_source){
+        plan->source = (idm_segment_source){
             .format = {slot->pooling, dtype, IDM_FP32, shard->dim},
             .table = args->fetched ? (const void *)args->fetched : shard->weights,
             .stride = (args->fetched ? args->shards.max_dim : shard->dim) * idm_dtype_bytes(dtype),
@@ -88,16 +88,16 @@ static void plan_slots(const pool_job *job) {
 
 static int64_t carve(const idm_cpu *cpu, const idm_bags *bags, const idm_shards *shards,
                      pool_job *job, void *scratch) {
-    idm_carver carver = {scratch, 0};
+    idm_scratch_allocator allocator = {scratch, 0};
     job->walk.segments = (idm_segments){.kind = IDM_OFFSETS,
                                         .given = {bags->offsets, IDM_INT64},
                                         .entries = bags->id_count,
                                         .count = bags->samples * bags->slot_count};
     job->walk.max_dim = shards->max_dim;
-    job->slots = idm_carve(&carver, bags->slot_count, sizeof *job->slots);
-    job->zeros = idm_carve(&carver, shards->max_dim, sizeof *job->zeros);
-    IDM_ISA(idm_plan_walk)(cpu, &job->walk, &carver);
-    return carver.used;
+    job->slots = idm_scratch_take(&allocator, bags->slot_count, sizeof *job->slots);
+    job->zeros = idm_scratch_take(&allocator, shards->max_dim, sizeof *job->zeros);
+    IDM_ISA(idm_plan_walk)(cpu, &job->walk, &allocator);
+    return allocator.used;
 }
 
 int64_t IDM_ISA(idm_pool_scratch)(idm_backend *backend, const idm_bags *bags,

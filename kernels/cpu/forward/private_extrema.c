@@ -161,14 +161,14 @@ bool IDM_ISA(idm_suits_private_extrema)(const idm_cpu *cpu, const idm_segment_re
 }
 
 bool IDM_ISA(idm_private_extrema)(const idm_cpu *cpu, const idm_segment_reduce_args *args,
-                                  idm_carver *carver) {
+                                  idm_scratch_allocator *allocator) {
     const int64_t size = args->segments.count * args->rows.dim;
     extrema_job job = {.args = args,
                        .copies = copies_for(cpu, args),
                        .copy_size = idm_round_up(size, IDM_LINE),
                        .tasks = idm_cpu_tasks(cpu, size, GRAIN_VALUES / 4)};
-    job.keys = idm_carve(carver, job.copies * job.copy_size, sizeof *job.keys);
-    if (!carver->memory) return true;
+    job.keys = idm_scratch_take(allocator, job.copies * job.copy_size, sizeof *job.keys);
+    if (!allocator->memory) return true;
     idm_threads_run(cpu->threads, job.copies, fill_copy, &job);
     idm_threads_run(cpu->threads, job.tasks, merge_copies, &job);
     return !job.failed;

@@ -58,18 +58,19 @@ static void copy_kept(void *context, int64_t task, int worker) {
 }
 
 void idm_keep_safe_entries(const idm_cpu *cpu, const idm_segment_reduce_args *args,
-                           int64_t *offsets, idm_carver *carver, idm_segments *segments) {
+                           int64_t *offsets, idm_scratch_allocator *allocator,
+                           idm_segments *segments) {
     const int64_t entries = segments->entries;
     filter_job job = {.from = *segments,
                       .is_double = args->rows.dtype == IDM_FP64,
                       .tests_weights = segments->weights && args->reduction != IDM_SUM,
                       .tasks = idm_cpu_tasks(cpu, entries, GRAIN),
                       .offsets = offsets};
-    job.parts = idm_carve(carver, job.tasks + 1, sizeof *job.parts);
-    job.indices = idm_carve(carver, entries, sizeof *job.indices);
-    job.weights = idm_carve(carver, segments->weights ? entries : 0,
-                            idm_dtype_bytes(idm_arithmetic_of(args->rows.dtype)));
-    if (!carver->memory) return;
+    job.parts = idm_scratch_take(allocator, job.tasks + 1, sizeof *job.parts);
+    job.indices = idm_scratch_take(allocator, entries, sizeof *job.indices);
+    job.weights = idm_scratch_take(allocator, segments->weights ? entries : 0,
+                                   idm_dtype_bytes(idm_arithmetic_of(args->rows.dtype)));
+    if (!allocator->memory) return;
     segments->kind = IDM_OFFSETS;
     segments->given = (idm_integers){offsets, IDM_INT64};
     segments->safe = false;

@@ -6,8 +6,9 @@
 #include "kernels/cpu/cpu.h"
 
 /* `offsets` are those of a check without a fault. Turns `segments` into ones by offsets, with
- * nothing to drop. Without memory in the carver, it only counts the bytes. */
+ * nothing to drop. Without memory in the allocator, it only counts the bytes. */
 void idm_keep_safe_entries(const idm_cpu *cpu, const idm_segment_reduce_args *args,
-                           int64_t *offsets, idm_carver *carver, idm_segments *segments);
+                           int64_t *offsets, idm_scratch_allocator *allocator,
+                           idm_segments *segments);
 
 #endif

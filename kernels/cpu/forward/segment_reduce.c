@@ -6,11 +6,11 @@
 #include "kernels/cpu/forward/streaming.h"
 
 typedef struct reduce_job {
-    idm_source source;
+    idm_segment_source source;
     char *out;
 } reduce_job;
 
-static const idm_source *describe(const void *context, int64_t segment, void **out) {
+static const idm_segment_source *describe(const void *context, int64_t segment, void **out) {
     const reduce_job *job = context;
     *out = job->out + segment * idm_result_bytes(&job->source.format);
     return &job->source;
@@ -18,24 +18,24 @@ static const idm_source *describe(const void *context, int64_t segment, void **o
 
 static void reduce_bags(const void *context, const idm_bag_range *bags, idm_window *window) {
     void *out = NULL;
-    const idm_source *source = describe(context, bags->first_segment, &out);
+    const idm_segment_source *source = describe(context, bags->first_segment, &out);
     IDM_ISA(idm_reduce_bags)(source, bags, out, window);
 }
 
-static idm_source source_of(const idm_segment_reduce_args *args) {
+static idm_segment_source source_of(const idm_segment_reduce_args *args) {
     const idm_rows *rows = &args->rows;
     const bool is_column =
         rows->dim == 1 && args->max_norm == 0 && !idm_gives_positions(args->reduction);
     idm_column_kernel *column =
         args->atomics ? IDM_ISA(idm_fold_column_in_any_order) : IDM_ISA(idm_fold_column);
-    return (idm_source){.format = {args->reduction, rows->dtype, rows->dtype, rows->dim},
-                        .table = rows->data,
-                        .stride = rows->dim * idm_dtype_bytes(rows->dtype),
-                        .rows = args->segments.rows,
-                        .parted = rows->part_count ? rows : NULL,
-                        .max_norm = (idm_real)args->max_norm,
-                        .fold_column = is_column ? column : NULL,
-                        .after = args->after};
+    return (idm_segment_source){.format = {args->reduction, rows->dtype, rows->dtype, rows->dim},
+                                .table = rows->data,
+                                .stride = rows->dim * idm_dtype_bytes(rows->dtype),
+                                .rows = args->segments.rows,
+                                .parted = rows->part_count ? rows : NULL,
+                                .max_norm = (idm_real)args->max_norm,
+                                .fold_column = is_column ? column : NULL,
+                                .after = args->after};
 }
 
 static bool kernels_give_empty_result(const idm_segment_reduce_args *args) {
@@ -46,7 +46,7 @@ static bool kernels_give_empty_result(const idm_segment_reduce_args *args) {
 
 static void write_empty_row(const idm_segment_reduce_args *args, void *row, idm_window *window) {
     if (args->default_row >= 0) {
-        idm_source source = source_of(args);
+        idm_segment_source source = source_of(args);
         source.indices = (idm_integers){&args->default_row, IDM_INT64};
         window->offsets[0] = 0;
         window->offsets[1] = 1;
@@ -61,14 +61,15 @@ static void write_empty_row(const idm_segment_reduce_args *args, void *row, idm_
 }
 
 /* Single values are moved by the sort itself, which spares the walk a gather. */
-static bool sort_segments(const idm_cpu *cpu, const idm_rows *rows, idm_carver *carver,
-                          idm_segments *segments, idm_source *source) {
+static bool sort_segments(const idm_cpu *cpu, const idm_rows *rows,
+                          idm_scratch_allocator *allocator, idm_segments *segments,
+                          idm_segment_source *source) {
     const bool moves_values = source->fold_column && IDM_ITEMS_HOLD_VALUES;
     idm_sorted_ids sorted;
-    if (!idm_sort_ids(cpu, segments, moves_values ? rows : NULL, carver, &sorted)) return false;
+    if (!idm_sort_ids(cpu, segments, moves_values ? rows : NULL, allocator, &sorted)) return false;
     segments->kind = IDM_OFFSETS;
     segments->given = (idm_integers){sorted.offsets, IDM_INT64};
-    if (carver->memory) segments->entries = sorted.offsets[segments->count];
+    if (allocator->memory) segments->entries = sorted.offsets[segments->count];
     if (moves_values) {
         source->table = (const char *)sorted.items;
         source->format.dtype = IDM_FP32;
@@ -80,26 +81,27 @@ static bool sort_segments(const idm_cpu *cpu, const idm_rows *rows, idm_carver *
     return true;
 }
 
-static bool make_safe(idm_backend *backend, const idm_segment_reduce_args *args, idm_carver *carver,
-                      idm_segments *segments) {
+static bool make_safe(idm_backend *backend, const idm_segment_reduce_args *args,
+                      idm_scratch_allocator *allocator, idm_segments *segments) {
     const idm_check_args check = {
-        *segments, idm_carve(carver, segments->count + 1, sizeof(int64_t)), args->fault};
-    IDM_ISA_FP32(idm_check)(backend, &check, carver->memory);
-    if (carver->memory && args->fault->kind) return false;
-    idm_keep_safe_entries(idm_cpu_of(backend), args, check.offsets, carver, segments);
+        *segments, idm_scratch_take(allocator, segments->count + 1, sizeof(int64_t)), args->fault};
+    IDM_ISA_FP32(idm_check)(backend, &check, allocator->memory);
+    if (allocator->memory && args->fault->kind) return false;
+    idm_keep_safe_entries(idm_cpu_of(backend), args, check.offsets, allocator, segments);
     return true;
 }
 
-static bool reduce(idm_backend *backend, const idm_segment_reduce_args *args, idm_carver *carver) {
+static bool reduce(idm_backend *backend, const idm_segment_reduce_args *args,
+                   idm_scratch_allocator *allocator) {
     const idm_cpu *cpu = idm_cpu_of(backend);
     const bool is_unsorted = args->segments.kind == IDM_UNSORTED_IDS;
-    if (is_unsorted && args->atomics) return IDM_ISA(idm_scatter_atomically)(cpu, args, carver);
+    if (is_unsorted && args->atomics) return IDM_ISA(idm_scatter_atomically)(cpu, args, allocator);
     if (is_unsorted && IDM_ISA(idm_suits_private_extrema)(cpu, args))
-        return IDM_ISA(idm_private_extrema)(cpu, args, carver);
+        return IDM_ISA(idm_private_extrema)(cpu, args, allocator);
     if (is_unsorted && IDM_ISA(idm_suits_owned_folds)(cpu, args))
-        return IDM_ISA(idm_owned_folds)(cpu, args, carver);
+        return IDM_ISA(idm_owned_folds)(cpu, args, allocator);
     if (is_unsorted && IDM_ISA(idm_suits_owned_rows)(cpu, args))
-        return IDM_ISA(idm_owned_rows)(cpu, args, carver);
+        return IDM_ISA(idm_owned_rows)(cpu, args, allocator);
 
     reduce_job job = {source_of(args), args->out};
     idm_walk walk = {.segments = args->segments,
@@ -109,26 +111,26 @@ static bool reduce(idm_backend *backend, const idm_segment_reduce_args *args, id
                      .reduce_bags = reduce_bags,
                      .describe = describe,
                      .merge = args->atomics ? IDM_ISA(idm_merge_atomically) : NULL};
-    if (args->segments.safe && !make_safe(backend, args, carver, &walk.segments)) return false;
+    if (args->segments.safe && !make_safe(backend, args, allocator, &walk.segments)) return false;
     job.source.indices = walk.segments.indices;
     job.source.weights = walk.segments.weights;
-    if (is_unsorted && !sort_segments(cpu, &args->rows, carver, &walk.segments, &job.source))
+    if (is_unsorted && !sort_segments(cpu, &args->rows, allocator, &walk.segments, &job.source))
         return false;
-    IDM_ISA(idm_plan_walk)(cpu, &walk, carver);
+    IDM_ISA(idm_plan_walk)(cpu, &walk, allocator);
     if (args->segments.count > 0 && !kernels_give_empty_result(args)) {
-        void *row = idm_carve(carver, 1, idm_result_bytes(&job.source.format));
+        void *row = idm_scratch_take(allocator, 1, idm_result_bytes(&job.source.format));
         if (row) write_empty_row(args, row, walk.windows);
         job.source.empty_row = row;
     }
-    return !carver->memory || IDM_ISA(idm_run_walk)(cpu, &walk);
+    return !allocator->memory || IDM_ISA(idm_run_walk)(cpu, &walk);
 }
 
 int64_t IDM_ISA(idm_segment_reduce)(idm_backend *backend, const idm_segment_reduce_args *args,
                                     void *scratch) {
-    idm_carver needed = {NULL, 0}, carver = {scratch, 0};
+    idm_scratch_allocator needed = {NULL, 0}, allocator = {scratch, 0};
     reduce(backend, args, &needed);
     if (scratch)
-        *args->fault = reduce(backend, args, &carver)
+        *args->fault = reduce(backend, args, &allocator)
                            ? (idm_fault){0}
                            : IDM_ISA_FP32(idm_first_fault)(&args->segments);
     return needed.used;

@@ -163,7 +163,7 @@ static void sort_small_bucket(void *context, int64_t bucket, int worker) {
 }
 
 static pass first_pass(const idm_cpu *cpu, const idm_segments *segments, const idm_rows *values,
-                       int shift, idm_carver *carver, atomic_bool *failed) {
+                       int shift, idm_scratch_allocator *allocator, atomic_bool *failed) {
     const int64_t buckets = idm_ceil_div(segments->count, (int64_t)1 << shift);
     const int64_t stride = idm_round_up(idm_max(buckets, (int64_t)1 << shift), IDM_LINE);
     pass p = {.segments = segments,
@@ -173,36 +173,41 @@ static pass first_pass(const idm_cpu *cpu, const idm_segments *segments, const i
               .shift = shift,
               .tasks = tasks_for(cpu, segments->entries),
               .counter_stride = stride,
-              .counters = idm_carve(carver, cpu->workers * stride, sizeof(uint32_t)),
+              .counters = idm_scratch_take(allocator, cpu->workers * stride, sizeof(uint32_t)),
               .failed = failed};
-    if (shift > 0) p.records = idm_carve(carver, segments->entries, sizeof *p.records);
+    if (shift > 0) p.records = idm_scratch_take(allocator, segments->entries, sizeof *p.records);
     return p;
 }
 
 bool idm_deal_ids(const idm_cpu *cpu, const idm_segments *segments, const idm_rows *values,
-                  int shift, idm_carver *carver, idm_dealt_ids *dealt) {
+                  int shift, idm_scratch_allocator *allocator, idm_dealt_ids *dealt) {
     atomic_bool failed = false;
-    pass p = first_pass(cpu, segments, values, shift, carver, &failed);
+    pass p = first_pass(cpu, segments, values, shift, allocator, &failed);
     if (values && values->dim > 1)
-        p.rows = idm_carve(carver, segments->entries * values->dim, idm_dtype_bytes(values->dtype));
-    *dealt = (idm_dealt_ids){idm_carve(carver, p.buckets + 1, sizeof(int64_t)), p.records, p.rows};
-    if (carver->memory) dealt->starts[p.buckets] = run_pass(cpu->threads, &p, dealt->starts);
+        p.rows = idm_scratch_take(allocator, segments->entries * values->dim,
+                                  idm_dtype_bytes(values->dtype));
+    *dealt = (idm_dealt_ids){idm_scratch_take(allocator, p.buckets + 1, sizeof(int64_t)), p.records,
+                             p.rows};
+    if (allocator->memory) dealt->starts[p.buckets] = run_pass(cpu->threads, &p, dealt->starts);
     return !failed;
 }
 
 bool idm_sort_ids(const idm_cpu *cpu, const idm_segments *segments, const idm_rows *values,
-                  idm_carver *carver, idm_sorted_ids *sorted) {
+                  idm_scratch_allocator *allocator, idm_sorted_ids *sorted) {
     const int bits = idm_bits_for(segments->count);
     const int shift = bits <= DIGIT_BITS
                           ? 0
                           : (int)idm_max(idm_min(bits - LEAST_HIGH_BITS, DIGIT_BITS), bits / 2);
     atomic_bool failed = false;
-    sort_job job = {cpu, .high = first_pass(cpu, segments, values, shift, carver, &failed)};
+    sort_job job = {cpu, .high = first_pass(cpu, segments, values, shift, allocator, &failed)};
     pass *high = &job.high;
-    high->items = sorted->items = idm_carve(carver, segments->entries, sizeof *sorted->items);
-    job.offsets = sorted->offsets = idm_carve(carver, segments->count + 1, sizeof(int64_t));
-    job.bucket_starts = shift ? idm_carve(carver, high->buckets + 1, sizeof(int64_t)) : job.offsets;
-    if (!carver->memory) return true;
+    high->items = sorted->items =
+        idm_scratch_take(allocator, segments->entries, sizeof *sorted->items);
+    job.offsets = sorted->offsets =
+        idm_scratch_take(allocator, segments->count + 1, sizeof(int64_t));
+    job.bucket_starts =
+        shift ? idm_scratch_take(allocator, high->buckets + 1, sizeof(int64_t)) : job.offsets;
+    if (!allocator->memory) return true;
 
     job.offsets[segments->count] = job.bucket_starts[high->buckets] =
         run_pass(cpu->threads, high, job.bucket_starts);

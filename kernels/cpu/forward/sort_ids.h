@@ -6,7 +6,7 @@
 
 /* What is sorted is an item per entry: its number or, if the single column of `values` is given,
  * the bits of its value in fp32. Both functions return false if an id is too large. Without memory
- * in the carver, they only count the bytes. */
+ * in the allocator, they only count the bytes. */
 
 /* Segment s has the items from offsets[s] to offsets[s + 1]. */
 typedef struct idm_sorted_ids {
@@ -15,7 +15,7 @@ typedef struct idm_sorted_ids {
 } idm_sorted_ids;
 
 bool idm_sort_ids(const idm_cpu *cpu, const idm_segments *segments, const idm_rows *values,
-                  idm_carver *carver, idm_sorted_ids *sorted);
+                  idm_scratch_allocator *allocator, idm_sorted_ids *sorted);
 
 typedef struct idm_dealt_id {
     uint32_t id, item;
@@ -30,6 +30,6 @@ typedef struct idm_dealt_ids {
 } idm_dealt_ids;
 
 bool idm_deal_ids(const idm_cpu *cpu, const idm_segments *segments, const idm_rows *values,
-                  int shift, idm_carver *carver, idm_dealt_ids *dealt);
+                  int shift, idm_scratch_allocator *allocator, idm_dealt_ids *dealt);
 
 #endif

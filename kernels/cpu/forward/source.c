@@ -9,7 +9,7 @@ IDM_INLINE int64_t index_at(idm_integers indices, int64_t entry) {
                                      : ((const int64_t *)indices.data)[entry];
 }
 
-static const char *row_in_parts(const idm_source *source, int64_t index) {
+static const char *row_in_parts(const idm_segment_source *source, int64_t index) {
     const idm_rows *rows = source->parted;
     int64_t part = index % rows->part_count, row = index / rows->part_count;
     if (rows->partitioning == IDM_DIV) {
@@ -21,7 +21,7 @@ static const char *row_in_parts(const idm_source *source, int64_t index) {
     return (const char *)rows->parts[part] + row * source->stride;
 }
 
-static void address_rows(const idm_source *source, int64_t first, int64_t count,
+static void address_rows(const idm_segment_source *source, int64_t first, int64_t count,
                          idm_window *window) {
     const char **restrict rows = window->rows;
     const char *table = source->table;
@@ -43,8 +43,8 @@ void IDM_ISA(idm_close_rows)(idm_window *window, int64_t count) {
     for (int64_t i = 0; i < idm_min(count, FIRST_ROWS); i++) __builtin_prefetch(window->rows[i]);
 }
 
-static void scale_factors(const idm_source *source, const idm_row_bags *bags, int64_t first_entry,
-                          idm_real *factors) {
+static void scale_factors(const idm_segment_source *source, const idm_row_bags *bags,
+                          int64_t first_entry, idm_real *factors) {
     const idm_dtype dtype = source->format.dtype;
     const int64_t dim = source->format.dim, bytes = idm_min(dim * idm_dtype_bytes(dtype), 1024);
     for (int64_t i = bags->offsets[0]; i < bags->offsets[bags->count]; i++) {
@@ -57,8 +57,8 @@ static void scale_factors(const idm_source *source, const idm_row_bags *bags, in
     }
 }
 
-static void fold_addressed(const idm_source *source, const idm_bag_range *bags, void *const *outs,
-                           idm_window *window) {
+static void fold_addressed(const idm_segment_source *source, const idm_bag_range *bags,
+                           void *const *outs, idm_window *window) {
     const idm_real *weights = source->weights ? source->weights + bags->first_entry : NULL;
     const idm_row_bags rows = {.count = bags->count,
                                .offsets = bags->offsets,
@@ -72,7 +72,7 @@ static void fold_addressed(const idm_source *source, const idm_bag_range *bags, 
     IDM_ISA(idm_fold_rows)(&source->format, &rows);
 }
 
-void IDM_ISA(idm_reduce_addressed)(const idm_source *source, const idm_bag_range *bags,
+void IDM_ISA(idm_reduce_addressed)(const idm_segment_source *source, const idm_bag_range *bags,
                                    void *const *outs, idm_window *window) {
     fold_addressed(source, bags, outs, window);
     for (int64_t b = 0; source->empty_row && b < bags->count; b++)
@@ -80,7 +80,7 @@ void IDM_ISA(idm_reduce_addressed)(const idm_source *source, const idm_bag_range
             memcpy(outs[b], source->empty_row, (size_t)idm_result_bytes(&source->format));
 }
 
-IDM_INLINE void gather_values(idm_dtype dtype, const idm_source *source, int64_t first,
+IDM_INLINE void gather_values(idm_dtype dtype, const idm_segment_source *source, int64_t first,
                               int64_t count, idm_real *restrict values) {
     const idm_integers indices = source->indices;
     const char *table = source->table;
@@ -93,7 +93,7 @@ IDM_INLINE void gather_values(idm_dtype dtype, const idm_source *source, int64_t
 }
 
 /* The values of `count` entries, where they lie if that will do. */
-static const idm_real *column_values(const idm_source *source, int64_t first, int64_t count,
+static const idm_real *column_values(const idm_segment_source *source, int64_t first, int64_t count,
                                      idm_window *window) {
     const idm_dtype dtype = source->format.dtype;
     if (source->parted) {
@@ -110,7 +110,7 @@ static const idm_real *column_values(const idm_source *source, int64_t first, in
     return window->values;
 }
 
-static void reduce_column(const idm_source *source, const idm_bag_range *bags, void *out,
+static void reduce_column(const idm_segment_source *source, const idm_bag_range *bags, void *out,
                           idm_window *window) {
     const idm_format format = source->format;
     const int32_t *offsets = bags->offsets;
@@ -139,8 +139,8 @@ static void reduce_column(const idm_source *source, const idm_bag_range *bags, v
     }
 }
 
-void IDM_ISA(idm_reduce_bags)(const idm_source *source, const idm_bag_range *bags, void *out,
-                              idm_window *window) {
+void IDM_ISA(idm_reduce_bags)(const idm_segment_source *source, const idm_bag_range *bags,
+                              void *out, idm_window *window) {
     const idm_format *format = &source->format;
     const int64_t bytes = idm_result_bytes(format), count = bags->count;
     if (source->fold_column) {

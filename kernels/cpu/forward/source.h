@@ -4,7 +4,7 @@
 
 #include "kernels/cpu/forward/fold.h"
 
-typedef struct idm_source {
+typedef struct idm_segment_source {
     idm_format format;
     const char *table;
     int64_t stride, rows;    /* the stride is in bytes */
@@ -17,7 +17,7 @@ typedef struct idm_source {
     idm_column_kernel *fold_column; /* if set, it takes the place of idm_fold_rows */
     idm_activation after;
     const void *empty_row; /* if set, the result of an empty bag */
-} idm_source;
+} idm_segment_source;
 
 /* One thread's working memory. */
 typedef struct idm_window {
@@ -38,12 +38,12 @@ IDM_INLINE int64_t idm_result_bytes(const idm_format *format) {
 void IDM_ISA(idm_close_rows)(idm_window *window, int64_t count);
 
 /* Reduces bags whose addresses are in the window, to outs[b]. */
-void IDM_ISA(idm_reduce_addressed)(const idm_source *source, const idm_bag_range *bags,
+void IDM_ISA(idm_reduce_addressed)(const idm_segment_source *source, const idm_bag_range *bags,
                                    void *const *outs, idm_window *window)
     __attribute__((nonnull(4)));
 
 /* Reduces bags to consecutive rows at `out`. */
-void IDM_ISA(idm_reduce_bags)(const idm_source *source, const idm_bag_range *bags, void *out,
-                              idm_window *window) __attribute__((nonnull(4)));
+void IDM_ISA(idm_reduce_bags)(const idm_segment_source *source, const idm_bag_range *bags,
+                              void *out, idm_window *window) __attribute__((nonnull(4)));
 
 #endif

@@ -4,7 +4,7 @@
 
 enum { GRAIN_VALUES = 32768, SPANS_PER_WORKER = 32 };
 
-void IDM_ISA(idm_plan_walk)(const idm_cpu *cpu, idm_walk *walk, idm_carver *carver) {
+void IDM_ISA(idm_plan_walk)(const idm_cpu *cpu, idm_walk *walk, idm_scratch_allocator *allocator) {
     const int64_t entries = walk->segments.entries, dim = walk->max_dim;
     const int64_t grain = idm_max(GRAIN_VALUES / idm_max(dim, 4), 1);
     const int64_t most_spans = cpu->workers * SPANS_PER_WORKER,
@@ -19,12 +19,12 @@ void IDM_ISA(idm_plan_walk)(const idm_cpu *cpu, idm_walk *walk, idm_carver *carv
         entries > least_span ? 2 * (idm_min(entries / least_span, most_spans) + 1) : 0;
     if (walk->merge) walk->span = 1, partials = walk->tasks;
     const bool is_cut = walk->tasks > 1 && partials > 0;
-    walk->cuts = idm_carve(carver, walk->tasks + 1, sizeof *walk->cuts);
-    walk->windows = idm_carve(carver, cpu->workers, sizeof *walk->windows);
-    walk->stacks =
-        idm_carve(carver, is_cut || entries > IDM_WINDOW ? cpu->workers * walk->levels : 0,
-                  walk->partial_bytes);
-    walk->partials = idm_carve(carver, is_cut ? partials : 0, walk->partial_bytes);
+    walk->cuts = idm_scratch_take(allocator, walk->tasks + 1, sizeof *walk->cuts);
+    walk->windows = idm_scratch_take(allocator, cpu->workers, sizeof *walk->windows);
+    walk->stacks = idm_scratch_take(
+        allocator, is_cut || entries > IDM_WINDOW ? cpu->workers * walk->levels : 0,
+        walk->partial_bytes);
+    walk->partials = idm_scratch_take(allocator, is_cut ? partials : 0, walk->partial_bytes);
 }
 
 IDM_INLINE idm_real *partial_at(const idm_walk *walk, char *partials, int64_t index) {
@@ -58,11 +58,11 @@ static void join_partials(const idm_format *format, idm_real *left, idm_real *ri
     left[dim] += right[dim];
 }
 
-static void reduce_to_partial(const idm_source *source, int64_t first, int64_t count,
+static void reduce_to_partial(const idm_segment_source *source, int64_t first, int64_t count,
                               idm_real *partial, idm_window *window) {
     const idm_reduction reduction = source->format.reduction;
     const int64_t dim = source->format.dim;
-    idm_source plain = *source;
+    idm_segment_source plain = *source;
     plain.format.out_dtype = IDM_REAL;
     plain.after = IDM_IDENTITY;
     window->offsets[0] = 0;
@@ -83,7 +83,7 @@ static void reduce_to_partial(const idm_source *source, int64_t first, int64_t c
 
 /* The partial result of one or more entries of a segment, in the worker's memory; NULL on
  * a fault. */
-static idm_real *reduce_range(const idm_walk *walk, const idm_source *source, int64_t from,
+static idm_real *reduce_range(const idm_walk *walk, const idm_segment_source *source, int64_t from,
                               int64_t to, int worker) {
     const idm_segments *s = &walk->segments;
     char *stack = walk->stacks + worker * walk->levels * walk->partial_bytes;
@@ -104,7 +104,8 @@ static idm_real *reduce_range(const idm_walk *walk, const idm_source *source, in
     return partial_at(walk, stack, 0);
 }
 
-static void write_total(const idm_source *source, idm_real *total, int64_t entries, void *out) {
+static void write_total(const idm_segment_source *source, idm_real *total, int64_t entries,
+                        void *out) {
     const idm_format *format = &source->format;
     const int64_t dim = format->dim;
     if (idm_gives_positions(format->reduction)) {
@@ -126,7 +127,7 @@ static void write_total(const idm_source *source, idm_real *total, int64_t entri
 static bool reduce_share(const idm_walk *walk, const idm_cut *cut, int64_t from, int64_t to,
                          int worker) {
     void *out = NULL;
-    const idm_source *source = walk->describe(walk->context, cut->segment, &out);
+    const idm_segment_source *source = walk->describe(walk->context, cut->segment, &out);
     for (const int64_t span = walk->merge ? to - from : walk->span; from < to; from += span) {
         const idm_real *partial =
             reduce_range(walk, source, from, idm_min(from + span, to), worker);
@@ -144,7 +145,7 @@ static bool reduce_long_segment(const idm_walk *walk, idm_bag_range *bags, int w
     const int64_t first = bags->first_entry;
     const int64_t end = idm_segment_end(&walk->segments, bags->first_segment, first);
     void *out = NULL;
-    const idm_source *source = walk->describe(walk->context, bags->first_segment, &out);
+    const idm_segment_source *source = walk->describe(walk->context, bags->first_segment, &out);
     idm_real *total = end > first ? reduce_range(walk, source, first, end, worker) : NULL;
     if (!total) return false;
     write_total(source, total, end - first, out);
@@ -203,7 +204,7 @@ static void start_total(const idm_walk *walk, const idm_cut *cut) {
 
 static void finish_total(const idm_walk *walk, const idm_cut *cut) {
     void *out = NULL;
-    const idm_source *source = walk->describe(walk->context, cut->segment, &out);
+    const idm_segment_source *source = walk->describe(walk->context, cut->segment, &out);
     for (int64_t gap = walk->span; !walk->merge && cut->start + gap < cut->end; gap *= 2)
         for (int64_t at = cut->start; at + gap < cut->end; at += 2 * gap)
             join_partials(&source->format, partial_of_span(walk, cut, at),

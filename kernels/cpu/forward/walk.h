@@ -22,7 +22,7 @@ struct idm_walk {
     bool has_positions;
     const void *context;
     void (*reduce_bags)(const void *context, const idm_bag_range *bags, idm_window *window);
-    const idm_source *(*describe)(const void *context, int64_t segment, void **out);
+    const idm_segment_source *(*describe)(const void *context, int64_t segment, void **out);
     /* If set, cuts fall anywhere, and tasks merge their parts of a segment in any order. */
     idm_merge_fn *merge;
 
@@ -34,7 +34,7 @@ struct idm_walk {
 };
 
 /* Sets the second group of fields from the first. The size does not fall as the counts rise. */
-void IDM_ISA(idm_plan_walk)(const idm_cpu *cpu, idm_walk *walk, idm_carver *carver);
+void IDM_ISA(idm_plan_walk)(const idm_cpu *cpu, idm_walk *walk, idm_scratch_allocator *allocator);
 
 /* Returns false on a fault. */
 bool IDM_ISA(idm_run_walk)(const idm_cpu *cpu, idm_walk *walk);

@@ -93,7 +93,7 @@ class Lookup {
 };
 
 /* Whole ops for ids in any order, which do nothing but count without `runs`. The first has integer
- * atomics, whose order does not matter, and the second is the control mode. */
+ * atomics, whose order does not matter, and the second is the nondeterministic mode. */
 void scatter_extrema(Gpu &gpu, const idm_segment_reduce_args &args, Scratch &scratch, bool runs);
 void scatter_sums(Gpu &gpu, const idm_segment_reduce_args &args, Scratch &scratch, bool runs);
 

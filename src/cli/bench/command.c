@@ -12,7 +12,8 @@
 static const char usage[] =
     "usage: idembed bench [OPTIONS]\n"
     "\n"
-    "Times the segment ops beside their control mode and a plain copy. GB/s counts each input and\n"
+    "Times the segment ops beside their nondeterministic mode and a plain copy. GB/s counts each "
+    "input and\n"
     "output once; a ratio above 1 means that the deterministic op is the faster.\n"
     "\n"
     "  --op NAME                   sorted_sum, unsorted_sum, unsorted_max, sparse_sum,\n"

@@ -7,8 +7,8 @@
 
 static const idm_origin origin = {.text = "init"};
 
-static idm_node *add_node(idm_reader *reader, idm_node *parent, const char *key, idm_node_kind kind,
-                          idm_span text) {
+static idm_node *add_node(idm_config_reader *reader, idm_node *parent, const char *key,
+                          idm_node_kind kind, idm_span text) {
     idm_node *node = idm_allocated(reader, idm_arena_alloc(reader->arena, 1, sizeof *node));
     const char *copy =
         idm_allocated(reader, idm_arena_format(reader->arena, "%.*s", (int)text.length, text.text));
@@ -19,12 +19,12 @@ static idm_node *add_node(idm_reader *reader, idm_node *parent, const char *key,
     return node;
 }
 
-static void add_text(idm_reader *reader, idm_node *map, const char *key, const char *text) {
+static void add_text(idm_config_reader *reader, idm_node *map, const char *key, const char *text) {
     if (text) add_node(reader, map, key, IDM_NODE_SCALAR, idm_span_of(text));
 }
 
 /* `text` is a line of CSV, and may stand in brackets. */
-static void add_list(idm_reader *reader, idm_node *map, const char *key, const char *text) {
+static void add_list(idm_config_reader *reader, idm_node *map, const char *key, const char *text) {
     idm_node *list = text ? add_node(reader, map, key, IDM_NODE_LIST, idm_span_of("")) : NULL;
     if (!list) return;
     idm_span line = idm_span_of(text);
@@ -43,7 +43,7 @@ static void add_list(idm_reader *reader, idm_node *map, const char *key, const c
 
 idm_status idm_apply_reading_flags(const idm_reading_flags *flags, idm_data_config *data,
                                    idm_arena **arena, idm_error *error) {
-    idm_reader reader = {
+    idm_config_reader reader = {
         .arena = arena, .c_locale = newlocale(LC_ALL_MASK, "C", (locale_t)0), .error = error};
     if (!reader.c_locale) return idm_out_of_memory(error, "the arguments");
     idm_node map = {.kind = IDM_NODE_MAP, .text = "", .origin = origin, .line = 1};

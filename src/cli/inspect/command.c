@@ -11,7 +11,8 @@
 static const char usage[] =
     "usage: idembed inspect CHECKPOINT [--json]\n"
     "\n"
-    "Shows a checkpoint's versions, step, control mode, data digest and config, and for each\n"
+    "Shows a checkpoint's versions, step, nondeterministic mode, data digest and config, and for "
+    "each\n"
     "tensor its type, shape, bytes, min, max, mean, root mean square and whether its checksum\n"
     "holds. CHECKPOINT is a run's directory, or any safetensors file.\n"
     "\n"

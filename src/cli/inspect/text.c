@@ -106,8 +106,8 @@ static void print_heading(json_t *report) {
     printf("format: idembed checkpoint %lld\n", integer_at(report, "format_version"));
     print_field("numerics version", json_object_get(report, "numerics_version"));
     print_field("step", json_object_get(report, "step"));
-    print_field("control mode", json_object_get(report, "nondeterministic"));
-    if (!text_at(report, "nondeterministic")) puts("control mode: off");
+    print_field("nondeterministic mode", json_object_get(report, "nondeterministic"));
+    if (!text_at(report, "nondeterministic")) puts("nondeterministic mode: off");
     print_field("parent", json_object_get(report, "parent"));
     print_field("continued after step", json_object_get(report, "parent_step"));
     print_field("splits", json_object_get(report, "splits"));

@@ -99,7 +99,7 @@ static void print_placement(const idm_placement *placement, int64_t dim, int ran
     if (placement->sharding == IDM_SHARD_COLUMN)
         printf(", %" PRId64 " slice%s of %" PRId64, slices, plural(slices),
                idm_min(placement->slice_dim, dim));
-    if (idm_rows_are_dealt(placement)) {
+    if (idm_is_row_sharded(placement)) {
         putchar('\n');
         return;
     }

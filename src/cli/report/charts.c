@@ -50,7 +50,7 @@ static void draw_band(FILE *out, const idm_series *series, const idm_axis *x, co
 static void draw_series(FILE *out, const idm_series *series, const idm_axis *x, const idm_axis *y) {
     if (series->merges > 0) draw_band(out, series, x, y);
     fputs("<polyline points=\"", out);
-    for (const idm_span *span = series->spans; span < series->spans + series->count; span++)
+    for (const idm_series_span *span = series->spans; span < series->spans + series->count; span++)
         put_point(out, x, y, span->step_sum / (double)span->points,
                   span->value_sum / (double)span->points);
     fputs("\"/>", out);

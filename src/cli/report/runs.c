@@ -47,7 +47,8 @@ static idm_status take_step(idm_report *report, idm_report_run *run, const idm_s
         if (!json_is_number(value)) continue;
         if (!series->spans) {
             series->capacity = report->run_count <= FEW_RUNS ? FINE_SPANS : COARSE_SPANS;
-            series->spans = idm_arena_alloc(&report->arena, series->capacity, sizeof(idm_span));
+            series->spans =
+                idm_arena_alloc(&report->arena, series->capacity, sizeof(idm_series_span));
             IDM_TRY(idm_report_built(series->spans != NULL, error));
         }
         idm_series_add(series, (idm_point){log->step, json_number_value(value)});

@@ -10,15 +10,15 @@ typedef struct idm_point {
     double value;
 } idm_point;
 
-typedef struct idm_span {
+typedef struct idm_series_span {
     idm_point lowest, highest;
     double step_sum, value_sum;
     int64_t points;
-} idm_span;
+} idm_series_span;
 
 /* Start it zeroed, but for `spans` and their `capacity`, which is even. */
 typedef struct idm_series {
-    idm_span *spans;
+    idm_series_span *spans;
     int64_t capacity, count;
     int merges; /* a full span has 2^merges points */
     idm_point last;

@@ -6,9 +6,9 @@
 #include <string.h>
 
 #include "base/alloc.h"
-#include "base/control.h"
 #include "base/error.h"
 #include "base/host.h"
+#include "base/nondeterminism.h"
 #include "cli/commands.h"
 #include "cli/options.h"
 #include "cli/scratch.h"
@@ -27,7 +27,7 @@ static const char usage[] =
     "  --steps N          train N steps instead of the config's\n"
     "  --set KEY=VALUE    override a config value; repeatable\n"
     "  --nondeterministic[=atomics|allreduce]\n"
-    "                     run every cell in the control mode, to see them differ\n"
+    "                     run every cell in the nondeterministic mode, to see them differ\n"
     "\n"
     "The cells try each item of these lists, and each sharding on each number of ranks:\n"
     "  --ranks 1,2,...    by default 1 to 4, and all that a launcher has given\n"
@@ -154,10 +154,10 @@ static idm_status take_steps(arguments *a, const char *value, idm_error *error) 
 }
 
 static idm_status take_control(arguments *a, const char *mode, idm_error *error) {
-    idm_control control;
+    idm_nondeterminism control;
     a->job.nondeterministic = mode;
-    IDM_TRY(idm_control_read(mode, &control, error));
-    return idm_control_permit(control, "verify", &a->warning, error);
+    IDM_TRY(idm_nondeterminism_read(mode, &control, error));
+    return idm_nondeterminism_permit(control, "verify", &a->warning, error);
 }
 
 static idm_status take_option(void *context, int option, const char *value, idm_error *error) {

@@ -1,4 +1,4 @@
-#include "base/control.h"
+#include "base/nondeterminism.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -7,8 +7,9 @@
 
 #define REQUIREMENT "IDEMBED_REQUIRE_DETERMINISM"
 
-idm_status idm_control_read(const char *word, idm_control *control, idm_error *error) {
-    *control = (idm_control){false, false};
+idm_status idm_nondeterminism_read(const char *word, idm_nondeterminism *control,
+                                   idm_error *error) {
+    *control = (idm_nondeterminism){false, false};
     if (!word) return IDM_OK;
     control->atomics = !strcmp(word, "all") || !strcmp(word, "atomics");
     control->allreduce = !strcmp(word, "all") || !strcmp(word, "allreduce");
@@ -22,8 +23,8 @@ void idm_add_warning(idm_error *warning, const char *text) {
         idm_describe(warning, "%s%s%s", warning->message, *warning->message ? "; " : "", text);
 }
 
-idm_status idm_control_permit(idm_control control, const char *op, idm_error *warning,
-                              idm_error *error) {
+idm_status idm_nondeterminism_permit(idm_nondeterminism control, const char *op, idm_error *warning,
+                                     idm_error *error) {
     if (!control.atomics && !control.allreduce) return IDM_OK;
     const char *required = getenv(REQUIREMENT);
     if (!required || !*required || !strcmp(required, "0")) return IDM_OK;
@@ -41,8 +42,8 @@ idm_status idm_control_permit(idm_control control, const char *op, idm_error *wa
     return IDM_OK;
 }
 
-void idm_control_warn_if_steady(idm_control control, bool concurrent, int ranks,
-                                idm_error *warning) {
+void idm_nondeterminism_warn_if_steady(idm_nondeterminism control, bool concurrent, int ranks,
+                                       idm_error *warning) {
     if (control.atomics ? concurrent : !control.allreduce) return;
     idm_add_warning(warning, "this set-up cannot vary from run to run");
     if (control.atomics) idm_add_warning(warning, "atomics need a GPU or several threads");

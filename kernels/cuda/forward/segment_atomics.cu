@@ -1,4 +1,4 @@
-/* The control mode's sum, mean and sqrtn: float atomics, in whatever order they land. */
+/* The nondeterministic mode's sum, mean and sqrtn: float atomics, in whatever order they land. */
 #include "kernels/cuda/forward/scatter.cuh"
 
 namespace idm {

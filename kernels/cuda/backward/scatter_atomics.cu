@@ -1,4 +1,4 @@
-/* The control mode's gradients: terms are added by float atomics, in any order, with no sort. */
+/* The nondeterministic mode's gradients: terms are added by float atomics, in any order, with no sort. */
 #include "kernels/cuda/backward/backward.cuh"
 #include "kernels/cuda/backward/factors.cuh"
 #include "kernels/cuda/backward/row_update.cuh"

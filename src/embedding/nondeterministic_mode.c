@@ -1,4 +1,4 @@
-#include "embedding/control_mode.h"
+#include "embedding/nondeterministic_mode.h"
 
 #include "base/error.h"
 
@@ -9,7 +9,7 @@ static bool is_concurrent(const idm_device *device) {
 }
 
 /* Ranks that differ would wait in different collectives. */
-static idm_status check_same(idm_comm *comm, idm_control control, idm_error *error) {
+static idm_status check_same(idm_comm *comm, idm_nondeterminism control, idm_error *error) {
     const int64_t mine = control.atomics + 2 * control.allreduce;
     int64_t bounds[] = {mine, -mine};
     IDM_TRY(comm->ops->minimum(comm, bounds, 2, error));
@@ -17,18 +17,18 @@ static idm_status check_same(idm_comm *comm, idm_control control, idm_error *err
     return idm_fail(error, IDM_ERR_INVALID, "nondeterministic must be the same on all ranks");
 }
 
-idm_status idm_choose_control(idm_device *device, const char *word, const char *op,
-                              idm_control *control, idm_error *error) {
+idm_status idm_choose_nondeterminism(idm_device *device, const char *word, const char *op,
+                                     idm_nondeterminism *control, idm_error *error) {
     idm_comm *comm = device->comm;
     idm_error warning = {""};
-    idm_status status = idm_control_read(word, control, error);
-    if (status == IDM_OK) status = idm_control_permit(*control, op, &warning, error);
+    idm_status status = idm_nondeterminism_read(word, control, error);
+    if (status == IDM_OK) status = idm_nondeterminism_permit(*control, op, &warning, error);
     IDM_TRY(idm_agree(comm, status, error));
     IDM_TRY(check_same(comm, *control, error));
     /* A warning travels the way an error does. */
     status = idm_comm_agree(comm, *warning.message ? IDM_ERR_INVALID : IDM_OK, &warning);
     if (status == IDM_ERR_COMM) return idm_fail(error, status, "%s", warning.message);
-    idm_control_warn_if_steady(*control, is_concurrent(device), comm->size, &warning);
+    idm_nondeterminism_warn_if_steady(*control, is_concurrent(device), comm->size, &warning);
     if (*warning.message) idm_add_warning(&device->warning, warning.message);
     return IDM_OK;
 }

@@ -1,0 +1,31 @@
+/* The nondeterministic mode: the usual, nondeterministic way of summing, for studies to compare
+ * with. */
+#ifndef IDM_BASE_NONDETERMINISM_H
+#define IDM_BASE_NONDETERMINISM_H
+
+#include <stdbool.h>
+
+#include "idembed/status.h"
+
+typedef struct idm_nondeterminism {
+    bool atomics;   /* float atomics add the terms of a sum */
+    bool allreduce; /* MPI or NCCL adds the ranks' dense gradients */
+} idm_nondeterminism;
+
+/* `word` is "all", "atomics" or "allreduce"; NULL asks for neither. */
+IDM_NODISCARD idm_status idm_nondeterminism_read(const char *word, idm_nondeterminism *control,
+                                                 idm_error *error);
+
+/* Obeys IDEMBED_REQUIRE_DETERMINISM for `op`, if `control` asks for anything. */
+IDM_NODISCARD idm_status idm_nondeterminism_permit(idm_nondeterminism control, const char *op,
+                                                   idm_error *warning, idm_error *error);
+
+/* Warns if `control` asks for something, but the same command would repeat its bits. `concurrent`
+ * is whether a rank has a GPU or several threads. */
+void idm_nondeterminism_warn_if_steady(idm_nondeterminism control, bool concurrent, int ranks,
+                                       idm_error *warning);
+
+/* Adds `text` to what `warning`, unless NULL, already says. */
+void idm_add_warning(idm_error *warning, const char *text);
+
+#endif

@@ -25,7 +25,7 @@ static void allocate(layer_probe *probe, int64_t samples, int64_t inputs, int64_
     for (int i = 0; i < LAYER_MATRICES; i++)
         m[i].data = idm_allocate(&probe->memory, m[i].rows * m[i].stride, sizeof(float));
     probe->scratch = idm_allocate(
-        &probe->memory, backend->ops->linear_scratch(backend, samples, inputs, outputs), 1);
+        &probe->memory, backend->ops->dense.linear_scratch(backend, samples, inputs, outputs), 1);
 }
 
 layer_probe *layer_open(int64_t samples, int64_t inputs, int64_t outputs, int64_t threads,
@@ -65,14 +65,14 @@ void layer_multiply(layer_probe *probe, int64_t result) {
     if (result == LAYER_OUTPUT) {
         const idm_linear_args args = {m[LAYER_INPUT], m[LAYER_WEIGHT], m[result],
                                       m[LAYER_BIAS].data, false};
-        backend->ops->linear(backend, &args, probe->scratch);
+        backend->ops->dense.linear(backend, &args, probe->scratch);
     } else if (result == LAYER_INPUT_GRADIENT) {
         const idm_input_gradient_args args = {
             m[LAYER_OUTPUT_GRADIENT], m[LAYER_WEIGHT], {0}, m[result]};
-        backend->ops->input_gradient(backend, &args, probe->scratch);
+        backend->ops->dense.input_gradient(backend, &args, probe->scratch);
     } else {
         const idm_weight_gradient_args args = {m[LAYER_OUTPUT_GRADIENT], m[LAYER_INPUT], m[result],
                                                m[LAYER_BIAS_GRADIENT].data};
-        backend->ops->weight_gradient(backend, &args, probe->scratch);
+        backend->ops->dense.weight_gradient(backend, &args, probe->scratch);
     }
 }

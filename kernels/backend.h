@@ -10,13 +10,10 @@
 
 #include "idembed/status.h"
 #include "kernels/dense_ops.h"
-#include "kernels/embedding_ops.h"
+#include "kernels/embedding_table.h"
 #include "kernels/segment_ops.h"
-#include "kernels/slice_ops.h"
 
 IDM_BEGIN_C
-
-typedef struct idm_backend idm_backend;
 
 typedef struct idm_view idm_view;
 
@@ -31,9 +28,6 @@ typedef struct idm_captured_graph {
     int64_t runs;
     void *recording;
 } idm_captured_graph;
-
-typedef int64_t idm_gradient_op(idm_backend *backend, const idm_segment_gradient_args *args,
-                                void *scratch);
 
 typedef struct idm_backend_ops {
     void (*destroy)(idm_backend *backend);
@@ -70,57 +64,17 @@ typedef struct idm_backend_ops {
                          void (*queue)(void *context), void *context);
     void (*release_captured)(idm_backend *backend, idm_captured_graph *captured);
 
-    /* These read only the counts and flags of their arguments, and whether there are weights.
-     * Forward is offsets and pool; backward is spread, group_bags, group_keys and reduce. */
-    int64_t (*forward_scratch)(idm_backend *backend, const idm_bags *bags,
-                               const idm_shards *shards);
-    int64_t (*backward_scratch)(idm_backend *backend, const idm_bags *bags,
-                                const idm_shards *shards);
-    int64_t (*scatter_scratch)(idm_backend *backend, const idm_bags *bags,
-                               const idm_shards *shards);
+    /* Every family of ops may need these. */
     void (*fill)(idm_backend *backend, const idm_fill_args *args);
-    void (*offsets)(idm_backend *backend, const idm_offsets_args *args, void *scratch);
-    void (*pool)(idm_backend *backend, const idm_pool_args *args, void *scratch);
-    void (*group_bags)(idm_backend *backend, const idm_group_bags_args *args, void *scratch);
-    void (*group_keys)(idm_backend *backend, const idm_group_keys_args *args, void *scratch);
-    void (*requests)(idm_backend *backend, const idm_requests_args *args);
-    void (*gather)(idm_backend *backend, const idm_gather_args *args);
-    void (*reduce)(idm_backend *backend, const idm_reduce_args *args, void *scratch);
-    void (*spread)(idm_backend *backend, const idm_spread_args *args, void *scratch);
-    void (*scatter)(idm_backend *backend, const idm_scatter_args *args, void *scratch);
     void (*repack)(idm_backend *backend, const idm_repack_args *args);
-    void (*store)(idm_backend *backend, const idm_store_args *args);
     /* Writes the bits of the largest |value|, or 0 if there is none. A NaN is above infinity. */
     void (*largest_magnitude)(idm_backend *backend, const float *values, int64_t count,
                               uint32_t *bits);
-
-    void (*shard_starts)(idm_backend *backend, const idm_shard_starts_args *args);
-    void (*slice_sums)(idm_backend *backend, const idm_slice_args *args);
-    void (*slice_finish)(idm_backend *backend, const idm_slice_args *args);
-
-    int64_t (*check)(idm_backend *backend, const idm_check_args *args, void *scratch);
-    int64_t (*segment_reduce)(idm_backend *backend, const idm_segment_reduce_args *args,
-                              void *scratch);
-    void (*activate)(idm_backend *backend, const idm_activate_args *args);
-    idm_gradient_op *data_gradient, *factor_gradient, *extremum_gradient;
-
-    int64_t (*linear_scratch)(idm_backend *backend, int64_t rows, int64_t inputs, int64_t outputs);
-    void (*linear)(idm_backend *backend, const idm_linear_args *args, void *scratch);
-    void (*input_gradient)(idm_backend *backend, const idm_input_gradient_args *args,
-                           void *scratch);
-    void (*weight_gradient)(idm_backend *backend, const idm_weight_gradient_args *args,
-                            void *scratch);
-
-    int64_t (*interaction_scratch)(idm_backend *backend, int64_t vectors, int64_t dim);
-    void (*interact)(idm_backend *backend, const idm_interaction_args *args, void *scratch);
-    void (*interact_backward)(idm_backend *backend, const idm_interaction_args *args,
-                              void *scratch);
-    void (*cross)(idm_backend *backend, const idm_cross_args *args);
-    void (*cross_backward)(idm_backend *backend, const idm_cross_backward_args *args);
-
-    void (*loss)(idm_backend *backend, const idm_loss_args *args);
-    void (*dense_update)(idm_backend *backend, const idm_dense_update_args *args);
     void (*digest)(idm_backend *backend, const idm_digest_args *args);
+
+    idm_embedding_ops embedding;
+    idm_segment_ops segment;
+    idm_dense_ops dense;
 } idm_backend_ops;
 
 /* A backend's own struct begins with this one. */
@@ -142,8 +96,8 @@ struct idm_view {
 /* For all of the embedding ops but scatter. */
 static inline int64_t idm_embedding_scratch(idm_backend *backend, const idm_bags *bags,
                                             const idm_shards *shards) {
-    return idm_max(backend->ops->forward_scratch(backend, bags, shards),
-                   backend->ops->backward_scratch(backend, bags, shards));
+    return idm_max(backend->ops->embedding.forward_scratch(backend, bags, shards),
+                   backend->ops->embedding.backward_scratch(backend, bags, shards));
 }
 
 IDM_END_C

@@ -104,4 +104,26 @@ typedef struct idm_digest_args {
     uint64_t *digests;
 } idm_digest_args;
 
+typedef struct idm_backend idm_backend;
+
+/* The backend's dense ops. */
+typedef struct idm_dense_ops {
+    int64_t (*linear_scratch)(idm_backend *backend, int64_t rows, int64_t inputs, int64_t outputs);
+    void (*linear)(idm_backend *backend, const idm_linear_args *args, void *scratch);
+    void (*input_gradient)(idm_backend *backend, const idm_input_gradient_args *args,
+                           void *scratch);
+    void (*weight_gradient)(idm_backend *backend, const idm_weight_gradient_args *args,
+                            void *scratch);
+
+    int64_t (*interaction_scratch)(idm_backend *backend, int64_t vectors, int64_t dim);
+    void (*interact)(idm_backend *backend, const idm_interaction_args *args, void *scratch);
+    void (*interact_backward)(idm_backend *backend, const idm_interaction_args *args,
+                              void *scratch);
+    void (*cross)(idm_backend *backend, const idm_cross_args *args);
+    void (*cross_backward)(idm_backend *backend, const idm_cross_backward_args *args);
+
+    void (*loss)(idm_backend *backend, const idm_loss_args *args);
+    void (*update)(idm_backend *backend, const idm_dense_update_args *args);
+} idm_dense_ops;
+
 #endif

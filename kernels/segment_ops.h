@@ -75,4 +75,17 @@ typedef struct idm_segment_gradient_args {
     bool atomics;          /* only for `data_gradient` of all rows */
 } idm_segment_gradient_args;
 
+typedef struct idm_backend idm_backend;
+
+typedef int64_t idm_gradient_op(idm_backend *backend, const idm_segment_gradient_args *args,
+                                void *scratch);
+
+/* The backend's segment ops. */
+typedef struct idm_segment_ops {
+    int64_t (*check)(idm_backend *backend, const idm_check_args *args, void *scratch);
+    int64_t (*reduce)(idm_backend *backend, const idm_segment_reduce_args *args, void *scratch);
+    void (*activate)(idm_backend *backend, const idm_activate_args *args);
+    idm_gradient_op *data_gradient, *factor_gradient, *extremum_gradient;
+} idm_segment_ops;
+
 #endif

@@ -144,10 +144,7 @@ idm_status idm_cpu_backend_create(const char *isa, idm_threads *threads, idm_bac
                           .run_captured = run_captured,
                           .release_captured = release_captured,
                           .fill = idm_cpu_fill,
-                          .offsets = idm_cpu_offsets,
-                          .requests = idm_cpu_requests,
-                          .repack = idm_cpu_repack,
-                          .loss = idm_cpu_loss},
+                          .repack = idm_cpu_repack},
                   .threads = threads,
                   .workers = idm_threads_count(threads),
                   .l1_bytes = l1_bytes()};

@@ -11,16 +11,17 @@ static int64_t linear_scratch(idm_backend *backend, int64_t rows, int64_t inputs
 void IDM_ISA(idm_install)(idm_backend_ops *ops) {
     IDM_ISA(idm_install_forward)(ops);
     IDM_ISA(idm_install_backward)(ops);
-    ops->linear_scratch = linear_scratch;
-    ops->linear = IDM_ISA(idm_linear);
-    ops->input_gradient = IDM_ISA(idm_input_gradient);
-    ops->weight_gradient = IDM_ISA(idm_weight_gradient);
-    ops->interaction_scratch = IDM_ISA(idm_interaction_scratch);
-    ops->interact = IDM_ISA(idm_interact);
-    ops->interact_backward = IDM_ISA(idm_interact_backward);
-    ops->cross = IDM_ISA(idm_cross);
-    ops->cross_backward = IDM_ISA(idm_cross_backward);
-    ops->dense_update = IDM_ISA(idm_dense_update);
+    ops->dense.linear_scratch = linear_scratch;
+    ops->dense.linear = IDM_ISA(idm_linear);
+    ops->dense.input_gradient = IDM_ISA(idm_input_gradient);
+    ops->dense.weight_gradient = IDM_ISA(idm_weight_gradient);
+    ops->dense.interaction_scratch = IDM_ISA(idm_interaction_scratch);
+    ops->dense.interact = IDM_ISA(idm_interact);
+    ops->dense.interact_backward = IDM_ISA(idm_interact_backward);
+    ops->dense.cross = IDM_ISA(idm_cross);
+    ops->dense.cross_backward = IDM_ISA(idm_cross_backward);
+    ops->dense.loss = idm_cpu_loss;
+    ops->dense.update = IDM_ISA(idm_dense_update);
     ops->digest = IDM_ISA(idm_digest);
     ops->largest_magnitude = IDM_ISA(idm_largest_magnitude);
 }

@@ -9,7 +9,7 @@ set(IDM_CUDA_ROW_MOVERS dense_update input_gradient interaction linear repack we
   ${forward_row_movers} ${backward_row_movers} PARENT_SCOPE)
 
 set(kernels
-  backend.cu cross.cu dense_update.cu digest.cu divisors.cu fill.cu input_gradient.cu interaction.cu
+  backend.cu cross.cu dense.cu dense_update.cu digest.cu divisors.cu fill.cu input_gradient.cu interaction.cu
   linear.cu loss.cu magnitude.cu primitives.cu repack.cu requests.cu graphs.cu weight_gradient.cu
   ${forward_kernels} ${backward_kernels})
 list(TRANSFORM kernels PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)

@@ -165,10 +165,6 @@ void stream_wait(idm_backend *later, idm_backend *earlier) {
         gpu.check(cudaStreamWaitEvent(gpu.queue(), leader.mark, 0), "waiting for a stream");
 }
 
-int64_t interaction_scratch(idm_backend * /*backend*/, int64_t /*vectors*/, int64_t /*dim*/) {
-    return 0;
-}
-
 idm_backend_ops make_ops() {
     idm_backend_ops ops = {};
     ops.destroy = destroy;
@@ -189,21 +185,9 @@ idm_backend_ops make_ops() {
     ops.release_captured = release_captured;
     install_forward(ops);
     install_backward(ops);
+    install_dense(ops.dense);
     ops.fill = fill;
-    ops.offsets = offsets;
-    ops.requests = requests;
     ops.repack = repack;
-    ops.linear_scratch = weight_gradient_scratch;
-    ops.linear = linear;
-    ops.input_gradient = input_gradient;
-    ops.weight_gradient = weight_gradient;
-    ops.interaction_scratch = interaction_scratch;
-    ops.interact = interact;
-    ops.interact_backward = interact_backward;
-    ops.loss = loss;
-    ops.cross = cross;
-    ops.cross_backward = cross_backward;
-    ops.dense_update = dense_update;
     ops.digest = digest;
     return ops;
 }

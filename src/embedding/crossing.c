@@ -76,8 +76,8 @@ void idm_crossing_group(idm_crossing *self, const idm_bags *bags, const idm_term
     const idm_shard_starts_args starts = {terms->groups, self->own->layout, shards,
                                           self->shard_starts.data};
     self->args.groups = terms->groups;
-    backend->ops->group_bags(backend, &group, self->context->scratch.data);
-    backend->ops->shard_starts(backend, &starts);
+    backend->ops->embedding.group_bags(backend, &group, self->context->scratch.data);
+    backend->ops->embedding.shard_starts(backend, &starts);
     idm_mirror_download(backend, &self->shard_starts, (shards + 1) * IDM_SIZE_OF(int64_t));
 }
 
@@ -142,7 +142,7 @@ static void finish(const idm_crossing *self, idm_row_sum sum) {
     args.sum = sum;
     args.values = self->received.data;
     if (args.group_count > 0)
-        self->context->backend->ops->slice_finish(self->context->backend, &args);
+        self->context->backend->ops->embedding.slice_finish(self->context->backend, &args);
 }
 
 static idm_status swap_sums(const idm_crossing *self, idm_row_sum sum, idm_error *error) {
@@ -151,7 +151,7 @@ static idm_status swap_sums(const idm_crossing *self, idm_row_sum sum, idm_error
     args.sum = sum;
     args.values = self->sent.data;
     if (args.group_count > 0)
-        self->context->backend->ops->slice_sums(self->context->backend, &args);
+        self->context->backend->ops->embedding.slice_sums(self->context->backend, &args);
     const idm_transfer transfer = {self->sent.data, self->peers, self->received.data, self->peers,
                                    sizeof(float)};
     return channel->ops->exchange(channel, &transfer, 1, error);

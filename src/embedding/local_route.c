@@ -40,7 +40,7 @@ static idm_status serve(idm_route *route, float *out, idm_error *error) {
     const local_route *self = (local_route *)route;
     idm_route_context *context = route->context;
     const idm_pool_args args = {self->bags, self->own.shards, NULL, out, context->stride};
-    context->backend->ops->pool(context->backend, &args, context->scratch.data);
+    context->backend->ops->embedding.pool(context->backend, &args, context->scratch.data);
     return IDM_OK;
 }
 

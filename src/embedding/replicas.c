@@ -70,9 +70,9 @@ idm_status idm_replicas_publish(idm_replicas *self, const uint64_t *keys, idm_er
         {self->rows.data, self->sends, self->rows.data, self->receives, row_bytes(self)}};
     const idm_store_args store = {self->keys.data, self->total, self->layout, self->copies,
                                   self->rows.data};
-    backend->ops->gather(backend, &gather);
+    backend->ops->embedding.gather(backend, &gather);
     IDM_TRY(channel->ops->exchange(channel, transfers, 2, error));
-    backend->ops->store(backend, &store);
+    backend->ops->embedding.store(backend, &store);
     return IDM_OK;
 }
 

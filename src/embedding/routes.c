@@ -147,8 +147,8 @@ void idm_reserve_terms(idm_route_context *context, const idm_route_features *sel
     const int64_t count = bags->id_count;
     int64_t scratch = idm_embedding_scratch(backend, bags, &selection->shards);
     if (context->spec->atomics)
-        scratch =
-            idm_max(scratch, backend->ops->scatter_scratch(backend, bags, &selection->shards));
+        scratch = idm_max(
+            scratch, backend->ops->embedding.scatter_scratch(backend, bags, &selection->shards));
     idm_reserve(memory, &context->scratch, scratch, 1);
     if (bags->any_max) {
         const int64_t rows = idm_nameable(bags->samples * bags->slot_count + count);
@@ -198,7 +198,7 @@ void idm_spread_gradient(const idm_route_context *context, const idm_route_featu
                                   .gradient = gradient,
                                   .stride = stride,
                                   .out = terms->spread.data};
-    context->backend->ops->spread(context->backend, &args, context->scratch.data);
+    context->backend->ops->embedding.spread(context->backend, &args, context->scratch.data);
 }
 
 void idm_sum_groups(const idm_route_context *context, const idm_route_features *selection,
@@ -212,7 +212,7 @@ void idm_sum_groups(const idm_route_context *context, const idm_route_features *
                                        .shards = selection->shards,
                                        .out = out,
                                        .out_rows = count};
-        backend->ops->scatter(backend, &args, context->scratch.data);
+        backend->ops->embedding.scatter(backend, &args, context->scratch.data);
         return;
     }
     const idm_reduce_args args = {.groups = terms->groups,
@@ -220,7 +220,7 @@ void idm_sum_groups(const idm_route_context *context, const idm_route_features *
                                   .sources = *sources,
                                   .shards = selection->shards,
                                   .out = out};
-    backend->ops->reduce(backend, &args, context->scratch.data);
+    backend->ops->embedding.reduce(backend, &args, context->scratch.data);
 }
 
 void idm_sort_bags(const idm_route_context *context, const idm_route_features *selection,
@@ -233,7 +233,7 @@ void idm_sort_bags(const idm_route_context *context, const idm_route_features *s
                                       .per_sample = sources.per_sample,
                                       .groups = terms->groups,
                                       .source_blocks = terms->source_blocks.data};
-    context->backend->ops->group_bags(context->backend, &args, context->scratch.data);
+    context->backend->ops->embedding.group_bags(context->backend, &args, context->scratch.data);
 }
 
 void idm_update_from_bags(const idm_route_context *context, const idm_route_features *selection,
@@ -249,7 +249,7 @@ void idm_update_from_bags(const idm_route_context *context, const idm_route_feat
                                           .shards = selection->shards,
                                           .update = *update,
                                           .digest = context->digest};
-        backend->ops->scatter(backend, &scatter, context->scratch.data);
+        backend->ops->embedding.scatter(backend, &scatter, context->scratch.data);
         return;
     }
     const idm_reduce_args reduce = {.groups = terms->groups,
@@ -258,5 +258,5 @@ void idm_update_from_bags(const idm_route_context *context, const idm_route_feat
                                     .shards = selection->shards,
                                     .update = *update,
                                     .digest = context->digest};
-    backend->ops->reduce(backend, &reduce, context->scratch.data);
+    backend->ops->embedding.reduce(backend, &reduce, context->scratch.data);
 }

@@ -69,8 +69,8 @@ static idm_status stage(idm_route *route, idm_error *error) {
                                         .keys = self->keys.data,
                                         .blocks = self->blocks.data,
                                         .owner_starts = self->owner_starts.data};
-    backend->ops->group_bags(backend, &group, context->scratch.data);
-    backend->ops->requests(backend, &requests);
+    backend->ops->embedding.group_bags(backend, &group, context->scratch.data);
+    backend->ops->embedding.requests(backend, &requests);
     idm_mirror_download(backend, &self->owner_starts, (ranks + 1) * IDM_SIZE_OF(int64_t));
     IDM_TRY(context->device->channel->ops->wait(context->device->channel, error));
     const int64_t *starts = self->owner_starts.host;
@@ -110,7 +110,7 @@ static void group_requests(idm_route *route) {
     const idm_route_context *context = self->base.context;
     const idm_group_keys_args args = {self->served_keys.data, idm_key_bits(&self->chosen.layout),
                                       self->owned.groups};
-    context->backend->ops->group_keys(context->backend, &args, context->scratch.data);
+    context->backend->ops->embedding.group_keys(context->backend, &args, context->scratch.data);
 }
 
 static void count_rows(idm_route *route) {
@@ -136,7 +136,7 @@ static idm_status serve(idm_route *route, float *out, idm_error *error) {
                                   .layout = self->chosen.layout,
                                   .shards = self->chosen.shards,
                                   .out = self->served.data};
-    if (!self->replicas) backend->ops->gather(backend, &args);
+    if (!self->replicas) backend->ops->embedding.gather(backend, &args);
     return IDM_OK;
 }
 
@@ -161,7 +161,7 @@ static void finish(idm_route *route, float *out) {
     idm_pool_args args = readable_rows((row_route *)route);
     args.out = out;
     args.out_stride = context->stride;
-    context->backend->ops->pool(context->backend, &args, context->scratch.data);
+    context->backend->ops->embedding.pool(context->backend, &args, context->scratch.data);
 }
 
 static void collect(idm_route *route, float *gradient) {
@@ -194,7 +194,7 @@ static idm_status update_rows(idm_route *route, const float *gradient, const idm
                                     .shards = chosen->shards,
                                     .update = *update,
                                     .digest = context->digest};
-    context->backend->ops->reduce(context->backend, &reduce, context->scratch.data);
+    context->backend->ops->embedding.reduce(context->backend, &reduce, context->scratch.data);
     return self->replicas ? idm_replicas_publish(self->replicas, self->owned.groups.keys, error)
                           : IDM_OK;
 }

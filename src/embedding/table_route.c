@@ -140,7 +140,7 @@ static void find_offsets(const table_route *self) {
     const idm_route_context *context = self->base.context;
     const idm_offsets_args args = {
         self->lengths, context->lookup.global_samples * self->own.feature_count, self->offsets};
-    context->backend->ops->offsets(context->backend, &args, context->scratch.data);
+    context->backend->ops->embedding.offsets(context->backend, &args, context->scratch.data);
 }
 
 static void count_rows(idm_route *route) {
@@ -166,7 +166,7 @@ static idm_status serve(idm_route *route, float *out, idm_error *error) {
     const idm_pool_args pool = {received_bags(self), self->own.shards, NULL, self->pooled,
                                 self->own.width};
     if (!self->crossing) find_offsets(self);
-    context->backend->ops->pool(context->backend, &pool, context->scratch.data);
+    context->backend->ops->embedding.pool(context->backend, &pool, context->scratch.data);
     return IDM_OK;
 }
 

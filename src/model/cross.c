@@ -24,7 +24,7 @@ void idm_cross_forward(idm_dlrm *model) {
         const idm_cross_args args = {idm_in_batch(model, model->interaction.vectors),
                                      idm_in_batch(model, w->output), idm_in_batch(model, v->input),
                                      idm_in_batch(model, next->input)};
-        backend->ops->cross(backend, &args);
+        backend->ops->dense.cross(backend, &args);
     }
 }
 
@@ -41,12 +41,12 @@ void idm_cross_backward(idm_dlrm *model) {
         args.product_gradient = idm_in_batch(model, w->output_gradient);
         /* The layers share these gradients, which the one above may still be reading. */
         backend->ops->stream_wait(backend, model->weight_stream);
-        backend->ops->cross_backward(backend, &args);
+        backend->ops->dense.cross_backward(backend, &args);
         idm_layer_backward(model, w, v->output_gradient, false);
         /* The product is spent, so what comes back through V takes its place. */
         args.through = args.product;
         idm_layer_backward(model, v, args.through, false);
     }
     args.product = args.product_gradient = (idm_matrix){0};
-    backend->ops->cross_backward(backend, &args);
+    backend->ops->dense.cross_backward(backend, &args);
 }

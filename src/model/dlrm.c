@@ -66,12 +66,12 @@ static void allocate_scratch(idm_dlrm *model) {
     const int64_t rows = idm_max(model->most_samples, 1);
     int64_t bytes = 0;
     if (!idm_has_cross_network(model))
-        bytes = backend->ops->interaction_scratch(
+        bytes = backend->ops->dense.interaction_scratch(
             backend, interaction->vectors.cols / interaction->dim, interaction->dim);
     for (int64_t i = 0; i < model->layer_count; i++) {
         const idm_matrix *weight = &model->layers[i].weight;
-        bytes =
-            idm_max(bytes, backend->ops->linear_scratch(backend, rows, weight->cols, weight->rows));
+        bytes = idm_max(
+            bytes, backend->ops->dense.linear_scratch(backend, rows, weight->cols, weight->rows));
     }
     model->scratch = idm_allocate(&model->memory, bytes, 1);
     model->weight_scratch = model->weight_stream == model->layer_stream

@@ -90,7 +90,7 @@ void idm_layer_forward(idm_dlrm *model, const idm_layer *layer, bool relu) {
     const idm_linear_args args = {
         idm_in_batch(model, layer->input), layer->weight, idm_in_batch(model, layer->output),
         idm_has_bias(layer) ? model->parameters.weights + layer->bias_at : model->zero_bias, relu};
-    backend->ops->linear(backend, &args, model->scratch);
+    backend->ops->dense.linear(backend, &args, model->scratch);
     idm_channel_advance(model->device->channel);
 }
 
@@ -117,7 +117,7 @@ static void weight_gradients(idm_dlrm *model, const idm_layer *layer) {
             rows_of(layer->output_gradient, first, rows), rows_of(layer->input, first, rows),
             layer->weight, idm_has_bias(layer) ? partial + layer->bias_at : model->unused_gradient};
         args.weight_gradient.data = partial + layer->weight_at;
-        backend->ops->weight_gradient(backend, &args, model->weight_scratch);
+        backend->ops->dense.weight_gradient(backend, &args, model->weight_scratch);
     }
 }
 
@@ -132,5 +132,5 @@ void idm_layer_backward(idm_dlrm *model, const idm_layer *layer, idm_matrix inpu
         .weight = layer->weight,
         .gate = gated ? idm_in_batch(model, layer->input) : (idm_matrix){0},
         .input_gradient = idm_in_batch(model, input_gradient)};
-    backend->ops->input_gradient(backend, &args, model->scratch);
+    backend->ops->dense.input_gradient(backend, &args, model->scratch);
 }

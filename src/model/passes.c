@@ -34,7 +34,7 @@ static void top_forward(void *context) {
     if (idm_has_cross_network(model))
         idm_cross_forward(model);
     else
-        model->layer_stream->ops->interact(model->layer_stream, &args, model->scratch);
+        model->layer_stream->ops->dense.interact(model->layer_stream, &args, model->scratch);
     forward_layers(model, model->first_top, model->layer_count);
 }
 
@@ -47,13 +47,13 @@ static void top_backward(void *context) {
                                 (float)model->global_samples,
                                 model->layers[model->layer_count - 1].output_gradient.data,
                                 model->block_losses.data};
-    backend->ops->loss(backend, &loss);
+    backend->ops->dense.loss(backend, &loss);
     backward_layers(model, model->first_top, model->layer_count, model->interaction_gradient);
     const idm_interaction_args args = interaction_with(model, model->interaction_gradient);
     if (idm_has_cross_network(model))
         idm_cross_backward(model);
     else
-        backend->ops->interact_backward(backend, &args, model->scratch);
+        backend->ops->dense.interact_backward(backend, &args, model->scratch);
 }
 
 static void bottom_backward(void *context) {

@@ -123,7 +123,7 @@ static void apply(const idm_replicated *self, const float *partials, int64_t cou
                                   .gradient = self->gradient};
     for (int i = 0; i < IDM_MAX_STATES; i++)
         args.state[i] = self->state[i] ? self->state[i] + first : NULL;
-    self->device->backend->ops->dense_update(self->device->backend, &args);
+    self->device->backend->ops->dense.update(self->device->backend, &args);
 }
 
 static idm_status all_reduce(idm_replicated *self, int64_t samples, idm_error *error) {

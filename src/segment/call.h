@@ -24,7 +24,8 @@ void *idm_work_take(idm_work *work, int64_t count, int64_t size);
 
 /* Runs or measures a backend op, on the workspace that is left. */
 #define IDM_WORK_RUN(work, op, args)                                                               \
-    idm_work_need((work), (work)->backend->ops->op((work)->backend, (args), idm_work_rest(work)))
+    idm_work_need((work),                                                                          \
+                  (work)->backend->ops->segment.op((work)->backend, (args), idm_work_rest(work)))
 
 void *idm_work_rest(const idm_work *work);
 void idm_work_need(idm_work *work, int64_t bytes);

@@ -19,7 +19,7 @@ static void *zeros(idm_work *work, idm_dtype dtype, int64_t count) {
         .default_row = -1,
         .out = idm_work_take(work, count, idm_dtype_bytes(dtype)),
         .fault = work->fault};
-    IDM_WORK_RUN(work, segment_reduce, &args);
+    IDM_WORK_RUN(work, reduce, &args);
     return args.out;
 }
 
@@ -68,7 +68,7 @@ static void extremum_steps(idm_work *work, const void *context) {
     const idm_segment_reduce_args forward = idm_plain_reduction(
         &r->problem, work,
         idm_work_take(work, args.segments.count * args.rows.dim, idm_dtype_bytes(args.rows.dtype)));
-    IDM_WORK_RUN(work, segment_reduce, &forward);
+    IDM_WORK_RUN(work, reduce, &forward);
     args.extrema = forward.out;
     IDM_WORK_RUN(work, extremum_gradient, &args);
 }

@@ -27,7 +27,7 @@ static idm_reduction opposite(idm_reduction reduction) {
 }
 
 static void activate_steps(idm_work *work, const void *args) {
-    if (work->memory) work->backend->ops->activate(work->backend, args);
+    if (work->memory) work->backend->ops->segment.activate(work->backend, args);
 }
 
 static void place_activation(idm_work *work, const idm_segment_spec *spec,
@@ -68,7 +68,7 @@ static void reduce_steps(idm_work *work, const void *context) {
     if (r->lookup.parts) place_parts(work, &r->lookup, &args.rows);
     if (r->lookup.has_default_id) args.default_row = r->lookup.default_id;
     args.max_norm = r->lookup.max_norm;
-    IDM_WORK_RUN(work, segment_reduce, &args);
+    IDM_WORK_RUN(work, reduce, &args);
 }
 
 static idm_status run_request(const idm_engine *engine, const char *name, request *r, void *out,

@@ -104,7 +104,7 @@ static idm_status fetch(reader *r, idm_error *error) {
     IDM_TRY(comm->ops->exchange(comm, &keys, 1, error));
 
     idm_mirror_upload(device->backend, &r->served_keys, asked * IDM_SIZE_OF(uint64_t));
-    device->backend->ops->gather(device->backend, &r->gather);
+    device->backend->ops->embedding.gather(device->backend, &r->gather);
     idm_mirror_download(device->backend, &r->served, asked * r->row_bytes);
     IDM_TRY(idm_sync_and_agree(device, IDM_OK, error));
     const idm_transfer answers = {r->served.host, r->told, r->answers, sends, r->row_bytes};

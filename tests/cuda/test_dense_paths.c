@@ -19,7 +19,7 @@ static void run_layer(trial *t, const void *spec) {
     const shape *s = spec;
     const idm_backend_ops *ops = t->backend->ops;
     void *scratch =
-        trial_scratch(t, ops->linear_scratch(t->backend, s->rows, s->inputs, s->outputs));
+        trial_scratch(t, ops->dense.linear_scratch(t->backend, s->rows, s->inputs, s->outputs));
     const idm_matrix input = make_matrix(t, s->rows, s->inputs, s->aligned);
     const idm_matrix weight = make_matrix(t, s->outputs, s->inputs, s->aligned);
     const idm_matrix output = make_matrix(t, s->rows, s->outputs, s->aligned);
@@ -28,13 +28,14 @@ static void run_layer(trial *t, const void *spec) {
     const float *bias = make_matrix(t, 1, s->outputs, s->aligned).data;
     float *bias_gradient = make_matrix(t, 1, s->outputs, s->aligned).data;
 
-    ops->linear(t->backend, &(idm_linear_args){input, weight, output, bias, s->aligned}, scratch);
+    ops->dense.linear(t->backend, &(idm_linear_args){input, weight, output, bias, s->aligned},
+                      scratch);
     const idm_matrix gate = s->aligned ? input : (idm_matrix){0};
-    ops->input_gradient(t->backend,
-                        &(idm_input_gradient_args){output, weight, gate, input_gradient}, scratch);
-    ops->weight_gradient(t->backend,
-                         &(idm_weight_gradient_args){output, input, weight_gradient, bias_gradient},
-                         scratch);
+    ops->dense.input_gradient(
+        t->backend, &(idm_input_gradient_args){output, weight, gate, input_gradient}, scratch);
+    ops->dense.weight_gradient(
+        t->backend, &(idm_weight_gradient_args){output, input, weight_gradient, bias_gradient},
+        scratch);
 }
 
 static void check_layers(const shape *shapes, int64_t count) {
@@ -83,14 +84,15 @@ static void run_interaction(trial *t, const void *spec) {
     const interaction *s = spec;
     const idm_backend_ops *ops = t->backend->ops;
     const int64_t outputs = s->vectors * (s->vectors - 1) / 2 + (s->has_bottom ? s->dim : 0);
-    void *scratch = trial_scratch(t, ops->interaction_scratch(t->backend, s->vectors, s->dim));
+    void *scratch =
+        trial_scratch(t, ops->dense.interaction_scratch(t->backend, s->vectors, s->dim));
     idm_interaction_args args = {.dim = s->dim, .has_bottom = s->has_bottom};
     args.vectors = make_matrix(t, s->samples, s->vectors * s->dim, s->aligned);
     args.output = make_matrix(t, s->samples, outputs, s->aligned);
-    ops->interact(t->backend, &args, scratch);
+    ops->dense.interact(t->backend, &args, scratch);
     args.output = make_matrix(t, s->samples, outputs, s->aligned);
     args.gradient = make_matrix(t, s->samples, s->vectors * s->dim, s->aligned);
-    ops->interact_backward(t->backend, &args, scratch);
+    ops->dense.interact_backward(t->backend, &args, scratch);
 }
 
 static void interactions_match_on_every_tile(void **state) {
@@ -166,10 +168,10 @@ static void queue_cycle(void *context) {
     cycle *c = context;
     idm_backend *first = c->lanes[IDM_LAYER_STREAM], *second = c->lanes[IDM_WEIGHT_STREAM];
     c->calls++;
-    first->ops->linear(first, &c->layers[0], c->scratch);
+    first->ops->dense.linear(first, &c->layers[0], c->scratch);
     if (c->waits) (void)first->ops->synchronize(first, NULL);
     second->ops->stream_wait(second, first);
-    second->ops->linear(second, &c->layers[1], c->scratch);
+    second->ops->dense.linear(second, &c->layers[1], c->scratch);
 }
 
 static void run_cycle(trial *t, const void *spec) {
@@ -177,7 +179,7 @@ static void run_cycle(trial *t, const void *spec) {
     idm_backend *backend = t->backend;
     const idm_backend_ops *ops = backend->ops;
     const idm_matrix ends[] = {make_matrix(t, ROWS, COLS, true), make_matrix(t, ROWS, COLS, true)};
-    cycle c = {.scratch = trial_scratch(t, ops->linear_scratch(backend, ROWS, COLS, COLS)),
+    cycle c = {.scratch = trial_scratch(t, ops->dense.linear_scratch(backend, ROWS, COLS, COLS)),
                .waits = *(const bool *)spec};
     for (int i = 0; i < IDM_SIDE_STREAM_COUNT; i++) {
         const idm_matrix weight = make_matrix(t, COLS, COLS, true);

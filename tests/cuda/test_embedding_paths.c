@@ -60,7 +60,7 @@ static idm_bags make_bags(trial *t, const workload *w, void **scratch) {
     *scratch = trial_scratch(
         t, idm_embedding_scratch(t->backend, &bags,
                                  &(idm_shards){.max_dim = idm_max(w->dims[0], w->dims[1])}));
-    t->backend->ops->offsets(t->backend, &offsets, *scratch);
+    t->backend->ops->embedding.offsets(t->backend, &offsets, *scratch);
     test_free(lengths);
     test_free(ids);
     return bags;
@@ -85,14 +85,14 @@ static void forward_and_backward(trial *t, const void *spec) {
     const int64_t width = w->dims[0] + w->dims[1], floats = w->samples * width + w->misalignment;
 
     float *pooled = trial_floats(t, floats, false) + w->misalignment;
-    ops->pool(t->backend, &(idm_pool_args){bags, shards, NULL, pooled, width}, scratch);
+    ops->embedding.pool(t->backend, &(idm_pool_args){bags, shards, NULL, pooled, width}, scratch);
 
     idm_group_bags_args group = {.bags = bags, .unit = shards.unit};
     group.layout = (idm_key_layout){1, 1, idm_bits_for(w->rows) + w->extra_key_bits, 0, NULL};
     group.per_sample = width / shards.unit;
     group.groups = make_groups(t, bags.id_count);
     group.group_of_id = (int64_t *)trial_floats(t, 2 * bags.id_count, false);
-    ops->group_bags(t->backend, &group, scratch);
+    ops->embedding.group_bags(t->backend, &group, scratch);
 
     idm_reduce_args reduce = {.groups = group.groups, .layout = group.layout, .shards = shards};
     reduce.sources = (idm_sources){.data = trial_floats(t, floats, false) + w->misalignment,
@@ -101,11 +101,11 @@ static void forward_and_backward(trial *t, const void *spec) {
                                    .first_block = w->first_block,
                                    .block_count = w->first_block + w->samples / IDM_BLOCK + 1};
     reduce.out = trial_floats(t, TABLES * w->rows * shards.max_dim, false);
-    ops->reduce(t->backend, &reduce, scratch);
+    ops->embedding.reduce(t->backend, &reduce, scratch);
     reduce.out = NULL;
     reduce.update = (idm_update){w->optimizer, 0.1f, 1e-8f, 1.5f, 1, 0.0f};
     reduce.digest = trial_digests(t, 1);
-    ops->reduce(t->backend, &reduce, scratch);
+    ops->embedding.reduce(t->backend, &reduce, scratch);
 }
 
 static void check(workload w) { expect_same_as_cpu(forward_and_backward, &w); }
@@ -226,8 +226,8 @@ static void update_a_slice(trial *t, const void *spec) {
     for (idm_row_sum sum = IDM_WEIGHT_SQUARES; sum <= IDM_GRADIENT_SQUARES; sum++) {
         args.sum = sum;
         args.values = trial_floats(t, 2 * slices * rows, true);
-        t->backend->ops->slice_sums(t->backend, &args);
-        t->backend->ops->slice_finish(t->backend, &args);
+        t->backend->ops->embedding.slice_sums(t->backend, &args);
+        t->backend->ops->embedding.slice_finish(t->backend, &args);
     }
     test_free(keys);
     test_free(links);
@@ -245,9 +245,9 @@ static void sum_long_lengths(trial *t, const void *spec) {
     const uint32_t lengths[] = {UINT32_MAX, 0, UINT32_MAX, 7};
     idm_offsets_args args = {.lengths = trial_copy(t, lengths, sizeof lengths), .count = 4};
     args.offsets = (int64_t *)trial_floats(t, 10, false);
-    const int64_t bytes = t->backend->ops->forward_scratch(
+    const int64_t bytes = t->backend->ops->embedding.forward_scratch(
         t->backend, &(idm_bags){.slot_count = 1, .samples = 4}, &(idm_shards){.max_dim = 1});
-    t->backend->ops->offsets(t->backend, &args, trial_scratch(t, bytes));
+    t->backend->ops->embedding.offsets(t->backend, &args, trial_scratch(t, bytes));
 }
 
 static void offsets_pass_32_bits(void **state) {
@@ -294,8 +294,8 @@ static void reduce_segments(trial *t, const void *spec) {
         .fault = trial_scratch(t, sizeof(idm_fault))};
     args.out = trial_floats(t, args.segments.count * r->dim, false);
     const idm_backend_ops *ops = t->backend->ops;
-    ops->segment_reduce(t->backend, &args,
-                        trial_scratch(t, ops->segment_reduce(t->backend, &args, NULL)));
+    ops->segment.reduce(t->backend, &args,
+                        trial_scratch(t, ops->segment.reduce(t->backend, &args, NULL)));
     test_free(ids);
     test_free(indices);
 }

@@ -40,7 +40,7 @@ static idm_segment_gradient_args make_problem(trial *t, const workload *w) {
 }
 
 static void run(trial *t, const idm_segment_gradient_args *args) {
-    idm_gradient_op *op = t->backend->ops->data_gradient;
+    idm_gradient_op *op = t->backend->ops->segment.data_gradient;
     op(t->backend, args, trial_scratch(t, op(t->backend, args, NULL) + 1));
 }
 

@@ -292,9 +292,9 @@ void a_failed_allocation_does_not_spoil_the_backend(void ** /*state*/) {
     const idm_bags bags = {};
     const idm_shards shards = {};
     void *scratch =
-        ops.allocate(device.backend, ops.forward_scratch(device.backend, &bags, &shards));
+        ops.allocate(device.backend, ops.embedding.forward_scratch(device.backend, &bags, &shards));
     const idm_offsets_args args = {nullptr, 0, reinterpret_cast<int64_t *>(device.array)};
-    ops.offsets(device.backend, &args, scratch);
+    ops.embedding.offsets(device.backend, &args, scratch);
     assert_int_equal(device.wait(), IDM_OK);
     ops.release(device.backend, scratch);
 }

@@ -52,8 +52,8 @@ static void expect_matrix(idm_backend *backend, const rng *r, const char *what, 
 }
 
 static void *layer_scratch(idm_backend *backend, layer_case c) {
-    return rig_garbage(backend, backend->ops->linear_scratch(backend, c.rows, c.inputs, c.outputs),
-                       1);
+    return rig_garbage(backend,
+                       backend->ops->dense.linear_scratch(backend, c.rows, c.inputs, c.outputs), 1);
 }
 
 static void cross_layers_go_value_by_value(void **state) {
@@ -87,8 +87,8 @@ static void cross_layers_go_value_by_value(void **state) {
                 ref_cross_backward(&backward);
                 continue;
             }
-            b->ops->cross(b, &forward);
-            b->ops->cross_backward(b, &backward);
+            b->ops->dense.cross(b, &forward);
+            b->ops->dense.cross_backward(b, &backward);
             for (int m = 0; m < COUNT; m++) expect_matrix(b, &r, "a cross layer", got[m], want[m]);
             rig_release(b);
         }
@@ -112,7 +112,7 @@ static void linear_is_one_chain_from_the_bias(void **state) {
             const idm_linear_args got = {
                 uploaded(b, want.input), uploaded(b, want.weight), uploaded(b, before),
                 rig_upload(b, want.bias, c.outputs, sizeof(float)), want.relu};
-            b->ops->linear(b, &got, layer_scratch(b, c));
+            b->ops->dense.linear(b, &got, layer_scratch(b, c));
             expect_matrix(b, &r, "output", got.output, want.output);
             rig_release(b);
         }
@@ -136,7 +136,7 @@ static void input_gradient_is_one_gated_chain(void **state) {
             const idm_input_gradient_args got = {uploaded(b, want.output_gradient),
                                                  uploaded(b, want.weight), uploaded(b, want.gate),
                                                  uploaded(b, before)};
-            b->ops->input_gradient(b, &got, layer_scratch(b, c));
+            b->ops->dense.input_gradient(b, &got, layer_scratch(b, c));
             expect_matrix(b, &r, "input gradient", got.input_gradient, want.input_gradient);
             rig_release(b);
         }
@@ -160,7 +160,7 @@ static void weight_gradient_is_a_tree_over_blocks(void **state) {
             const idm_weight_gradient_args got = {uploaded(b, want.output_gradient),
                                                   uploaded(b, want.input), uploaded(b, before),
                                                   rig_garbage(b, c.outputs, sizeof(float))};
-            b->ops->weight_gradient(b, &got, layer_scratch(b, c));
+            b->ops->dense.weight_gradient(b, &got, layer_scratch(b, c));
             expect_matrix(b, &r, "weight gradient", got.weight_gradient, want.weight_gradient);
             rig_expect(b, &r, "bias gradient", got.bias_gradient, want.bias_gradient, c.outputs,
                        sizeof(float));
@@ -194,10 +194,10 @@ static void interaction_is_one_chain_each_way(void **state) {
         for (int i = 0; (b = rig_backend(i)); i++) {
             const idm_interaction_args got = {uploaded(b, forward.vectors), uploaded(b, incoming),
                                               uploaded(b, before), dim, forward.has_bottom};
-            void *scratch = rig_garbage(b, b->ops->interaction_scratch(b, count, dim), 1);
-            b->ops->interact_backward(b, &got, scratch);
+            void *scratch = rig_garbage(b, b->ops->dense.interaction_scratch(b, count, dim), 1);
+            b->ops->dense.interact_backward(b, &got, scratch);
             expect_matrix(b, &r, "interaction gradient", got.gradient, backward.gradient);
-            b->ops->interact(b, &got, scratch);
+            b->ops->dense.interact(b, &got, scratch);
             expect_matrix(b, &r, "interaction", got.output, forward.output);
             rig_release(b);
         }
@@ -228,7 +228,7 @@ static void loss_adds_each_block_in_order(void **state) {
                                        want.batch,
                                        rig_garbage(b, samples, sizeof(float)),
                                        rig_garbage(b, blocks, sizeof(float))};
-            b->ops->loss(b, &got);
+            b->ops->dense.loss(b, &got);
             rig_expect(b, &r, "logit gradients", got.gradients, want.gradients, samples,
                        sizeof(float));
             rig_expect(b, &r, "block losses", got.block_losses, want.block_losses, blocks,
@@ -277,7 +277,7 @@ static void dense_update_finishes_the_tree_for_every_optimizer(void **state) {
                 {all + size, all + 2 * size},
                 update,
                 seed % 5 == 3 ? NULL : rig_garbage(b, size + 1, sizeof(float))};
-            b->ops->dense_update(b, &got);
+            b->ops->dense.update(b, &got);
             if (got.gradient)
                 rig_expect(b, &r, "gradients", got.gradient, gradients, size + 1, sizeof(float));
             rig_expect(b, &r, "weights and state", all, after, 3 * size, sizeof(float));

@@ -19,7 +19,7 @@ static void pool_folds_each_bag_in_input_order(void **state) {
                                         uploaded_tables(b, s.tables, items),
                                         rig_upload(b, fetched, fetched_floats, sizeof(float)),
                                         rig_garbage(b, size, sizeof(float)), s.width};
-            b->ops->pool(b, &args, scratch_for(b, &s));
+            b->ops->embedding.pool(b, &args, scratch_for(b, &s));
             rig_expect(b, &r, "pooled", args.out, want, size, sizeof(float));
             rig_release(b);
         }
@@ -54,7 +54,7 @@ static void backward_updates_each_row_once_with_its_tree(void **state) {
                                                NULL,
                                                NULL,
                                                0};
-            b->ops->group_bags(b, &group, scratch);
+            b->ops->embedding.group_bags(b, &group, scratch);
             expect_groups(b, &r, &group.groups, &want);
             const idm_reduce_args reduce = {group.groups,
                                             layout,
@@ -63,7 +63,7 @@ static void backward_updates_each_row_once_with_its_tree(void **state) {
                                             NULL,
                                             update,
                                             digest_in_most_cases(b, &r)};
-            b->ops->reduce(b, &reduce, scratch);
+            b->ops->embedding.reduce(b, &reduce, scratch);
             rig_expect_digest(b, &r, reduce.digest, digest);
             expect_tables(b, &r, items, after, s.tables.count);
             rig_release(b);
@@ -121,7 +121,7 @@ static void rows_of_other_ranks_are_requested_and_reduced_by_subtree(void **stat
                                                rig_garbage(b, ids, sizeof(int64_t)),
                                                NULL,
                                                0};
-            b->ops->group_bags(b, &group, scratch);
+            b->ops->embedding.group_bags(b, &group, scratch);
             expect_groups(b, &r, &group.groups, &want);
             rig_expect(b, &r, "group of id", group.group_of_id, want.group_of_id, ids,
                        sizeof(int64_t));
@@ -131,7 +131,7 @@ static void rows_of_other_ranks_are_requested_and_reduced_by_subtree(void **stat
                                                 rig_garbage(b, ids, sizeof(uint64_t)),
                                                 rig_garbage(b, ids, sizeof(uint32_t)),
                                                 rig_garbage(b, layout.owners + 1, sizeof(int64_t))};
-            b->ops->requests(b, &requests);
+            b->ops->embedding.requests(b, &requests);
             expect_requests(b, &r, &requests, &want);
             idm_shard items[MAX_SHARDS];
             const idm_reduce_args reduce = {
@@ -142,7 +142,7 @@ static void rows_of_other_ranks_are_requested_and_reduced_by_subtree(void **stat
                 rig_garbage(b, want.count * s.tables.max_dim, sizeof(float)),
                 {0},
                 NULL};
-            b->ops->reduce(b, &reduce, scratch);
+            b->ops->embedding.reduce(b, &reduce, scratch);
             rig_expect(b, &r, "sums", reduce.out, sums, want.count * s.tables.max_dim,
                        sizeof(float));
             rig_release(b);
@@ -201,11 +201,11 @@ static void an_owner_serves_rows_and_finishes_their_trees(void **state) {
                                             rig_garbage(b, count * dim, sizeof(float)),
                                             NULL,
                                             0};
-            b->ops->gather(b, &gather);
+            b->ops->embedding.gather(b, &gather);
             rig_expect(b, &r, "rows", gather.out, rows, count * dim, sizeof(float));
             const idm_group_keys_args group = {gather.keys, idm_key_bits(&layout),
                                                room_for_groups(b, count)};
-            b->ops->group_keys(b, &group, scratch);
+            b->ops->embedding.group_keys(b, &group, scratch);
             expect_groups(b, &r, &group.groups, &want);
             const idm_sources sources = {
                 rig_upload(b, partials, count * dim, sizeof(float)), dim, 1, 0, block_count,
@@ -217,7 +217,7 @@ static void an_owner_serves_rows_and_finishes_their_trees(void **state) {
                                             NULL,
                                             update,
                                             digest_in_most_cases(b, &r)};
-            b->ops->reduce(b, &reduce, scratch);
+            b->ops->embedding.reduce(b, &reduce, scratch);
             rig_expect_digest(b, &r, reduce.digest, digest);
             expect_tables(b, &r, items, after, s.tables.count);
             rig_release(b);

@@ -67,8 +67,9 @@ static void pool_widens_limits_and_takes_maxima(void **state) {
                                         uploaded_tables(b, s.tables, items),
                                         rig_upload(b, fetched, fetched_floats(&s), sizeof(float)),
                                         rig_garbage(b, size, sizeof(float)), s.width};
-            b->ops->pool(b, &args,
-                         rig_garbage(b, b->ops->forward_scratch(b, &s.bags, &s.tables), 1));
+            b->ops->embedding.pool(
+                b, &args,
+                rig_garbage(b, b->ops->embedding.forward_scratch(b, &s.bags, &s.tables), 1));
             rig_expect(b, &r, "pooled", args.out, want, size, sizeof(float));
             rig_release(b);
         }
@@ -120,7 +121,7 @@ static void gather_widens_rows_and_leaves_their_norms(void **state) {
                                           rig_garbage(b, count * dim, sizeof(float)),
                                           seed % 5 < 2 ? NULL : rig_garbage(b, count, sizeof *keys),
                                           TABLE_ROW_BITS};
-            b->ops->gather(b, &args);
+            b->ops->embedding.gather(b, &args);
             if (args.table_keys)
                 rig_expect(b, &r, "table keys", args.table_keys, table_keys, count, sizeof *keys);
             expect_values(b, &r, "rows", args.out, want, count * dim);
@@ -167,9 +168,10 @@ static void store_replaces_the_named_rows_and_no_others(void **state) {
         }
         idm_backend *b = NULL;
         for (int i = 0; (b = rig_backend(i)); i++) {
-            b->ops->store(b, &(idm_store_args){rig_upload(b, keys, count, sizeof *keys), count,
-                                               layout, uploaded_tables(b, s.tables, items),
-                                               rig_upload(b, rows, count * dim, sizeof *rows)});
+            b->ops->embedding.store(
+                b, &(idm_store_args){rig_upload(b, keys, count, sizeof *keys), count, layout,
+                                     uploaded_tables(b, s.tables, items),
+                                     rig_upload(b, rows, count * dim, sizeof *rows)});
             expect_tables(b, &r, items, after, s.tables.count);
             rig_release(b);
         }
@@ -196,9 +198,10 @@ static void spread_shares_a_gradient_among_the_ties(void **state) {
                                           rig_upload(b, gradients, size, sizeof(float)),
                                           s.width,
                                           rig_garbage(b, source_floats(&s), sizeof(float))};
-            assert_non_null(b->ops->spread);
-            b->ops->spread(b, &args,
-                           rig_garbage(b, b->ops->backward_scratch(b, &s.bags, &s.tables), 1));
+            assert_non_null(b->ops->embedding.spread);
+            b->ops->embedding.spread(
+                b, &args,
+                rig_garbage(b, b->ops->embedding.backward_scratch(b, &s.bags, &s.tables), 1));
             expect_values(b, &r, "shares", args.out, want, source_floats(&s));
             rig_release(b);
         }

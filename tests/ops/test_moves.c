@@ -51,8 +51,8 @@ static void offsets_pass_32_bits(void **state) {
                                            rig_garbage(b, count + 1, sizeof *want)};
             const idm_bags sizes = {.slot_count = 1, .samples = count};
             const idm_shards shards = {.max_dim = 1};
-            b->ops->offsets(b, &args,
-                            rig_garbage(b, b->ops->forward_scratch(b, &sizes, &shards), 1));
+            b->ops->embedding.offsets(
+                b, &args, rig_garbage(b, b->ops->embedding.forward_scratch(b, &sizes, &shards), 1));
             rig_expect(b, &r, "offsets", args.offsets, want, count + 1, sizeof *want);
             rig_release(b);
         }

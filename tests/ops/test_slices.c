@@ -109,8 +109,8 @@ static void sum_across(idm_backend *b, idm_slice_args args, idm_row_sum sum) {
     if (sum == IDM_GRADIENT_SQUARES && args.update.optimizer != IDM_ROWWISE_ADAGRAD)
         args.values = NULL;
     else
-        b->ops->slice_sums(b, &args);
-    b->ops->slice_finish(b, &args);
+        b->ops->embedding.slice_sums(b, &args);
+    b->ops->embedding.slice_finish(b, &args);
 }
 
 /* What the whole tables give in one step. */
@@ -141,9 +141,10 @@ static void check_step(idm_backend *b, const rng *r, const slicing *c, const ste
     const idm_group_bags_args group = {
         bags, layout, sources.unit, sources.per_sample, room_for_groups(b, bags.id_count),
         NULL, blocks, FIRST_BLOCK};
-    b->ops->group_bags(b, &group, scratch);
+    b->ops->embedding.group_bags(b, &group, scratch);
     int64_t *starts = rig_garbage(b, count + 1, sizeof *starts);
-    b->ops->shard_starts(b, &(idm_shard_starts_args){group.groups, layout, count, starts});
+    b->ops->embedding.shard_starts(b,
+                                   &(idm_shard_starts_args){group.groups, layout, count, starts});
     rig_expect(b, r, "shard starts", starts, c->shard_starts, count + 1, sizeof *starts);
     const idm_slice_args slices = {
         .groups = group.groups,
@@ -160,18 +161,18 @@ static void check_step(idm_backend *b, const rng *r, const slicing *c, const ste
 
     if (shards.any_max_norm) sum_across(b, slices, IDM_WEIGHT_SQUARES);
     float *pooled = rig_garbage(b, size, sizeof *pooled);
-    b->ops->pool(b, &(idm_pool_args){bags, shards, NULL, pooled, s->width}, scratch);
+    b->ops->embedding.pool(b, &(idm_pool_args){bags, shards, NULL, pooled, s->width}, scratch);
     rig_expect(b, r, "pooled", pooled, want->pooled, size, sizeof *pooled);
 
     if (bags.any_max)
-        b->ops->spread(b, &(idm_spread_args){bags, shards, NULL, gradients, s->width, shares},
-                       scratch);
+        b->ops->embedding.spread(
+            b, &(idm_spread_args){bags, shards, NULL, gradients, s->width, shares}, scratch);
     idm_reduce_args reduce = {group.groups, layout, sources, shards, NULL, want->update, NULL};
     if (shards.any_max_norm || want->update.optimizer == IDM_ROWWISE_ADAGRAD)
         reduce.out = slices.gradients;
     else
         reduce.digest = slices.digest;
-    b->ops->reduce(b, &reduce, scratch);
+    b->ops->embedding.reduce(b, &reduce, scratch);
     if (shards.any_max_norm) sum_across(b, slices, IDM_ALONG_WEIGHTS);
     if (reduce.out) sum_across(b, slices, IDM_GRADIENT_SQUARES);
     expect_tables(b, r, items, c->after, count);

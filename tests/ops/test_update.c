@@ -14,7 +14,7 @@ static idm_update update_for(rng *r, scene *s) {
 }
 
 static void *backward_scratch(idm_backend *b, const scene *s) {
-    return rig_garbage(b, b->ops->backward_scratch(b, &s->bags, &s->tables), 1);
+    return rig_garbage(b, b->ops->embedding.backward_scratch(b, &s->bags, &s->tables), 1);
 }
 
 static int64_t source_count(const scene *s) { return bag_count(s) + s->bags.id_count; }
@@ -47,7 +47,7 @@ static void grouping_gives_entries_of_a_max_their_own_sources(void **state) {
                 layout.owners > 1 ? rig_garbage(b, ids, sizeof(int64_t)) : NULL,
                 rig_garbage(b, source_count(&s), sizeof(uint32_t)),
                 FIRST_BLOCK};
-            b->ops->group_bags(b, &args, backward_scratch(b, &s));
+            b->ops->embedding.group_bags(b, &args, backward_scratch(b, &s));
             expect_groups(b, &r, &args.groups, &want);
             if (args.group_of_id)
                 rig_expect(b, &r, "group of id", args.group_of_id, want.group_of_id, ids,
@@ -94,7 +94,7 @@ static void check_reduce(int64_t seed, bool updates) {
                                 update,
                                 updates ? digest_in_most_cases(b, &r) : NULL};
         args.sources.blocks = rig_upload(b, blocks, source_count(&s), sizeof *blocks);
-        b->ops->reduce(b, &args, backward_scratch(b, &s));
+        b->ops->embedding.reduce(b, &args, backward_scratch(b, &s));
         if (!updates) rig_expect(b, &r, "sums", args.out, sums, size, sizeof(float));
         expect_tables(b, &r, items, updates ? after : s.shards, s.tables.count);
         rig_expect_digest(b, &r, args.digest, digest);
@@ -136,8 +136,9 @@ static const float *make_exact_scene(rng *r, scene *s) {
 }
 
 static void run_scatter(idm_backend *b, const scene *s, const idm_scatter_args *args) {
-    assert_non_null(b->ops->scatter);
-    b->ops->scatter(b, args, rig_garbage(b, b->ops->scatter_scratch(b, &s->bags, &s->tables), 1));
+    assert_non_null(b->ops->embedding.scatter);
+    b->ops->embedding.scatter(
+        b, args, rig_garbage(b, b->ops->embedding.scatter_scratch(b, &s->bags, &s->tables), 1));
 }
 
 static void scatter_updates_each_named_row_once(void **state) {

@@ -33,17 +33,17 @@ static int64_t extremum_gradient(idm_backend *backend, const idm_segment_gradien
 }
 
 void IDM_ISA(idm_install_backward)(idm_backend_ops *ops) {
-    ops->backward_scratch = backward_scratch;
-    ops->group_bags = idm_cpu_group_bags;
-    ops->group_keys = idm_cpu_group_keys;
-    ops->reduce = IDM_ISA(idm_reduce);
-    ops->spread = IDM_ISA(idm_spread);
-    ops->scatter_scratch = IDM_ISA(idm_scatter_scratch);
-    ops->scatter = IDM_ISA(idm_scatter);
-    ops->shard_starts = IDM_ISA(idm_shard_starts);
-    ops->slice_sums = IDM_ISA(idm_slice_sums);
-    ops->slice_finish = IDM_ISA(idm_slice_finish);
-    ops->data_gradient = data_gradient;
-    ops->factor_gradient = factor_gradient;
-    ops->extremum_gradient = extremum_gradient;
+    ops->embedding.backward_scratch = backward_scratch;
+    ops->embedding.group_bags = idm_cpu_group_bags;
+    ops->embedding.group_keys = idm_cpu_group_keys;
+    ops->embedding.reduce = IDM_ISA(idm_reduce);
+    ops->embedding.spread = IDM_ISA(idm_spread);
+    ops->embedding.scatter_scratch = IDM_ISA(idm_scatter_scratch);
+    ops->embedding.scatter = IDM_ISA(idm_scatter);
+    ops->embedding.shard_starts = IDM_ISA(idm_shard_starts);
+    ops->embedding.slice_sums = IDM_ISA(idm_slice_sums);
+    ops->embedding.slice_finish = IDM_ISA(idm_slice_finish);
+    ops->segment.data_gradient = data_gradient;
+    ops->segment.factor_gradient = factor_gradient;
+    ops->segment.extremum_gradient = extremum_gradient;
 }

@@ -29,11 +29,13 @@ static void activate(idm_backend *backend, const idm_activate_args *args) {
 }
 
 void IDM_ISA(idm_install_forward)(idm_backend_ops *ops) {
-    ops->forward_scratch = IDM_ISA(idm_pool_scratch);
-    ops->pool = IDM_ISA(idm_pool);
-    ops->gather = IDM_ISA(idm_gather);
-    ops->store = IDM_ISA(idm_store);
-    ops->check = IDM_ISA(idm_check);
-    ops->segment_reduce = segment_reduce;
-    ops->activate = activate;
+    ops->embedding.forward_scratch = IDM_ISA(idm_pool_scratch);
+    ops->embedding.offsets = idm_cpu_offsets;
+    ops->embedding.requests = idm_cpu_requests;
+    ops->embedding.pool = IDM_ISA(idm_pool);
+    ops->embedding.gather = IDM_ISA(idm_gather);
+    ops->embedding.store = IDM_ISA(idm_store);
+    ops->segment.check = IDM_ISA(idm_check);
+    ops->segment.reduce = segment_reduce;
+    ops->segment.activate = activate;
 }

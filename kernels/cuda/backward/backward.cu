@@ -12,19 +12,19 @@ int64_t scratch(idm_backend *backend, const idm_bags *bags, const idm_shards *sh
 } // namespace
 
 void install_backward(idm_backend_ops &ops) {
-    ops.backward_scratch = scratch;
-    ops.group_bags = group_bags;
-    ops.group_keys = group_keys;
-    ops.reduce = reduce;
-    ops.spread = spread;
-    ops.scatter_scratch = scatter_scratch;
-    ops.scatter = scatter;
-    ops.shard_starts = shard_starts;
-    ops.slice_sums = slice_sums;
-    ops.slice_finish = slice_finish;
-    ops.data_gradient = data_gradient;
-    ops.factor_gradient = factor_gradient;
-    ops.extremum_gradient = extremum_gradient;
+    ops.embedding.backward_scratch = scratch;
+    ops.embedding.group_bags = group_bags;
+    ops.embedding.group_keys = group_keys;
+    ops.embedding.reduce = reduce;
+    ops.embedding.spread = spread;
+    ops.embedding.scatter_scratch = scatter_scratch;
+    ops.embedding.scatter = scatter;
+    ops.embedding.shard_starts = shard_starts;
+    ops.embedding.slice_sums = slice_sums;
+    ops.embedding.slice_finish = slice_finish;
+    ops.segment.data_gradient = data_gradient;
+    ops.segment.factor_gradient = factor_gradient;
+    ops.segment.extremum_gradient = extremum_gradient;
 }
 
 } // namespace idm

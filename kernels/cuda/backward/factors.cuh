@@ -22,8 +22,8 @@ inline const void *fold_per_segment(Gpu &gpu, const idm_segment_gradient_args &a
     fold.default_row = -1;
     fold.out = scratch.take<char>(args.segments.count * idm_dtype_bytes(fold.rows.dtype));
     fold.fault = scratch.take<idm_fault>(1);
-    void *own = scratch.take<char>(gpu.ops->segment_reduce(&gpu, &fold, nullptr));
-    if (own) gpu.ops->segment_reduce(&gpu, &fold, own);
+    void *own = scratch.take<char>(gpu.ops->segment.reduce(&gpu, &fold, nullptr));
+    if (own) gpu.ops->segment.reduce(&gpu, &fold, own);
     return fold.out;
 }
 

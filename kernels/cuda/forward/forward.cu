@@ -11,14 +11,16 @@ int64_t scratch(idm_backend *backend, const idm_bags *bags, const idm_shards *sh
 } // namespace
 
 void install_forward(idm_backend_ops &ops) {
-    ops.forward_scratch = scratch;
-    ops.pool = pool;
-    ops.gather = gather;
-    ops.store = store_rows;
+    ops.embedding.forward_scratch = scratch;
+    ops.embedding.offsets = offsets;
+    ops.embedding.requests = requests;
+    ops.embedding.pool = pool;
+    ops.embedding.gather = gather;
+    ops.embedding.store = store_rows;
     ops.largest_magnitude = largest_magnitude;
-    ops.check = check;
-    ops.segment_reduce = segment_reduce;
-    ops.activate = activate;
+    ops.segment.check = check;
+    ops.segment.reduce = segment_reduce;
+    ops.segment.activate = activate;
 }
 
 } // namespace idm

@@ -1,0 +1,27 @@
+/* Fills in the table of dense ops. */
+#include "kernels/cuda/ops.cuh"
+
+namespace idm {
+namespace {
+
+int64_t interaction_scratch(idm_backend * /*backend*/, int64_t /*vectors*/, int64_t /*dim*/) {
+    return 0;
+}
+
+} // namespace
+
+void install_dense(idm_dense_ops &ops) {
+    ops.linear_scratch = weight_gradient_scratch;
+    ops.linear = linear;
+    ops.input_gradient = input_gradient;
+    ops.weight_gradient = weight_gradient;
+    ops.interaction_scratch = interaction_scratch;
+    ops.interact = interact;
+    ops.interact_backward = interact_backward;
+    ops.loss = loss;
+    ops.cross = cross;
+    ops.cross_backward = cross_backward;
+    ops.update = dense_update;
+}
+
+} // namespace idm

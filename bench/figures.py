@@ -40,7 +40,7 @@ class Target:
 @dataclass
 class Findings:
     targets: dict[str, Target] = field(default_factory=dict)
-    tables: dict[str, str] = field(default_factory=dict)  # by their names in docs/performance.md
+    tables: dict[str, str] = field(default_factory=dict)  # by their names on the performance page
 
     def record(self, work: str, least: float | None, threads: int, value: float) -> None:
         self.targets.setdefault(work, Target(work, least)).measured[threads] = value

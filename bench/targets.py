@@ -1,4 +1,4 @@
-"""Times idembed beside its peers, and prints the tables of docs/performance.md.
+"""Times idembed beside its peers, and prints the tables of docs/reference/performance.md.
 
 On the CPU it exits with 1 if a target is missed.
 """
@@ -18,7 +18,7 @@ from figures import Findings, table
 from workers import BENCH, PEER_ENVIRONMENT
 
 PARTS = ["kaggle", "multihot", "lookup", "products"]
-PAGE = BENCH.parent / "docs" / "performance.md"
+PAGE = BENCH.parent / "docs" / "reference" / "performance.md"
 
 
 def describe_machine(library: ctypes.CDLL, thread_counts: list[int]) -> str:

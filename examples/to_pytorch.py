@@ -4,8 +4,8 @@
     python examples/to_pytorch.py runs/a test.csv
 
 It needs neither idembed nor the config file: the checkpoint's header describes the model. It reads
-ids and the common forms of a list as docs/data.md defines them, but only numbers with no grouping
-or currency, and it does not look for the faults that idembed refuses.
+ids and the common forms of a list as docs/reference/data.md defines them, but only numbers with
+no grouping or currency, and it does not look for the faults that idembed refuses.
 """
 
 import argparse
@@ -202,7 +202,7 @@ def values_of(cell: str, feature: Config) -> list[str]:
 
 
 def row_of(value: str, feature: Config, rows: int, base: int = 10) -> int | None:
-    """The row of one raw id, as docs/data.md defines it; None if it is dropped."""
+    """The row of one raw id, as docs/reference/data.md defines it; None if it is dropped."""
     value = re.sub(r"^(-?[0-9]+)\.0+$", r"\1", value.strip(BLANKS))
     if feature["spelling"] != "exact":
         value = canonical(value)

@@ -1,5 +1,5 @@
 /* Arguments of the backend's segment ops, which serve idembed/segment.h with the kernels of
- * embedding_ops.h. docs/numerics.md has their arithmetic.
+ * embedding_ops.h. docs/reference/numerics.md has their arithmetic.
  *
  * Pointers lead to backend memory, aligned to their type only. Sizes and options have been checked,
  * and no product of them overflows; `dim` is at least 1, and has no upper limit. Any count may be

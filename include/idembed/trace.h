@@ -1,7 +1,7 @@
 /* Digests of what each training step reads and computes, to find where two runs part.
  *
- * Like every result, they do not depend on the ranks, threads, plan or device. docs/studies.md
- * defines them. */
+ * Like every result, they do not depend on the ranks, threads, plan or device.
+ * docs/reference/studies.md defines them. */
 #ifndef IDEMBED_TRACE_H
 #define IDEMBED_TRACE_H
 

@@ -1,4 +1,4 @@
-/* The operations of the arithmetic contract (docs/numerics.md), for host and device. */
+/* The operations of the arithmetic contract (docs/reference/numerics.md), for host and device. */
 #ifndef IDM_KERNELS_COMMON_SCALAR_H
 #define IDM_KERNELS_COMMON_SCALAR_H
 

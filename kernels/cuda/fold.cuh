@@ -1,4 +1,4 @@
-/* The fold and the tree of docs/numerics.md, on one thread's columns. */
+/* The fold and the tree of docs/reference/numerics.md, on one thread's columns. */
 #ifndef IDM_KERNELS_CUDA_FOLD_CUH
 #define IDM_KERNELS_CUDA_FOLD_CUH
 

@@ -64,7 +64,7 @@ struct Team {
         }
     }
 
-    /* The dot of docs/numerics.md, likewise, of two rows that the kernel does not write. */
+    /* The contract's dot product, likewise, of two rows that the kernel does not write. */
     template <int Width, class Left, class Right>
     IDM_DEVICE RealOf<Left> dot(const Left *left, const Right *right, int64_t dim) const {
         return tree_over_columns<RealOf<Left>, Width>(dim, [&](int64_t column) {

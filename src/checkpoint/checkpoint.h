@@ -1,5 +1,5 @@
 /* Whole tensors in one safetensors file, written and read by all ranks at once. The format is in
- * docs/checkpoints.md. */
+ * docs/reference/checkpoints.md. */
 #ifndef IDM_CHECKPOINT_CHECKPOINT_H
 #define IDM_CHECKPOINT_CHECKPOINT_H
 

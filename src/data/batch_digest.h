@@ -1,4 +1,4 @@
-/* The trace's digest of a batch, as docs/studies.md defines it. */
+/* The trace's digest of a batch, as docs/reference/studies.md defines it. */
 #ifndef IDM_DATA_BATCH_DIGEST_H
 #define IDM_DATA_BATCH_DIGEST_H
 

@@ -1,4 +1,4 @@
-/* The one spelling of an id that exporters write in several ways; docs/data.md defines it. */
+/* The one spelling of an id that exporters write in several ways; see docs/reference/data.md. */
 #ifndef IDM_DATA_CANONICAL_H
 #define IDM_DATA_CANONICAL_H
 

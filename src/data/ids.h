@@ -1,5 +1,5 @@
-/* From an id's text to a row. This is part of the numerics version; docs/data.md defines it.
- * Ids are short and many, so hashing one makes no call and no division. */
+/* From an id's text to a row. This is part of the numerics version; docs/reference/data.md defines
+ * it. Ids are short and many, so hashing one makes no call and no division. */
 #ifndef IDM_DATA_IDS_H
 #define IDM_DATA_IDS_H
 

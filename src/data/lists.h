@@ -1,4 +1,4 @@
-/* The values that one cell holds; docs/data.md defines the forms of a list. */
+/* The values that one cell holds; docs/reference/data.md defines the forms of a list. */
 #ifndef IDM_DATA_LISTS_H
 #define IDM_DATA_LISTS_H
 

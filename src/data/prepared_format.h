@@ -1,4 +1,4 @@
-/* The file that `idembed prepare` writes. docs/binary-data.md defines it.
+/* The file that `idembed prepare` writes. docs/reference/binary-data.md defines it.
  *
  * In order: the header, the statistics, the description, the records and the index. Each starts at
  * a multiple of 8. A record is a checksum and then a packed sample. */

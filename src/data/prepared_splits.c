@@ -1,4 +1,5 @@
-/* Which samples of which prepared files a config means. docs/binary-data.md has the rules. */
+/* Which samples of which prepared files a config means. docs/reference/binary-data.md has the
+ * rules. */
 #include "data/prepared_splits.h"
 
 #include "base/text.h"

@@ -1,4 +1,5 @@
-/* The order of an epoch, as a function of the position: nothing is stored. See docs/data.md. */
+/* The order of an epoch, as a function of the position: nothing is stored. See
+ * docs/reference/data.md. */
 #ifndef IDM_DATA_SHUFFLE_H
 #define IDM_DATA_SHUFFLE_H
 

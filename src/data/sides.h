@@ -1,5 +1,5 @@
 /* The keys of the cells that data.split_by names. Cells of one value have one key, however they are
- * written and whatever their column is used for. docs/data.md defines them. */
+ * written and whatever their column is used for. docs/reference/data.md defines them. */
 #ifndef IDM_DATA_SIDES_H
 #define IDM_DATA_SIDES_H
 

@@ -1,5 +1,5 @@
 /* Samples made up on demand, each a pure function of data.seed, its split and its number.
- * docs/data.md has the exact definition. */
+ * docs/reference/data.md has the exact definition. */
 #include "base/alloc.h"
 #include "base/error.h"
 #include "data/source.h"

@@ -1,4 +1,5 @@
-/* What one trimmed value means. This is part of the numerics version; docs/data.md defines it.
+/* What one trimmed value means. This is part of the numerics version; docs/reference/data.md
+ * defines it.
  *
  * Functions that return text give NULL, or what is wrong as the end of a sentence about
  * the value. */

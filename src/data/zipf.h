@@ -1,7 +1,8 @@
 /* Zipf's law over up to 2^40 ranks, from a few kilobytes.
  *
  * Ranks are grouped into buckets, 32 for each power of two, so the first 64 have one each. A draw
- * picks a bucket by its weight, then any rank in it. docs/data.md has the exact definition. */
+ * picks a bucket by its weight, then any rank in it. docs/reference/data.md has the exact
+ * definition. */
 #ifndef IDM_DATA_ZIPF_H
 #define IDM_DATA_ZIPF_H
 

@@ -1,5 +1,5 @@
 /* The cost model: what a placement takes of each rank's memory, time and network in one step.
- * It follows the routes in src/embedding, and docs/sharding.md states it. */
+ * It follows the routes in src/embedding, and docs/reference/sharding.md states it. */
 #ifndef IDM_PLAN_COST_H
 #define IDM_PLAN_COST_H
 

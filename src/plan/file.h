@@ -1,4 +1,4 @@
-/* Plans as JSON, which people may edit. docs/sharding.md has the format. */
+/* Plans as JSON, which people may edit. docs/reference/sharding.md has the format. */
 #ifndef IDM_PLAN_FILE_H
 #define IDM_PLAN_FILE_H
 

@@ -1,4 +1,4 @@
-"""trace.jsonl as docs/studies.md defines it, and flipped bits that `diff` must find through it."""
+"""trace.jsonl as docs/reference/studies.md defines it, and flipped bits that `diff` must find."""
 
 import json
 import random

@@ -25,7 +25,7 @@ static uint64_t with_number(uint64_t key, double number) {
     return idm_draw(key, bits);
 }
 
-/* The formula of docs/data.md. */
+/* The formula of docs/reference/data.md. */
 static bool is_held(int i) {
     char user[9];
     snprintf(user, sizeof user, "%x", 0xabc00000u + (unsigned)i * 77);

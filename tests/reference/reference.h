@@ -1,5 +1,5 @@
-/* docs/numerics.md in plain scalar C, written to be read and not to be fast. It shares only the
- * elementary functions and the random numbers with the product. */
+/* docs/reference/numerics.md in plain scalar C, written to be read and not to be fast. It shares
+ * only the elementary functions and the random numbers with the product. */
 #ifndef IDM_TESTS_REFERENCE_H
 #define IDM_TESTS_REFERENCE_H
 

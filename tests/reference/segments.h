@@ -1,5 +1,5 @@
-/* The segment ops of docs/numerics.md in plain scalar C, with the arguments of idembed/segment.h in
- * host memory. The input must be valid. Nothing here comes from the kernels. */
+/* The segment ops of docs/reference/numerics.md in plain scalar C, with the arguments of
+ * idembed/segment.h in host memory. The input must be valid. It shares no code with the kernels. */
 #ifndef IDM_TESTS_REFERENCE_SEGMENTS_H
 #define IDM_TESTS_REFERENCE_SEGMENTS_H
 

@@ -1,4 +1,4 @@
-/* A whole training run as docs/numerics.md states it: one process, one thread, no shards. */
+/* A whole training run by docs/reference/numerics.md: one process, one thread, no shards. */
 #ifndef IDM_TESTS_REFERENCE_TRAINING_H
 #define IDM_TESTS_REFERENCE_TRAINING_H
 

@@ -1,4 +1,4 @@
-/* The trace's digests as docs/studies.md states them, of the scalar reference's values. */
+/* The trace's digests (docs/reference/studies.md) of the scalar reference's values. */
 #ifndef IDM_TESTS_TRACE_REFERENCE_DIGESTS_H
 #define IDM_TESTS_TRACE_REFERENCE_DIGESTS_H
 

@@ -1,5 +1,5 @@
-/* The sections of a diff's report, which docs/studies.md describes. Each function compares A, at
- * index 0, with B; either may be NULL, for a run that lacks the file. */
+/* The sections of a diff's report, which docs/reference/studies.md describes. Each function
+ * compares A, at index 0, with B; either may be NULL, for a run that lacks the file. */
 #ifndef IDM_CLI_DIFF_SECTIONS_H
 #define IDM_CLI_DIFF_SECTIONS_H
 

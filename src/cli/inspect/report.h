@@ -1,4 +1,4 @@
-/* What a safetensors file holds, as the JSON that docs/checkpoints.md describes. */
+/* What a safetensors file holds, as the JSON that docs/reference/checkpoints.md describes. */
 #ifndef IDM_CLI_INSPECT_REPORT_H
 #define IDM_CLI_INSPECT_REPORT_H
 

@@ -4,6 +4,7 @@
 
 #include "idembed/comm.h"
 #include "idembed/config.h"
+#include "idembed/context.h"
 #include "idembed/engine.h"
 #include "idembed/predict.h"
 #include "idembed/run.h"

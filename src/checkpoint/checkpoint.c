@@ -21,7 +21,7 @@ typedef struct visit {
 } visit;
 
 /* End it even if this fails. */
-static bool begin_visit(visit *v, const idm_device *device, const char *path, int64_t count,
+static bool begin_visit(visit *v, const idm_context *device, const char *path, int64_t count,
                         bool saving) {
     v->tensors = idm_calloc(count, sizeof *v->tensors);
     v->stored = idm_calloc(count, sizeof *v->stored);
@@ -133,7 +133,7 @@ static idm_status write_file(visit *v, const idm_tensor *tensors, const char *te
     return idm_agree(comm, leads ? publish(temporary, job->path, error) : IDM_OK, error);
 }
 
-idm_status idm_checkpoint_save(const idm_device *device, const char *path,
+idm_status idm_checkpoint_save(const idm_context *device, const char *path,
                                const idm_tensor *tensors, int64_t count, json_t *metadata,
                                idm_error *error) {
     visit v;
@@ -215,7 +215,7 @@ static idm_status read_file(visit *v, const idm_tensor *tensors, bool needs_step
     return idm_agree(comm, comm->rank == 0 ? verify(job, error) : IDM_OK, error);
 }
 
-static idm_status load(const idm_device *device, const char *path, const idm_tensor *tensors,
+static idm_status load(const idm_context *device, const char *path, const idm_tensor *tensors,
                        int64_t count, bool needs_step, idm_resumption *loaded, idm_error *error) {
     *loaded = (idm_resumption){0};
     visit v;
@@ -227,7 +227,7 @@ static idm_status load(const idm_device *device, const char *path, const idm_ten
     return status;
 }
 
-idm_status idm_checkpoint_load(const idm_device *device, const char *path,
+idm_status idm_checkpoint_load(const idm_context *device, const char *path,
                                const idm_tensor *tensors, int64_t count, uint64_t *digest,
                                idm_error *error) {
     idm_resumption loaded;
@@ -236,7 +236,7 @@ idm_status idm_checkpoint_load(const idm_device *device, const char *path,
     return status;
 }
 
-idm_status idm_checkpoint_resume(const idm_device *device, const char *path,
+idm_status idm_checkpoint_resume(const idm_context *device, const char *path,
                                  const idm_tensor *tensors, int64_t count, idm_resumption *loaded,
                                  idm_error *error) {
     return load(device, path, tensors, count, true, loaded, error);

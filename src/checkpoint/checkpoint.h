@@ -8,7 +8,7 @@
 #include "base/nondeterminism.h"
 #include "checkpoint/reader.h"
 #include "checkpoint/tensors.h"
-#include "device/device.h"
+#include "runtime/context.h"
 
 /* The metadata that every checkpoint has, and the nondeterministic mode if it is on; NULL without
  * memory. */
@@ -16,7 +16,7 @@ json_t *idm_checkpoint_metadata(int64_t step, idm_nondeterminism control);
 
 /* Collective, with one status on all ranks: replaces `path` atomically, or leaves it alone.
  * `metadata` is an object of strings, read on rank 0 only. */
-IDM_NODISCARD idm_status idm_checkpoint_save(const idm_device *device, const char *path,
+IDM_NODISCARD idm_status idm_checkpoint_save(const idm_context *device, const char *path,
                                              const idm_tensor *tensors, int64_t count,
                                              json_t *metadata, idm_error *error);
 
@@ -32,7 +32,7 @@ IDM_NODISCARD idm_status idm_checkpoint_digest(const idm_reader *file, const idm
 /* Collective, with one status on all ranks: reads the tensors from any safetensors file that has
  * them with these names and shapes, and verifies the checksums it has. Unless `digest` is NULL,
  * rank 0 gets there what idm_checkpoint_digest would give. */
-IDM_NODISCARD idm_status idm_checkpoint_load(const idm_device *device, const char *path,
+IDM_NODISCARD idm_status idm_checkpoint_load(const idm_context *device, const char *path,
                                              const idm_tensor *tensors, int64_t count,
                                              uint64_t *digest, idm_error *error);
 
@@ -43,7 +43,7 @@ typedef struct idm_resumption {
 } idm_resumption;
 
 /* As idm_checkpoint_load, for a file whose metadata must give the step. */
-IDM_NODISCARD idm_status idm_checkpoint_resume(const idm_device *device, const char *path,
+IDM_NODISCARD idm_status idm_checkpoint_resume(const idm_context *device, const char *path,
                                                const idm_tensor *tensors, int64_t count,
                                                idm_resumption *resumption, idm_error *error);
 

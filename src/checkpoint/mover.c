@@ -6,8 +6,8 @@
 #include "base/files.h"
 #include "checkpoint/stripes.h"
 #include "checkpoint/weights.h"
-#include "device/memory.h"
-#include "device/partition.h"
+#include "runtime/memory.h"
+#include "runtime/partition.h"
 
 #define ROUND_BYTES ((int64_t)32 << 20)
 #define MAX_CHUNK_BYTES ((int64_t)4 << 20)
@@ -317,7 +317,7 @@ static idm_status move_all(mover *m, idm_error *error) {
 }
 
 idm_status idm_move_tensors(const idm_move_job *job, idm_error *error) {
-    const idm_device *device = job->device;
+    const idm_context *device = job->device;
     mover m = {.job = job,
                .rank = device->comm->rank,
                .ranks = device->comm->size,

@@ -12,7 +12,7 @@
 #include "cli/options.h"
 #include "cli/terminal.h"
 #include "data/inputs.h"
-#include "device/device.h"
+#include "runtime/context.h"
 #include "train/consistency.h"
 #include "train/inherited_reading.h"
 
@@ -117,16 +117,17 @@ static idm_status prepare(const arguments *a, idm_config *config, idm_comm *worl
     IDM_TRY(idm_check_same_settings(world, idm_config_to_json(config, false), error));
     IDM_TRY(idm_comm_agree(world, speaks ? check_out(a, config, error) : IDM_OK, error));
     IDM_TRY(idm_inherit_parent_reading(world, config, error));
-    const idm_device_request request = {.device = "cpu", .threads = (int)a->threads};
-    idm_device device = {0};
+    const idm_context_options request = {
+        .size = sizeof request, .device = "cpu", .threads = a->threads};
+    idm_context *device = NULL;
     idm_preparation result;
-    idm_status status = idm_device_open(world, &request, &device, error);
-    if (status == IDM_OK && speaks && *device.warning.message)
-        fprintf(stderr, "idembed: warning: %s\n", device.warning.message);
+    idm_status status = idm_context_create(world, &request, &device, error);
+    if (status == IDM_OK && speaks && *device->warning.message)
+        fprintf(stderr, "idembed: warning: %s\n", device->warning.message);
     if (status == IDM_OK)
-        status = idm_prepare(config, a->out, 0, world, device.threads, &result, error);
+        status = idm_prepare(config, a->out, 0, world, device->threads, &result, error);
     if (status == IDM_OK && speaks) print_result(a->out, &result);
-    idm_device_close(&device);
+    idm_context_destroy(device);
     return status;
 }
 

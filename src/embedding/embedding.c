@@ -53,7 +53,7 @@ static void build(idm_embedding *self) {
 }
 
 idm_status idm_embedding_create(const idm_embedding_spec *spec, const idm_placement *plan,
-                                const idm_device *device, const idm_partition *partition,
+                                const idm_context *device, const idm_partition *partition,
                                 idm_embedding **out, idm_error *error) {
     *out = NULL;
     idm_embedding *self = calloc(1, sizeof *self);

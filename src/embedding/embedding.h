@@ -3,8 +3,8 @@
 #define IDM_EMBEDDING_EMBEDDING_H
 
 #include "checkpoint/tensors.h"
-#include "device/partition.h"
 #include "embedding/placement.h"
+#include "runtime/partition.h"
 
 typedef struct idm_embedding idm_embedding;
 
@@ -19,7 +19,7 @@ typedef struct idm_lookup {
 
 /* Local: allocates this rank's rows, zeroed. The arguments must outlive the result. */
 IDM_NODISCARD idm_status idm_embedding_create(const idm_embedding_spec *spec,
-                                              const idm_placement *plan, const idm_device *device,
+                                              const idm_placement *plan, const idm_context *device,
                                               const idm_partition *partition, idm_embedding **out,
                                               idm_error *error);
 void idm_embedding_destroy(idm_embedding *embedding);

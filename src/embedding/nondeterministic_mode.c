@@ -2,9 +2,9 @@
 
 #include "base/error.h"
 
-static bool is_concurrent(const idm_device *device) {
+static bool is_concurrent(const idm_context *device) {
     for (int rank = 0; rank < device->comm->size; rank++)
-        if (!device->peers[rank].is_host || device->peers[rank].threads > 1) return true;
+        if (device->peers[rank].gpu >= 0 || device->peers[rank].threads > 1) return true;
     return false;
 }
 
@@ -17,7 +17,7 @@ static idm_status check_same(idm_comm *comm, idm_nondeterminism control, idm_err
     return idm_fail(error, IDM_ERR_INVALID, "nondeterministic must be the same on all ranks");
 }
 
-idm_status idm_choose_nondeterminism(idm_device *device, const char *word, const char *op,
+idm_status idm_choose_nondeterminism(idm_context *device, const char *word, const char *op,
                                      idm_nondeterminism *control, idm_error *error) {
     idm_comm *comm = device->comm;
     idm_error warning = {""};

@@ -2,7 +2,7 @@
 #ifndef IDM_EMBEDDING_PLACEMENT_H
 #define IDM_EMBEDDING_PLACEMENT_H
 
-#include "device/device.h"
+#include "runtime/context.h"
 
 enum { IDM_MAX_TABLE_NAME = 255 };
 

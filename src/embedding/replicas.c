@@ -95,7 +95,7 @@ static int64_t next_keys(const idm_replicas *self, row_cursor *at, uint64_t *key
 
 static idm_status publish_in_rounds(idm_replicas *self, const idm_device_buffer *keys, int64_t most,
                                     idm_error *error) {
-    const idm_device *device = self->context->device;
+    const idm_context *device = self->context->device;
     row_cursor at = {0, 0};
     do {
         const int64_t count = next_keys(self, &at, keys->host, most);
@@ -104,10 +104,10 @@ static idm_status publish_in_rounds(idm_replicas *self, const idm_device_buffer 
         IDM_TRY(idm_replicas_arrange(self, count, &bytes, error));
         idm_status status = idm_memory_status(&self->context->memory, "replicated rows", error);
         if (status == IDM_OK) status = device->channel->ops->reserve(device->channel, bytes, error);
-        IDM_TRY(idm_sync_and_agree(device, status, error));
+        IDM_TRY(idm_context_sync_and_agree(device, status, error));
         IDM_TRY(idm_replicas_publish(self, keys->data, error));
     } while (self->total > 0);
-    return idm_sync_and_agree(device, IDM_OK, error);
+    return idm_context_sync_and_agree(device, IDM_OK, error);
 }
 
 idm_status idm_replicas_refresh(idm_replicas *self, idm_error *error) {

@@ -22,7 +22,7 @@ typedef enum idm_route_kind {
 typedef struct idm_route_context {
     const idm_embedding_spec *spec;
     const idm_placement *plan;
-    const idm_device *device;
+    const idm_context *device;
     const idm_partition *partition;
     idm_backend *backend;
     idm_memory memory;

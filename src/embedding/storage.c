@@ -83,7 +83,7 @@ static int64_t lay_out(idm_storage *self, slab from) {
 }
 
 void idm_storage_init(idm_storage *self, const idm_embedding_spec *spec, const idm_placement *plan,
-                      const idm_device *device, idm_memory *memory) {
+                      const idm_context *device, idm_memory *memory) {
     const int64_t tables = spec->table_count;
     *self = (idm_storage){.spec = spec, .plan = plan, .device = device};
     self->first_slice = idm_allocate_host(memory, tables + 1, sizeof(int64_t));

@@ -3,13 +3,13 @@
 #define IDM_EMBEDDING_STORAGE_H
 
 #include "checkpoint/tensors.h"
-#include "device/memory.h"
 #include "embedding/placement.h"
+#include "runtime/memory.h"
 
 typedef struct idm_storage {
     const idm_embedding_spec *spec;
     const idm_placement *plan;
-    const idm_device *device;
+    const idm_context *device;
     int64_t *first_slice; /* by table, and last the count of slices */
     idm_shard *shards;    /* by slice; those of other ranks have no rows */
     idm_shard *copies;    /* by table: all of the weights, if it is replicated */
@@ -18,7 +18,7 @@ typedef struct idm_storage {
 
 /* Allocates this rank's rows, zeroed, in `memory`, which then has the status. */
 void idm_storage_init(idm_storage *self, const idm_embedding_spec *spec, const idm_placement *plan,
-                      const idm_device *device, idm_memory *memory);
+                      const idm_context *device, idm_memory *memory);
 
 IDM_INLINE int64_t idm_stored_slices(const idm_storage *self, int64_t table) {
     return self->first_slice[table + 1] - self->first_slice[table];

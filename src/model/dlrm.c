@@ -125,7 +125,7 @@ static void build(idm_dlrm *model, const idm_config *config) {
     allocate_scratch(model);
 }
 
-idm_status idm_dlrm_create(const idm_config *config, const idm_device *device,
+idm_status idm_dlrm_create(const idm_config *config, const idm_context *device,
                            const idm_partition *partition, idm_dlrm **out, idm_error *error) {
     *out = NULL;
     idm_dlrm *model = malloc(sizeof *model);

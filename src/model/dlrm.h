@@ -26,7 +26,7 @@ typedef enum idm_pass {
 } idm_pass;
 
 typedef struct idm_dlrm {
-    const idm_device *device;
+    const idm_context *device;
     const idm_partition *partition;
     idm_memory memory;
     idm_replicated parameters;
@@ -61,7 +61,7 @@ typedef struct idm_dlrm_size {
 idm_dlrm_size idm_dlrm_size_of(const idm_config *config);
 
 /* Local: with zeroed weights. The arguments must outlive the result. */
-IDM_NODISCARD idm_status idm_dlrm_create(const idm_config *config, const idm_device *device,
+IDM_NODISCARD idm_status idm_dlrm_create(const idm_config *config, const idm_context *device,
                                          const idm_partition *partition, idm_dlrm **out,
                                          idm_error *error);
 void idm_dlrm_destroy(idm_dlrm *model);

@@ -45,7 +45,7 @@ static void plan_repack(idm_replicated *self, int own, idm_memory *memory) {
 }
 
 void idm_replicated_init(idm_replicated *self, int64_t size, idm_optimizer optimizer,
-                         const idm_device *device, const idm_partition *partition,
+                         const idm_context *device, const idm_partition *partition,
                          idm_memory *memory) {
     const int ranks = partition->ranks;
     const int64_t slice = idm_round_up(idm_ceil_div(size, ranks), SLICE_UNIT),
@@ -127,7 +127,7 @@ static void apply(const idm_replicated *self, const float *partials, int64_t cou
 }
 
 static idm_status all_reduce(idm_replicated *self, int64_t samples, idm_error *error) {
-    const idm_device *device = self->device;
+    const idm_context *device = self->device;
     if (idm_samples_of(self->partition, device->comm->rank, samples).count == 0) {
         /* The last step's sum is still there. */
         const idm_fill_args zeros = {.out = self->partials,

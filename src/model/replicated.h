@@ -7,9 +7,9 @@
 #ifndef IDM_MODEL_REPLICATED_H
 #define IDM_MODEL_REPLICATED_H
 
-#include "device/device.h"
-#include "device/memory.h"
-#include "device/partition.h"
+#include "runtime/context.h"
+#include "runtime/memory.h"
+#include "runtime/partition.h"
 
 typedef struct idm_replicated {
     int64_t size; /* floats in each array; a whole number of slices */
@@ -20,7 +20,7 @@ typedef struct idm_replicated {
      * with the gradient of all of this rank's samples if it has any. */
     bool allreduce;
 
-    const idm_device *device;
+    const idm_context *device;
     const idm_partition *partition;
     int64_t slice;
     idm_repack_args repack; /* from `partials` to the order they are sent in */
@@ -33,7 +33,7 @@ typedef struct idm_replicated {
 
 /* Local: allocates at least `size` zeroed weights in `memory`, which then has the status. */
 void idm_replicated_init(idm_replicated *self, int64_t size, idm_optimizer optimizer,
-                         const idm_device *device, const idm_partition *partition,
+                         const idm_context *device, const idm_partition *partition,
                          idm_memory *memory);
 
 /* Local: makes room in the channel for the calls below, which fail with IDM_ERR_COMM only. */

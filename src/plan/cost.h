@@ -3,8 +3,8 @@
 #ifndef IDM_PLAN_COST_H
 #define IDM_PLAN_COST_H
 
-#include "device/memory.h"
 #include "plan/workload.h"
+#include "runtime/memory.h"
 
 /* The phases of a step that send anything. */
 typedef enum idm_sending {

@@ -4,6 +4,7 @@
 #include <float.h>
 
 #include "base/alloc.h"
+#include "base/choice.h"
 #include "base/error.h"
 #include "plan/packing.h"
 
@@ -213,7 +214,7 @@ idm_status idm_plan_tables(const idm_embedding_spec *spec, idm_sharding sharding
 }
 
 idm_status idm_plan_check_memory(const idm_embedding_spec *spec, const idm_placement *plan,
-                                 const idm_device *device, idm_error *error) {
+                                 const idm_context *device, idm_error *error) {
     const idm_hardware hardware = idm_hardware_of(device);
     idm_workload workload;
     idm_status status =

@@ -42,7 +42,7 @@ IDM_NODISCARD idm_status idm_plan_check(const idm_workload *workload, const idm_
 IDM_NODISCARD idm_status idm_plan_tables(const idm_embedding_spec *spec, idm_sharding sharding,
                                          int ranks, idm_placement *plan, idm_error *error);
 IDM_NODISCARD idm_status idm_plan_check_memory(const idm_embedding_spec *spec,
-                                               const idm_placement *plan, const idm_device *device,
+                                               const idm_placement *plan, const idm_context *device,
                                                idm_error *error);
 
 #endif

@@ -6,20 +6,20 @@
 #include "base/alloc.h"
 #include "base/error.h"
 
-idm_hardware idm_hardware_of(const idm_device *device) {
+idm_hardware idm_hardware_of(const idm_context *device) {
     idm_hardware hardware = {.peers = device->peers,
                              .on_gpus = true,
                              .over_nccl = !strcmp(device->channel->name, "nccl")};
     for (int rank = 0; rank < device->comm->size; rank++)
-        if (device->peers[rank].is_host) hardware.on_gpus = false;
+        if (device->peers[rank].gpu < 0) hardware.on_gpus = false;
     return hardware;
 }
 
 /* Links `rank` to the nearest lower one that shares its memory, if there is one. */
 static void join_pool(idm_room *room, int rank) {
-    const idm_peer *me = &room->peers[rank];
+    const idm_rank_info *me = &room->peers[rank];
     for (int other = rank - 1; other >= me->host; other--) {
-        const idm_peer *peer = &room->peers[other];
+        const idm_rank_info *peer = &room->peers[other];
         if (peer->host != me->host || strcmp(peer->identity, me->identity) != 0) continue;
         room->by_rank[other].next = rank;
         room->by_rank[rank].pool = room->by_rank[other].pool;
@@ -127,10 +127,10 @@ static pool_words words_for(const idm_room *room, int pool) {
                         .beside = room->beside_nccl ? " beside NCCL's buffers" : ""};
     snprintf(words.where, sizeof words.where, "rank %d", pool);
     if (!room->peers) return words;
-    const idm_peer *peer = &room->peers[pool];
-    snprintf(words.where, sizeof words.where, "%s of %s", peer->is_host ? "the CPU" : "a GPU",
+    const idm_rank_info *peer = &room->peers[pool];
+    snprintf(words.where, sizeof words.where, "%s of %s", peer->gpu < 0 ? "the CPU" : "a GPU",
              peer->host_name);
-    words.kind = peer->is_host ? "hosts" : "GPUs";
+    words.kind = peer->gpu < 0 ? "hosts" : "GPUs";
     return words;
 }
 

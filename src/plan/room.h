@@ -6,13 +6,13 @@
 
 /* Running ranks, or with no `peers` imagined ones that are all alike. */
 typedef struct idm_hardware {
-    const idm_peer *peers;
+    const idm_rank_info *peers;
     bool on_gpus;
     int64_t rank_bytes; /* INT64_MAX for no limit */
     bool over_nccl;     /* imagined ranks on several GPUs always are */
 } idm_hardware;
 
-idm_hardware idm_hardware_of(const idm_device *device);
+idm_hardware idm_hardware_of(const idm_context *device);
 
 /* The ranks on one GPU, or on one host's CPU, draw on one pool of memory. */
 typedef struct idm_rank_room {
@@ -23,7 +23,7 @@ typedef struct idm_rank_room {
 } idm_rank_room;
 
 typedef struct idm_room {
-    const idm_peer *peers;
+    const idm_rank_info *peers;
     idm_rank_room *by_rank;
     int ranks;
     bool beside_nccl; /* the bytes leave room for its buffers */

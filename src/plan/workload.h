@@ -2,8 +2,8 @@
 #ifndef IDM_PLAN_WORKLOAD_H
 #define IDM_PLAN_WORKLOAD_H
 
-#include "device/partition.h"
 #include "embedding/placement.h"
+#include "runtime/partition.h"
 
 /* A level is IDM_BLOCK << level samples; the last is the largest batch. */
 enum { IDM_USE_LEVELS = 19 };

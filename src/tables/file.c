@@ -8,7 +8,7 @@ static idm_status save(const idm_tables *tables, const char *path, const idm_ten
     /* Without memory this is NULL, and the save reports that. */
     json_t *metadata = idm_checkpoint_metadata(tables->steps_done, tables->nondeterminism);
     const idm_status status =
-        idm_checkpoint_save(&tables->device, path, list->items, list->count, metadata, error);
+        idm_checkpoint_save(tables->device, path, list->items, list->count, metadata, error);
     json_decref(metadata);
     return status;
 }
@@ -17,7 +17,7 @@ static idm_status load(idm_tables *tables, const char *path, const idm_tensor_li
                        idm_error *error) {
     idm_resumption resumption;
     idm_status status =
-        idm_checkpoint_resume(&tables->device, path, list->items, list->count, &resumption, error);
+        idm_checkpoint_resume(tables->device, path, list->items, list->count, &resumption, error);
     if (!resumption.touched) return status;
     if (status == IDM_OK) status = idm_embedding_refresh(tables->embedding, error);
     tables->awaits_backward = false;
@@ -28,7 +28,7 @@ static idm_status load(idm_tables *tables, const char *path, const idm_tensor_li
 
 static idm_status visit_file(idm_tables *tables, idm_tables_call call, const char *path,
                              idm_error *error) {
-    idm_comm *comm = tables->device.comm;
+    idm_comm *comm = tables->device->comm;
     const idm_common same_path = {"path", path ? idm_digest_text(0, path) : 0, true};
     idm_status status = path ? IDM_OK : idm_fail(error, IDM_ERR_INVALID, "path is NULL");
     IDM_TRY(idm_agree_on_call(comm, call, status, &same_path, 1, error));

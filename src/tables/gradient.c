@@ -65,8 +65,8 @@ static bool allows_everywhere(const idm_tables *tables, float value) {
 }
 
 idm_status idm_check_gradient(idm_tables *tables, const float *gradient, idm_error *error) {
-    idm_backend *backend = tables->device.backend;
-    idm_channel *channel = tables->device.channel;
+    idm_backend *backend = tables->device->backend;
+    idm_channel *channel = tables->device->channel;
     const int64_t count = tables->samples.count * tables->description.width;
     if (count == 0) return IDM_OK;
     backend->ops->largest_magnitude(backend, gradient, count, tables->magnitude.data);

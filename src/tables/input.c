@@ -99,7 +99,7 @@ static idm_status check_bags(idm_tables *tables, const idm_tables_input *input, 
         return idm_fail(error, IDM_ERR_INVALID,
                         "id_count is %" PRId64 ", but this rank has no samples", input->id_count);
     if (samples.count > 0) IDM_TRY(check_offsets(input, samples.count * features, error));
-    if (tables->device.backend->is_host)
+    if (tables->device->backend->is_host)
         IDM_TRY(idm_host_buffer_reserve(&tables->ids, input->id_count, sizeof(int64_t),
                                         "a batch's ids", error));
     tables->has_factors = description->weighted && input->id_count > 0;
@@ -117,7 +117,7 @@ static idm_status check_bags(idm_tables *tables, const idm_tables_input *input, 
                   tables->ids.data,
                   tables->factors.data,
                   false};
-    idm_threads_run(tables->device.threads, quick.tasks, scan_samples, &quick);
+    idm_threads_run(tables->device->threads, quick.tasks, scan_samples, &quick);
     if (!quick.faulty) return IDM_OK;
     const int64_t *bounds = input->offsets;
     for (int64_t sample = samples.first; sample < samples.first + samples.count; sample++)
@@ -156,6 +156,6 @@ idm_status idm_read_input(idm_tables *tables, const idm_tables_input *input, idm
     *samples = mine;
     *lookup = (idm_lookup){known.batch, mine.count ? known.offsets : no_bags, known.ids,
                            known.weights, false};
-    if (!tables->device.backend->is_host) return IDM_OK;
+    if (!tables->device->backend->is_host) return IDM_OK;
     return keep_lookup(tables, mine.count * tables->description.spec.feature_count, lookup, error);
 }

@@ -94,7 +94,7 @@ static void sort_by_owner(const reader *r, const int64_t *rows, int64_t count) {
 
 /* Collective: brings the rows that `keys` names to `answers`. */
 static idm_status fetch(reader *r, idm_error *error) {
-    const idm_device *device = &r->tables->device;
+    const idm_context *device = r->tables->device;
     idm_comm *comm = device->comm;
     const idm_extent *sends = r->tables->sends;
     const idm_transfer counts = {sends, r->one_each, r->told, r->one_each, sizeof(idm_extent)};
@@ -106,7 +106,7 @@ static idm_status fetch(reader *r, idm_error *error) {
     idm_mirror_upload(device->backend, &r->served_keys, asked * IDM_SIZE_OF(uint64_t));
     device->backend->ops->embedding.gather(device->backend, &r->gather);
     idm_mirror_download(device->backend, &r->served, asked * r->row_bytes);
-    IDM_TRY(idm_sync_and_agree(device, IDM_OK, error));
+    IDM_TRY(idm_context_sync_and_agree(device, IDM_OK, error));
     const idm_transfer answers = {r->served.host, r->told, r->answers, sends, r->row_bytes};
     return comm->ops->exchange(comm, &answers, 1, error);
 }
@@ -114,7 +114,7 @@ static idm_status fetch(reader *r, idm_error *error) {
 /* `most` is the highest count of any rank. */
 static idm_status read_slice(reader *r, const int64_t *rows, int64_t count, int64_t most,
                              float *out, int64_t stride, idm_error *error) {
-    idm_comm *comm = r->tables->device.comm;
+    idm_comm *comm = r->tables->device->comm;
     const int64_t dim = r->shard->dim;
     r->row_bytes = dim * IDM_SIZE_OF(float);
     r->per_round = idm_min(
@@ -133,7 +133,7 @@ static idm_status read_slice(reader *r, const int64_t *rows, int64_t count, int6
 
 static idm_status read_rows(idm_tables *tables, int64_t table, const int64_t *rows, int64_t count,
                             float *out, idm_error *error) {
-    idm_comm *comm = tables->device.comm;
+    idm_comm *comm = tables->device->comm;
     const idm_common which = {"table", table, false};
     IDM_TRY(
         idm_agree_on_call(comm, IDM_CALL_READ_ROWS,
@@ -147,7 +147,7 @@ static idm_status read_rows(idm_tables *tables, int64_t table, const int64_t *ro
                     .placement = &tables->plan[table],
                     .slice = slice,
                     .shard = idm_embedding_shard(tables->embedding, table, slice),
-                    .memory.backend = tables->device.backend};
+                    .memory.backend = tables->device->backend};
         const idm_status status = read_slice(&r, rows, count, -negated, out, dim, error);
         idm_memory_release(&r.memory);
         IDM_TRY(status);

@@ -20,7 +20,7 @@ static idm_status find_vectors(idm_tables *tables, const char *name, const float
     if (!array && tables->samples.count > 0)
         return idm_fail(error, IDM_ERR_INVALID, "%s is NULL", name);
     *vectors = (float *)array;
-    if (array && (place == IDM_ON_DEVICE || tables->device.backend->is_host)) return IDM_OK;
+    if (array && (place == IDM_ON_DEVICE || tables->device->backend->is_host)) return IDM_OK;
     idm_reserve_mirrored(&tables->memory, &tables->vectors, vector_bytes(tables), 1);
     *vectors = tables->vectors.data;
     return idm_memory_status(&tables->memory, "the pooled vectors", error);
@@ -28,7 +28,7 @@ static idm_status find_vectors(idm_tables *tables, const char *name, const float
 
 static idm_status forward(idm_tables *tables, const idm_tables_input *input, float *pooled,
                           idm_place place, idm_error *error) {
-    const idm_device *device = &tables->device;
+    const idm_context *device = tables->device;
     idm_lookup lookup = {0};
     float *out = NULL;
     tables->awaits_backward = false;
@@ -67,14 +67,14 @@ static idm_status take_gradient(idm_tables *tables, const float *gradient, idm_p
     IDM_TRY(find_vectors(tables, "gradient", gradient, place, source, error));
     if (*source != gradient && tables->samples.count > 0) {
         memcpy(tables->vectors.host, gradient, (size_t)vector_bytes(tables));
-        idm_mirror_upload(tables->device.backend, &tables->vectors, vector_bytes(tables));
+        idm_mirror_upload(tables->device->backend, &tables->vectors, vector_bytes(tables));
     }
     return idm_check_gradient(tables, *source, error);
 }
 
 static idm_status backward(idm_tables *tables, const float *gradient, idm_place place, double lr,
                            idm_error *error) {
-    const idm_device *device = &tables->device;
+    const idm_context *device = tables->device;
     const idm_description *description = &tables->description;
     float *source = NULL;
     idm_status status = check_backward(tables, lr, error);

@@ -64,7 +64,7 @@ static void sum_strip(void *context, int64_t strip, int worker) {
 }
 
 static void sum_tree(const idm_tables *tables, tree_job job) {
-    idm_threads_run(tables->device.threads, idm_ceil_div(job.width, STRIP), sum_strip, &job);
+    idm_threads_run(tables->device->threads, idm_ceil_div(job.width, STRIP), sum_strip, &job);
 }
 
 /* The tree over this rank's rows from `first` on, or over the first `most` of them. */
@@ -100,7 +100,7 @@ static int64_t list_subtrees(const idm_tables *tables, int64_t batch, int64_t *f
 }
 
 static idm_status reserve(idm_tables *tables, const sum_job *job, idm_error *error) {
-    const idm_comm *comm = tables->device.comm;
+    const idm_comm *comm = tables->device->comm;
     const int64_t all = list_subtrees(tables, job->batch, NULL);
     const int64_t own = tables->receives[comm->rank].count;
     const int64_t slice_bytes = job->slice * IDM_SIZE_OF(float);
@@ -112,7 +112,7 @@ static idm_status reserve(idm_tables *tables, const sum_job *job, idm_error *err
 
 /* Fills `partials`, [slice][subtree][column], and says in `sends` whose each slice is. */
 static void sum_own_subtrees(idm_tables *tables, const sum_job *job) {
-    const idm_comm *comm = tables->device.comm;
+    const idm_comm *comm = tables->device->comm;
     float *partials = tables->partials.data;
     idm_extent subtrees[IDM_MAX_SUBTREES];
     const int64_t own = idm_subtrees_of(&tables->partition, comm->rank, job->batch, subtrees);
@@ -127,7 +127,7 @@ static void sum_own_subtrees(idm_tables *tables, const sum_job *job) {
 }
 
 static idm_status sum_over_ranks(idm_tables *tables, const sum_job *job, idm_error *error) {
-    idm_comm *comm = tables->device.comm;
+    idm_comm *comm = tables->device->comm;
     const idm_extent mine = columns_of(job, comm->rank);
     int64_t *first_blocks = tables->received.data;
     const int64_t all = list_subtrees(tables, job->batch, first_blocks);
@@ -169,7 +169,7 @@ static idm_status complete(const idm_tables *tables, sum_job *job, idm_error *er
 }
 
 static idm_status sum_rows(idm_tables *tables, sum_job *job, idm_error *error) {
-    idm_comm *comm = tables->device.comm;
+    idm_comm *comm = tables->device->comm;
     const bool by_subtrees = comm->size > 1 && !tables->nondeterminism.allreduce;
     idm_status status = complete(tables, job, error);
     if (status == IDM_OK && by_subtrees) status = reserve(tables, job, error);

@@ -43,8 +43,8 @@ static idm_status allocate_rows(idm_tables *tables, idm_sharding sharding, idm_e
     idm_reserve_mirrored(&tables->memory, &tables->magnitude, 1, sizeof(uint32_t));
     IDM_TRY(idm_memory_status(&tables->memory, "the plan", error));
     IDM_TRY(idm_plan_tables(spec, sharding, ranks, tables->plan, error));
-    IDM_TRY(idm_plan_check_memory(spec, tables->plan, &tables->device, error));
-    IDM_TRY(idm_embedding_create(spec, tables->plan, &tables->device, &tables->partition,
+    IDM_TRY(idm_plan_check_memory(spec, tables->plan, tables->device, error));
+    IDM_TRY(idm_embedding_create(spec, tables->plan, tables->device, &tables->partition,
                                  &tables->embedding, error));
     idm_embedding_initialise(tables->embedding, tables->description.seed);
     return IDM_OK;
@@ -52,15 +52,19 @@ static idm_status allocate_rows(idm_tables *tables, idm_sharding sharding, idm_e
 
 static idm_status build(idm_tables *tables, idm_comm *comm, const idm_tables_options *options,
                         idm_sharding sharding, idm_error *error) {
-    const idm_device_request request = {options->device, options->isa, options->comm,
-                                        (int)options->threads};
-    IDM_TRY(idm_device_open(comm, &request, &tables->device, error));
-    IDM_TRY(idm_choose_nondeterminism(&tables->device, options->nondeterministic,
+    const idm_context_options request = {.size = sizeof request,
+                                         .device = options->device,
+                                         .isa = options->isa,
+                                         .comm = options->comm,
+                                         .threads = options->threads};
+    IDM_TRY(idm_context_create(comm, &request, &tables->device, error));
+    IDM_TRY(idm_choose_nondeterminism(tables->device, options->nondeterministic,
                                       "idm_tables_create", &tables->nondeterminism, error));
     tables->description.spec.atomics = tables->nondeterminism.atomics;
-    tables->memory.backend = tables->device.backend;
+    tables->memory.backend = tables->device->backend;
     tables->partition = (idm_partition){tables->description.max_batch, comm->size};
-    return idm_sync_and_agree(&tables->device, allocate_rows(tables, sharding, error), error);
+    return idm_context_sync_and_agree(tables->device, allocate_rows(tables, sharding, error),
+                                      error);
 }
 
 idm_status idm_tables_create(const idm_tables_config *config, idm_comm *comm,
@@ -97,7 +101,7 @@ void idm_tables_destroy(idm_tables *tables) {
     const idm_float_mode mode = idm_float_mode_enter();
     idm_embedding_destroy(tables->embedding);
     idm_memory_release(&tables->memory);
-    idm_device_close(&tables->device);
+    idm_context_destroy(tables->device);
     idm_float_mode_leave(&mode);
     idm_description_release(&tables->description);
     free(tables->offsets.data);
@@ -110,7 +114,7 @@ void idm_tables_destroy(idm_tables *tables) {
 }
 
 const char *idm_tables_warning(const idm_tables *tables) {
-    return tables ? tables->device.warning.message : "";
+    return tables ? tables->device->warning.message : "";
 }
 
 int64_t idm_tables_width(const idm_tables *tables) {
@@ -120,11 +124,11 @@ int64_t idm_tables_width(const idm_tables *tables) {
 int64_t idm_tables_steps_done(const idm_tables *tables) { return tables ? tables->steps_done : 0; }
 
 int idm_tables_gpu(const idm_tables *tables) {
-    return tables && !tables->device.backend->is_host ? tables->device.gpu : -1;
+    return tables && !tables->device->backend->is_host ? tables->device->gpu : -1;
 }
 
 void *idm_tables_stream(const idm_tables *tables) {
-    return tables ? tables->device.backend->stream : NULL;
+    return tables ? tables->device->backend->stream : NULL;
 }
 
 idm_status idm_tables_samples(const idm_tables *tables, int64_t batch, idm_extent *samples,
@@ -133,7 +137,7 @@ idm_status idm_tables_samples(const idm_tables *tables, int64_t batch, idm_exten
         return idm_fail(error, IDM_ERR_INVALID,
                         "batch is %" PRId64 ", must be from 1 to max_batch, %" PRId64, batch,
                         tables->partition.batch);
-    *samples = idm_samples_of(&tables->partition, tables->device.comm->rank, batch);
+    *samples = idm_samples_of(&tables->partition, tables->device->comm->rank, batch);
     return IDM_OK;
 }
 

@@ -4,8 +4,8 @@
 
 #include "base/float_mode.h"
 #include "base/nondeterminism.h"
-#include "device/memory.h"
 #include "plan/plan.h"
+#include "runtime/memory.h"
 #include "tables/agreement.h"
 #include "tables/description.h"
 
@@ -17,7 +17,7 @@ typedef struct idm_host_buffer {
 
 struct idm_tables {
     idm_description description;
-    idm_device device;
+    idm_context *device;
     idm_nondeterminism nondeterminism;
     idm_memory memory;
     idm_partition partition;

@@ -55,7 +55,7 @@ static idm_status look(idm_basis *basis, idm_trainer *trainer, findings *found, 
 
 static idm_status inherit(idm_basis *basis, idm_trainer *trainer, findings *found,
                           idm_error *error) {
-    idm_comm *comm = trainer->device.comm;
+    idm_comm *comm = trainer->device->comm;
     IDM_TRY(idm_agree(comm, comm->rank == 0 ? look(basis, trainer, found, error) : IDM_OK, error));
     IDM_TRY(comm->ops->broadcast(comm, found, sizeof *found, 0, error));
     trainer->lineage = found->lineage;
@@ -109,7 +109,7 @@ static idm_status check_fit(const idm_basis *basis, const idm_trainer *trainer, 
 
 idm_status idm_basis_open(idm_basis *basis, idm_trainer *trainer, const char *path, idm_use use,
                           const bool *skipped, idm_error *error) {
-    idm_comm *comm = trainer->device.comm;
+    idm_comm *comm = trainer->device->comm;
     findings found = {0};
     basis->use = use;
     IDM_TRY(idm_agree(comm, copy_config(basis, trainer, path, error), error));
@@ -153,14 +153,14 @@ static void warn_of_overlap(const idm_basis *basis, idm_trainer *trainer) {
 
 idm_status idm_basis_open_data(const idm_basis *basis, idm_trainer *trainer,
                                idm_data_options options, idm_error *error) {
-    idm_comm *comm = trainer->device.comm;
+    idm_comm *comm = trainer->device->comm;
     if (basis->statistics) {
         options.means = basis->statistics;
         options.deviations = basis->statistics + trainer->config->data.numeric_count;
     }
     const idm_activity before = idm_comm_set_activity(comm, IDM_READING_DATA);
     const idm_status status = idm_data_open(trainer->config, &options, comm,
-                                            trainer->device.threads, &trainer->data, error);
+                                            trainer->device->threads, &trainer->data, error);
     idm_comm_set_activity(comm, before);
     IDM_TRY(status);
     if (basis->use == IDM_USE_WEIGHTS || basis->use == IDM_USE_CONTINUING)
@@ -225,7 +225,7 @@ static idm_status check_same_file(const idm_basis *basis, const idm_trainer *tra
 }
 
 idm_status idm_basis_load(const idm_basis *basis, idm_trainer *trainer, idm_error *error) {
-    idm_comm *comm = trainer->device.comm;
+    idm_comm *comm = trainer->device->comm;
     if (!basis->path) return idm_trainer_draw_weights(trainer, error);
     if (basis->use == IDM_USE_RESUMING)
         IDM_TRY(

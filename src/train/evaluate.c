@@ -46,7 +46,7 @@ static idm_evaluation figures_of(tally *t, int64_t samples) {
 
 static idm_status evaluate(idm_trainer *trainer, idm_split split, idm_memory *memory,
                            idm_evaluation *result, idm_error *error) {
-    idm_comm *comm = trainer->device.comm;
+    idm_comm *comm = trainer->device->comm;
     const int64_t samples = idm_data_samples(trainer->data, split);
     const bool leads = comm->rank == 0;
     tally t = {.keys = idm_allocate_host(memory, leads ? samples : 0, 2 * IDM_SIZE_OF(uint32_t))};
@@ -82,13 +82,13 @@ idm_status idm_trainer_evaluate(idm_trainer *trainer, const char *split, idm_eva
                                 idm_error *error) {
     IDM_TRY(idm_trainer_check_usable(trainer, error));
     idm_split found = IDM_TRAIN;
-    IDM_TRY(idm_agree(trainer->device.comm, check_arguments(trainer, split, result, &found, error),
+    IDM_TRY(idm_agree(trainer->device->comm, check_arguments(trainer, split, result, &found, error),
                       error));
     const idm_float_mode mode = idm_float_mode_enter();
-    idm_memory memory = {.backend = trainer->device.backend};
-    const idm_activity before = idm_comm_set_activity(trainer->device.comm, IDM_EVALUATING);
+    idm_memory memory = {.backend = trainer->device->backend};
+    const idm_activity before = idm_comm_set_activity(trainer->device->comm, IDM_EVALUATING);
     const idm_status status = evaluate(trainer, found, &memory, result, error);
-    idm_comm_set_activity(trainer->device.comm, before);
+    idm_comm_set_activity(trainer->device->comm, before);
     idm_memory_release(&memory);
     idm_float_mode_leave(&mode);
     return status;

@@ -19,7 +19,7 @@ static idm_status describe_tables(idm_trainer *trainer, idm_error *error) {
 /* Chooses a plan, unless a file gave it, and checks that it fits. */
 static idm_status place(idm_trainer *trainer, const idm_trainer_options *options,
                         const idm_workload *workload, idm_error *error) {
-    const idm_hardware hardware = idm_hardware_of(&trainer->device);
+    const idm_hardware hardware = idm_hardware_of(trainer->device);
     idm_sharding sharding = IDM_SHARD_AUTO;
     IDM_TRY(idm_read_sharding(options->sharding, &sharding, error));
     if (!options->plan)
@@ -29,7 +29,7 @@ static idm_status place(idm_trainer *trainer, const idm_trainer_options *options
 
 static idm_status check_before_data(idm_trainer *trainer, const idm_trainer_options *options,
                                     idm_error *error) {
-    const idm_comm *comm = trainer->device.comm;
+    const idm_comm *comm = trainer->device->comm;
     idm_sharding sharding = IDM_SHARD_AUTO;
     IDM_TRY(idm_read_sharding(options->sharding, &sharding, error));
     IDM_TRY(idm_plan_check_wish(options->plan, sharding, error));
@@ -47,7 +47,7 @@ static idm_status check_before_data(idm_trainer *trainer, const idm_trainer_opti
 
 idm_status idm_trainer_check_plan(idm_trainer *trainer, const idm_trainer_options *options,
                                   idm_error *error) {
-    return idm_agree(trainer->device.comm, check_before_data(trainer, options, error), error);
+    return idm_agree(trainer->device->comm, check_before_data(trainer, options, error), error);
 }
 
 static idm_status place_for_data(idm_trainer *trainer, const idm_trainer_options *options,
@@ -65,7 +65,7 @@ static idm_status place_for_data(idm_trainer *trainer, const idm_trainer_options
 
 idm_status idm_trainer_place_tables(idm_trainer *trainer, const idm_trainer_options *options,
                                     idm_error *error) {
-    idm_comm *comm = trainer->device.comm;
+    idm_comm *comm = trainer->device->comm;
     IDM_TRY(
         idm_agree(comm, comm->rank == 0 ? place_for_data(trainer, options, error) : IDM_OK, error));
     return comm->ops->broadcast(comm, trainer->plan,

@@ -116,7 +116,7 @@ static idm_status check_ranks(const predictor *p, idm_comm *comm, idm_data_optio
 }
 
 static void tell(const predictor *p, idm_event event) {
-    if (p->trainer->device.comm->rank != 0 || !p->options.on_event) return;
+    if (p->trainer->device->comm->rank != 0 || !p->options.on_event) return;
     event.step = event.steps_planned = p->trainer->steps_done;
     event.files = p->scored.paths;
     event.file_count = (size_t)p->scored.files.count;
@@ -178,7 +178,7 @@ static idm_status open_model(predictor *p, idm_comm *comm, idm_error *error) {
     IDM_TRY(idm_agree(comm, comm->rank == 0 ? identify_samples(p, error) : IDM_OK, error));
     IDM_TRY(idm_trainer_allocate(trainer, options, error));
     IDM_TRY(idm_basis_load(&p->basis, trainer, error));
-    warn(p, trainer->device.warning.message);
+    warn(p, trainer->device->warning.message);
     warn(p, idm_data_warning(trainer->data));
     warn(p, p->scored.warning.message);
     tell(p, (idm_event){.kind = IDM_EVENT_START, .text = p->scored.description.message});

@@ -88,7 +88,7 @@ static void announce_nondeterministic_mode(const run *r) {
 }
 
 static void announce(const run *r) {
-    const idm_device *device = &r->trainer->device;
+    const idm_context *device = r->trainer->device;
     const int ranks = r->comm->size, threads = idm_threads_count(device->threads);
     char text[320];
     snprintf(text, sizeof text,

@@ -66,7 +66,7 @@ idm_status idm_trainer_draw_weights(idm_trainer *trainer, idm_error *error) {
     const idm_config *config = trainer->config;
     idm_embedding_initialise(trainer->embedding, config->init_seed);
     idm_dlrm_initialise(trainer->model, config->model.init, config->init_seed);
-    return idm_sync_and_agree(&trainer->device, IDM_OK, error);
+    return idm_context_sync_and_agree(trainer->device, IDM_OK, error);
 }
 
 /* A load leaves each weight with one rank, though several may keep a copy. */
@@ -78,7 +78,7 @@ static idm_status spread_loaded(idm_trainer *trainer, idm_error *error) {
 
 idm_status idm_trainer_load_state(idm_trainer *trainer, const char *path, idm_state_parts parts,
                                   uint64_t *digest, idm_error *error) {
-    const idm_device *device = &trainer->device;
+    const idm_context *device = trainer->device;
     idm_tensor_list list = list_state(trainer, parts);
     idm_resumption loaded = {0};
     idm_status status = idm_tensor_list_agree(&list, device->comm, error);
@@ -95,7 +95,7 @@ idm_status idm_trainer_load_state(idm_trainer *trainer, const char *path, idm_st
     idm_replicated *dense = &trainer->model->parameters;
     for (int state = 0; parts.optimizers && state < IDM_MAX_STATES && dense->state[state]; state++)
         IDM_TRY(idm_replicated_broadcast(dense, dense->state[state], error));
-    return idm_sync_and_agree(&trainer->device, IDM_OK, error);
+    return idm_context_sync_and_agree(trainer->device, IDM_OK, error);
 }
 
 idm_status idm_trainer_digest_file(const idm_trainer *trainer, const idm_reader *file,
@@ -111,12 +111,12 @@ idm_status idm_trainer_digest_file(const idm_trainer *trainer, const idm_reader 
 idm_status idm_trainer_load_statistics(const idm_trainer *trainer, const char *path,
                                        double *statistics, idm_error *error) {
     const int64_t columns = trainer->config->data.numeric_count;
-    idm_comm *comm = trainer->device.comm;
+    idm_comm *comm = trainer->device->comm;
     idm_tensor_list list = {0};
     add_statistics(trainer, &list, statistics, statistics + columns);
     idm_status status = idm_tensor_list_agree(&list, comm, error);
     if (status == IDM_OK)
-        status = idm_checkpoint_load(&trainer->device, path, list.items, list.count, NULL, error);
+        status = idm_checkpoint_load(trainer->device, path, list.items, list.count, NULL, error);
     idm_tensor_list_release(&list);
     IDM_TRY(status);
     return comm->ops->broadcast(comm, statistics, 2 * columns * IDM_SIZE_OF(double), 0, error);
@@ -134,10 +134,11 @@ idm_status idm_trainer_check_savable(const idm_trainer *trainer, idm_error *erro
 }
 
 static idm_status save(idm_trainer *trainer, const char *path, idm_error *error) {
-    const idm_device *device = &trainer->device;
+    const idm_context *device = trainer->device;
     IDM_TRY(idm_replicated_gather_state(&trainer->model->parameters, error));
     /* A copy to the host would block behind a failed transfer, so any fault is agreed on first. */
-    IDM_TRY(idm_sync_and_agree(device, idm_data_check_unchanged(trainer->data, error), error));
+    IDM_TRY(
+        idm_context_sync_and_agree(device, idm_data_check_unchanged(trainer->data, error), error));
     /* Without memory this is NULL, and the save reports that. */
     json_t *metadata = device->comm->rank == 0 ? idm_trainer_metadata(trainer) : NULL;
     idm_tensor_list list = list_state(trainer, everything);
@@ -153,9 +154,9 @@ idm_status idm_trainer_save(idm_trainer *trainer, const char *path, idm_error *e
     IDM_TRY(idm_trainer_check_usable(trainer, error));
     if (!path) return idm_fail(error, IDM_ERR_INVALID, "the checkpoint's path is NULL");
     const idm_float_mode mode = idm_float_mode_enter();
-    const idm_activity before = idm_comm_set_activity(trainer->device.comm, IDM_SAVING);
+    const idm_activity before = idm_comm_set_activity(trainer->device->comm, IDM_SAVING);
     const idm_status status = save(trainer, path, error);
-    idm_comm_set_activity(trainer->device.comm, before);
+    idm_comm_set_activity(trainer->device->comm, before);
     idm_float_mode_leave(&mode);
     return status;
 }

@@ -12,13 +12,13 @@
 /* Tells the timings and the notices about late ranks what begins now. */
 static void begin_phase(idm_trainer *trainer, idm_phase phase) {
     trainer->timings.mark = idm_now();
-    trainer->timings.bytes_mark = trainer->device.comm->sent_bytes;
-    idm_comm_set_phase(trainer->device.comm, idm_phase_names[phase], trainer->steps_done + 1);
+    trainer->timings.bytes_mark = trainer->device->comm->sent_bytes;
+    idm_comm_set_phase(trainer->device->comm, idm_phase_names[phase], trainer->steps_done + 1);
 }
 
 static void end_phase(idm_trainer *trainer, idm_phase phase) {
     idm_timings *timings = &trainer->timings;
-    timings->sent_bytes[phase] += trainer->device.comm->sent_bytes - timings->bytes_mark;
+    timings->sent_bytes[phase] += trainer->device->comm->sent_bytes - timings->bytes_mark;
     timings->phases[phase] += idm_now() - timings->mark;
 }
 
@@ -30,19 +30,19 @@ static idm_extent batch_after(const idm_trainer *trainer, int64_t steps_done) {
 }
 
 idm_batch idm_trainer_new_batch(const idm_trainer *trainer) {
-    return (idm_batch){.gpu = trainer->device.backend->is_host ? NULL : trainer->device.backend};
+    return (idm_batch){.gpu = trainer->device->backend->is_host ? NULL : trainer->device->backend};
 }
 
 static idm_batch *memory_after(idm_trainer *trainer, int64_t steps_done) {
-    return &trainer->batches[trainer->device.backend->is_host ? 0 : steps_done % 2];
+    return &trainer->batches[trainer->device->backend->is_host ? 0 : steps_done % 2];
 }
 
 idm_status idm_trainer_begin_read(idm_trainer *trainer, int64_t steps_done, idm_error *error) {
     const idm_extent batch = batch_after(trainer, steps_done);
     const idm_extent mine =
-        idm_samples_of(&trainer->partition, trainer->device.comm->rank, batch.count);
+        idm_samples_of(&trainer->partition, trainer->device->comm->rank, batch.count);
     /* Beside a GPU the readers digest the batch too, so that the step need not wait for that. */
-    idm_batch_digest *digest = trainer->tracer && !trainer->device.backend->is_host
+    idm_batch_digest *digest = trainer->tracer && !trainer->device->backend->is_host
                                    ? idm_tracer_begin_batch(trainer->tracer, steps_done, mine.first)
                                    : NULL;
     return idm_data_begin_read(
@@ -59,7 +59,7 @@ static void forward_bottom(idm_trainer *trainer, const idm_batch *batch, int64_t
 static idm_status forward(idm_trainer *trainer, const idm_batch *batch, int64_t samples,
                           idm_error *error) {
     idm_dlrm *model = trainer->model;
-    const bool is_host = trainer->device.backend->is_host;
+    const bool is_host = trainer->device->backend->is_host;
     const idm_lookup lookup = {samples, batch->offsets, batch->ids, batch->weights,
                                batch->gpu != NULL};
     /* A GPU runs the bottom while the host routes the ids, and a CPU while the vectors travel. */
@@ -81,7 +81,7 @@ static idm_status forward(idm_trainer *trainer, const idm_batch *batch, int64_t 
 idm_status idm_trainer_forward(idm_trainer *trainer, const idm_batch *batch, int64_t samples,
                                idm_error *error) {
     const idm_status status = forward(trainer, batch, samples, error);
-    idm_comm_set_phase(trainer->device.comm, NULL, trainer->steps_done);
+    idm_comm_set_phase(trainer->device->comm, NULL, trainer->steps_done);
     return status;
 }
 
@@ -95,7 +95,7 @@ static idm_update update_at(const idm_optimizer_config *optimizer, int64_t step)
 /* The sort and the bottom's layers, and meanwhile the pooled gradients' way to their owners. A GPU
  * gets its work first, so that it sorts beside the top's layers. */
 static idm_status backward_bottom(idm_trainer *trainer, idm_error *error) {
-    const bool is_host = trainer->device.backend->is_host;
+    const bool is_host = trainer->device->backend->is_host;
     float *gradient = trainer->model->pooled_gradient;
     begin_phase(trainer, IDM_PHASE_EMBEDDING_BACKWARD);
     if (is_host) IDM_TRY(idm_embedding_begin_backward(trainer->embedding, gradient, error));
@@ -123,7 +123,7 @@ static idm_status update_tables(idm_trainer *trainer, idm_error *error) {
 /* Leaves the new dense weights on their way to the other ranks. */
 static idm_status backward(idm_trainer *trainer, int64_t samples, idm_error *error) {
     idm_dlrm *model = trainer->model;
-    const bool is_host = trainer->device.backend->is_host;
+    const bool is_host = trainer->device->backend->is_host;
     const idm_update dense = update_at(&trainer->config->dense_optimizer, trainer->steps_done + 1);
     begin_phase(trainer, IDM_PHASE_DENSE_BACKWARD);
     idm_dlrm_backward_top(model);
@@ -146,7 +146,7 @@ static idm_status backward(idm_trainer *trainer, int64_t samples, idm_error *err
 static void trace_batch(idm_trainer *trainer, int64_t samples) {
     if (!trainer->tracer) return;
     const idm_extent mine =
-        idm_samples_of(&trainer->partition, trainer->device.comm->rank, samples);
+        idm_samples_of(&trainer->partition, trainer->device->comm->rank, samples);
     begin_phase(trainer, IDM_PHASE_TRACE);
     idm_tracer_take_batch(trainer->tracer, memory_after(trainer, trainer->steps_done), mine.first);
     end_phase(trainer, IDM_PHASE_TRACE);
@@ -161,7 +161,7 @@ static void trace_results(idm_trainer *trainer) {
 
 /* Every rank gets every block's loss and every rank's digests, and adds them up itself. */
 static idm_status share_sums(idm_trainer *trainer, int64_t samples, idm_error *error) {
-    idm_comm *comm = trainer->device.comm;
+    idm_comm *comm = trainer->device->comm;
     for (int rank = 0; rank < comm->size; rank++) {
         trainer->sends[rank] = (idm_extent){0, idm_blocks_in(trainer->model->samples.count)};
         trainer->receives[rank].count =
@@ -197,7 +197,7 @@ static idm_status mean_loss(const idm_trainer *trainer, int64_t samples, float *
 static idm_status step(idm_trainer *trainer, float *loss, idm_error *error) {
     const int64_t samples = batch_after(trainer, trainer->steps_done).count;
     /* A GPU leaves the host's other threads free to read the next batch during this one. */
-    const bool overlaps = !trainer->device.backend->is_host;
+    const bool overlaps = !trainer->device->backend->is_host;
     trace_batch(trainer, samples);
     begin_phase(trainer, IDM_PHASE_DATA);
     idm_status read =
@@ -217,7 +217,7 @@ static idm_status step(idm_trainer *trainer, float *loss, idm_error *error) {
     IDM_TRY(idm_replicated_end_update(&trainer->model->parameters, error));
     end_phase(trainer, IDM_PHASE_DENSE_UPDATE);
     begin_phase(trainer, IDM_PHASE_WAIT);
-    IDM_TRY(idm_sync_and_agree(&trainer->device, read, error));
+    IDM_TRY(idm_context_sync_and_agree(trainer->device, read, error));
     IDM_TRY(share_sums(trainer, samples, error));
     IDM_TRY(mean_loss(trainer, samples, loss, error));
     end_phase(trainer, IDM_PHASE_WAIT);
@@ -231,7 +231,7 @@ idm_status idm_trainer_step(idm_trainer *trainer, float *loss, idm_error *error)
     IDM_TRY(idm_trainer_check_usable(trainer, error));
     const idm_float_mode mode = idm_float_mode_enter();
     float unwanted = 0.0f;
-    idm_comm *comm = trainer->device.comm;
+    idm_comm *comm = trainer->device->comm;
     const idm_activity callers = idm_comm_set_activity(comm, IDM_TRAINING);
     const idm_status status = step(trainer, loss ? loss : &unwanted, error);
     idm_comm_set_phase(comm, NULL, trainer->steps_done);

@@ -31,14 +31,14 @@ double idm_samples_per_second(const idm_timings *timings) {
     return seconds > 0.0 ? (double)timings->samples / seconds : 0.0;
 }
 
-static json_t *describe_ranks(const idm_device *device, const rank_report *reports) {
+static json_t *describe_ranks(const idm_context *device, const rank_report *reports) {
     json_t *ranks = json_array();
     for (int rank = 0; rank < device->comm->size; rank++) {
-        const idm_peer *peer = &device->peers[rank];
+        const idm_rank_info *peer = &device->peers[rank];
         json_array_append_new(ranks, json_pack("{si so? ss ss si sI}", "rank", rank, "host",
                                                json_string(peer->host_name), "device",
-                                               peer->is_host ? "cpu" : "cuda",
-                                               peer->is_host ? "isa" : "gpu", peer->description,
+                                               peer->gpu < 0 ? "cpu" : "cuda",
+                                               peer->gpu < 0 ? "isa" : "gpu", peer->description,
                                                "threads", peer->threads, "peak_memory_bytes",
                                                (json_int_t)reports[rank].peak_bytes));
     }
@@ -66,7 +66,7 @@ static json_t *describe_sent_bytes(const idm_trainer *trainer, const rank_report
     const int64_t steps = idm_max(trainer->timings.steps, 1);
     int64_t bytes[IDM_PHASE_COUNT] = {0};
     for (int phase = 0; phase < IDM_PHASE_COUNT; phase++) {
-        for (int rank = 0; rank < trainer->device.comm->size; rank++)
+        for (int rank = 0; rank < trainer->device->comm->size; rank++)
             bytes[phase] += reports[rank].sent_bytes[phase];
         bytes[phase] = (bytes[phase] + steps / 2) / steps;
     }
@@ -110,7 +110,7 @@ static idm_status write_json(const json_t *json, const char *path, idm_error *er
 static idm_status write_summary(const idm_trainer *trainer, const idm_run_seconds *seconds,
                                 const char *nondeterministic_mode, bool target_reached,
                                 const rank_report *reports, const char *path, idm_error *error) {
-    const idm_device *device = &trainer->device;
+    const idm_context *device = trainer->device;
     int64_t peak = 0;
     for (int rank = 0; rank < device->comm->size; rank++)
         peak = idm_max(peak, reports[rank].peak_bytes);
@@ -137,7 +137,7 @@ static idm_status write_summary(const idm_trainer *trainer, const idm_run_second
 idm_status idm_summary_write(const idm_trainer *trainer, const idm_run_seconds *seconds,
                              const char *nondeterministic_mode, bool target_reached,
                              const char *path, idm_error *error) {
-    idm_comm *comm = trainer->device.comm;
+    idm_comm *comm = trainer->device->comm;
     rank_report mine = {.peak_bytes = idm_host_peak_bytes()};
     memcpy(mine.sent_bytes, trainer->timings.sent_bytes, sizeof mine.sent_bytes);
     rank_report *reports = idm_calloc(comm->size, sizeof *reports);

@@ -36,7 +36,7 @@ static idm_status score(sweep *s, idm_error *error) {
 
 static idm_status gather(sweep *s, idm_error *error) {
     idm_trainer *trainer = s->trainer;
-    idm_comm *comm = trainer->device.comm;
+    idm_comm *comm = trainer->device->comm;
     idm_extent *sends = trainer->sends, *receives = trainer->receives;
     for (int rank = 0; rank < comm->size; rank++) {
         sends[rank] = (idm_extent){0, rank == 0 ? s->mine.count : 0};
@@ -53,13 +53,13 @@ static idm_status gather(sweep *s, idm_error *error) {
 /* Fills the arrays of `all` on rank 0. */
 static idm_status predict_batch(sweep *s, idm_error *error) {
     idm_trainer *trainer = s->trainer;
-    const idm_device *device = &trainer->device;
+    const idm_context *device = trainer->device;
     const idm_extent mine = idm_samples_of(&trainer->partition, device->comm->rank, s->all.count);
     s->mine.first = s->all.first + mine.first;
     s->mine.count = mine.count;
     idm_status status =
         idm_data_read(trainer->data, s->split, 0, s->mine.first, mine.count, &s->batch, error);
-    IDM_TRY(idm_sync_and_agree(device, status, error));
+    IDM_TRY(idm_context_sync_and_agree(device, status, error));
     IDM_TRY(idm_trainer_forward(trainer, &s->batch, s->all.count, error));
     idm_dlrm_fetch_logits(trainer->model);
     status = device->channel->ops->wait(device->channel, error);
@@ -69,7 +69,7 @@ static idm_status predict_batch(sweep *s, idm_error *error) {
 }
 
 static idm_status predict_all(sweep *s, idm_predictions_fn *take, void *context, idm_error *error) {
-    idm_comm *comm = s->trainer->device.comm;
+    idm_comm *comm = s->trainer->device->comm;
     const int64_t total = idm_data_samples(s->trainer->data, s->split),
                   batch = s->trainer->partition.batch;
     const bool leads = comm->rank == 0;
@@ -88,7 +88,7 @@ idm_status idm_trainer_sweep(idm_trainer *trainer, idm_split split, idm_predicti
                              void *context, idm_error *error) {
     sweep s = {.trainer = trainer,
                .split = split,
-               .memory.backend = trainer->device.backend,
+               .memory.backend = trainer->device->backend,
                .batch = idm_trainer_new_batch(trainer)};
     const idm_timings of_training = trainer->timings;
     const idm_status status = predict_all(&s, take, context, error);

@@ -78,7 +78,7 @@ static void add_layers(piece_list *list, const idm_dlrm *model, int64_t digest, 
 static void add_samples(piece_list *list, const idm_trainer *trainer, int64_t samples) {
     const idm_dlrm *model = trainer->model;
     const idm_extent mine =
-        idm_samples_of(&trainer->partition, trainer->device.comm->rank, samples);
+        idm_samples_of(&trainer->partition, trainer->device->comm->rank, samples);
     if (mine.count == 0) return;
     const int64_t width = trainer->config->feature_count * model->interaction.dim;
     add_piece(list, (idm_digest_piece){.matrix = {model->pooled, mine.count, width, model->stride},
@@ -140,7 +140,7 @@ idm_status idm_trainer_trace(idm_trainer *trainer, idm_error *error) {
     if (trainer->tracer) return IDM_OK;
     idm_tracer *tracer = create(trainer);
     const idm_status allocated = idm_memory_status(&trainer->memory, "the trace", error);
-    IDM_TRY(idm_sync_and_agree(&trainer->device, allocated, error));
+    IDM_TRY(idm_context_sync_and_agree(trainer->device, allocated, error));
     if (!tracer) return allocated;
     trainer->tracer = tracer;
     uint64_t *cells = tracer->cells.data;
@@ -160,12 +160,12 @@ void idm_tracer_take_batch(idm_tracer *tracer, const idm_batch *batch, int64_t f
     const int64_t steps_done = tracer->trainer->steps_done;
     if (tracer->batches[steps_done % 2].step != steps_done + 1)
         idm_batch_digest_add(idm_tracer_begin_batch(tracer, steps_done, first_row), batch,
-                             tracer->trainer->device.threads);
+                             tracer->trainer->device->threads);
     tracer->mine.of[BATCH] = atomic_load(&tracer->batches[steps_done % 2].digest.sum);
 }
 
 void idm_tracer_queue(idm_tracer *tracer) {
-    idm_backend *backend = tracer->trainer->device.backend;
+    idm_backend *backend = tracer->trainer->device->backend;
     const bool is_last = tracer->trainer->model->global_samples == tracer->last_samples;
     backend->ops->digest(backend, is_last ? &tracer->last_batch : &tracer->full_batch);
     idm_mirror_download(backend, &tracer->cells, CELL_COUNT * IDM_SIZE_OF(uint64_t));

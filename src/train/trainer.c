@@ -23,7 +23,7 @@ static void count_steps(idm_trainer *trainer) {
     int64_t most = 1;
     for (int split = 0; split < IDM_SPLIT_COUNT; split++)
         most = idm_max(most, idm_data_samples(trainer->data, (idm_split)split));
-    trainer->partition = (idm_partition){idm_min(train->batch, most), trainer->device.comm->size};
+    trainer->partition = (idm_partition){idm_min(train->batch, most), trainer->device->comm->size};
 }
 
 static idm_status allocate_parts(idm_trainer *trainer, idm_error *error) {
@@ -34,9 +34,9 @@ static idm_status allocate_parts(idm_trainer *trainer, idm_error *error) {
     trainer->sends = idm_allocate_host(memory, partition->ranks, sizeof(idm_extent));
     trainer->receives = idm_allocate_host(memory, partition->ranks, sizeof(idm_extent));
     IDM_TRY(idm_memory_status(memory, "the trainer", error));
-    IDM_TRY(idm_dlrm_create(trainer->config, &trainer->device, partition, &trainer->model, error));
+    IDM_TRY(idm_dlrm_create(trainer->config, trainer->device, partition, &trainer->model, error));
     trainer->model->parameters.allreduce = trainer->nondeterminism.allreduce;
-    IDM_TRY(idm_embedding_create(&trainer->spec, trainer->plan, &trainer->device, partition,
+    IDM_TRY(idm_embedding_create(&trainer->spec, trainer->plan, trainer->device, partition,
                                  &trainer->embedding, error));
     trainer->batches[0] = trainer->batches[1] = idm_trainer_new_batch(trainer);
     return IDM_OK;
@@ -44,10 +44,13 @@ static idm_status allocate_parts(idm_trainer *trainer, idm_error *error) {
 
 idm_status idm_trainer_open_device(idm_trainer *trainer, idm_comm *comm,
                                    const idm_trainer_options *options, idm_error *error) {
-    const idm_device_request request = {options->device, options->isa, options->comm,
-                                        (int)options->threads};
-    IDM_TRY(idm_device_open(comm, &request, &trainer->device, error));
-    trainer->memory.backend = trainer->device.backend;
+    const idm_context_options request = {.size = sizeof request,
+                                         .device = options->device,
+                                         .isa = options->isa,
+                                         .comm = options->comm,
+                                         .threads = options->threads};
+    IDM_TRY(idm_context_create(comm, &request, &trainer->device, error));
+    trainer->memory.backend = trainer->device->backend;
     return IDM_OK;
 }
 
@@ -55,13 +58,13 @@ idm_status idm_trainer_allocate(idm_trainer *trainer, const idm_trainer_options 
                                 idm_error *error) {
     count_steps(trainer);
     IDM_TRY(idm_trainer_place_tables(trainer, options, error));
-    return idm_sync_and_agree(&trainer->device, allocate_parts(trainer, error), error);
+    return idm_context_sync_and_agree(trainer->device, allocate_parts(trainer, error), error);
 }
 
 static idm_status read_first_batch(idm_trainer *trainer, idm_error *error) {
     const idm_status status = idm_trainer_begin_read(trainer, trainer->steps_done, error);
     idm_data_end_read(trainer->data);
-    return idm_sync_and_agree(&trainer->device, status, error);
+    return idm_context_sync_and_agree(trainer->device, status, error);
 }
 
 static idm_status open_basis(idm_trainer *trainer, const idm_trainer_options *options,
@@ -79,7 +82,7 @@ static idm_status build(idm_trainer *trainer, idm_comm *comm, const idm_trainer_
                         idm_basis *basis, idm_error *error) {
     IDM_TRY(idm_check_same_training(comm, trainer->config, options, error));
     IDM_TRY(idm_trainer_open_device(trainer, comm, options, error));
-    IDM_TRY(idm_choose_nondeterminism(&trainer->device, options->nondeterministic, "training",
+    IDM_TRY(idm_choose_nondeterminism(trainer->device, options->nondeterministic, "training",
                                       &trainer->nondeterminism, error));
     IDM_TRY(open_basis(trainer, options, basis, error));
     IDM_TRY(idm_trainer_check_plan(trainer, options, error));
@@ -133,7 +136,7 @@ void idm_trainer_destroy(idm_trainer *trainer) {
     idm_embedding_destroy(trainer->embedding);
     idm_data_close(trainer->data);
     idm_memory_release(&trainer->memory);
-    idm_device_close(&trainer->device);
+    idm_context_destroy(trainer->device);
     free(trainer->own_config.features);
     free(trainer->readings);
     idm_arena_destroy(trainer->arena);

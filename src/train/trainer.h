@@ -49,7 +49,7 @@ struct idm_trainer {
     idm_config own_config;    /* it owns its array of features, and shares the rest */
     struct idm_arena *arena;  /* for the strings that a prepared file lends to `own_config` */
     idm_reading *readings;    /* by feature; `own_config` may point at their separators */
-    idm_device device;
+    idm_context *device;
     idm_nondeterminism nondeterminism;
     idm_memory memory;
     idm_embedding_spec spec;

@@ -23,7 +23,7 @@ void model_value(int number, int64_t index, idm_dtype drawn, idm_dtype dtype, ch
     memcpy(value, &bits, (size_t)idm_dtype_bytes(dtype));
 }
 
-model *model_create(const idm_device *device) {
+model *model_create(const idm_context *device) {
     model *m = calloc(1, sizeof *m);
     if (!m) abort();
     m->device = device;

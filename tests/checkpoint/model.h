@@ -3,7 +3,7 @@
 #define IDM_TESTS_CHECKPOINT_MODEL_H
 
 #include "checkpoint/checkpoint.h"
-#include "device/memory.h"
+#include "runtime/memory.h"
 #include "tests/support/testing.h"
 
 enum { MOST_TENSORS = 12, MOST_SLICES = 20 };
@@ -18,7 +18,7 @@ typedef struct model_array {
 } model_array;
 
 typedef struct model {
-    const idm_device *device;
+    const idm_context *device;
     idm_memory memory;
     idm_tensor tensors[MOST_TENSORS];
     char names[MOST_TENSORS][16];
@@ -30,7 +30,7 @@ typedef struct model {
 /* Puts value `index` of tensor `number`, as it would be drawn in `drawn` and rounded to `dtype`. */
 void model_value(int number, int64_t index, idm_dtype drawn, idm_dtype dtype, char *value);
 
-model *model_create(const idm_device *device);
+model *model_create(const idm_context *device);
 void model_destroy(model *m);
 
 /* Adds a tensor of this kind, type and shape, whose values were drawn in `drawn`. `r` chooses the

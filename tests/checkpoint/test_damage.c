@@ -11,7 +11,7 @@
 enum { FILE_ROOM = 8192, NOBODY = 65534 };
 
 static char directory[] = "/tmp/idembed-damage-XXXXXX", path[64];
-static idm_device device;
+static idm_context *device;
 static idm_error error;
 
 /* The data are the bytes 0, 1, 2 and so on. Quotes in `header` are written as apostrophes. */
@@ -96,7 +96,7 @@ static idm_status load_beside(const char *offsets, const char *more, int data_by
     free(header);
     const idm_tensor tensor = {"w",       .dtype = IDM_FP16, .is_vector = true, .rows = 1,
                                .cols = 2, .data = values,    .stride = 2};
-    return idm_checkpoint_load(&device, path, &tensor, 1, NULL, &error);
+    return idm_checkpoint_load(device, path, &tensor, 1, NULL, &error);
 }
 
 static void a_load_judges_another_programs_file_only_by_what_it_needs(void **state) {
@@ -137,8 +137,7 @@ static void a_header_too_large_to_read_back_is_not_written(void **state) {
     json_t *metadata = json_pack("{ss}", "note", note);
     free(note);
     assert_int_equal(idm_checkpoint_check_header(NULL, 0, metadata, NULL), IDM_ERR_INVALID);
-    assert_int_equal(idm_checkpoint_save(&device, path, NULL, 0, metadata, &error),
-                     IDM_ERR_INVALID);
+    assert_int_equal(idm_checkpoint_save(device, path, NULL, 0, metadata, &error), IDM_ERR_INVALID);
     json_decref(metadata);
     assert_contains(error.message, "safetensors reads at most");
     struct stat info;
@@ -149,13 +148,13 @@ static void a_header_is_compact_json_with_sorted_keys_whatever_the_names(void **
     (void)state;
     static const char *const names[] = {"z", "\xc3\xa9", "a.b", "A", "a\"\\/\n", "a", "_", "%s"};
     rng r = {2, 0};
-    model *m = model_create(&device);
+    model *m = model_create(device);
     for (int64_t i = 0; i < IDM_COUNT_OF(names); i++) {
         model_add(m, (idm_tensor){.is_vector = i % 2, .rows = 1, .cols = 2}, IDM_FP32, WHOLE, &r);
         snprintf(m->names[i], sizeof *m->names, "%s", names[i]);
     }
     json_t *metadata = json_pack("{ss ss ss}", "step", "1", "checksums", "\"", "checksum", "");
-    assert_ok(idm_checkpoint_save(&device, path, m->tensors, m->count, metadata, &error));
+    assert_ok(idm_checkpoint_save(device, path, m->tensors, m->count, metadata, &error));
     idm_reader *reader = NULL;
     assert_ok(idm_reader_open(path, &reader, &error));
     assert_int_equal(json_object_size(reader->metadata), 4 + m->count);
@@ -169,7 +168,7 @@ static void a_header_is_compact_json_with_sorted_keys_whatever_the_names(void **
 
 static model *saved_model(void) {
     rng r = {1, 0};
-    model *m = model_create(&device);
+    model *m = model_create(device);
     model_add(m, (idm_tensor){.rows = 3, .cols = 5}, IDM_FP32, SLICED, &r);
     model_add(m, (idm_tensor){.dtype = IDM_FP16, .rows = 3, .cols = 1}, IDM_FP16, WHOLE, &r);
     model_fill(m);
@@ -208,7 +207,7 @@ static void every_truncation_is_refused_before_a_tensor_changes(void **state) {
         assert_int_equal(truncate(path, size), 0);
         idm_resumption resumption;
         assert_int_equal(
-            idm_checkpoint_resume(&device, path, m->tensors, m->count, &resumption, &error),
+            idm_checkpoint_resume(device, path, m->tensors, m->count, &resumption, &error),
             IDM_ERR_DATA);
         assert_false(resumption.touched);
         assert_contains(error.message, "truncated");
@@ -236,7 +235,9 @@ static void an_unwritable_directory_keeps_the_old_file(void **state) {
 int main(void) {
     idm_comm *comm = NULL;
     if (!mkdtemp(directory) || idm_comm_create_single(&comm, NULL) != IDM_OK ||
-        idm_device_open(comm, &(idm_device_request){"cpu", .threads = 1}, &device, NULL) != IDM_OK)
+        idm_context_create(comm,
+                           &(idm_context_options){sizeof(idm_context_options), "cpu", .threads = 1},
+                           &device, NULL) != IDM_OK)
         abort();
     snprintf(path, sizeof path, "%s/file", directory);
     const struct CMUnitTest tests[] = {
@@ -249,7 +250,7 @@ int main(void) {
         cmocka_unit_test(every_truncation_is_refused_before_a_tensor_changes),
         cmocka_unit_test(an_unwritable_directory_keeps_the_old_file)};
     const int failed = cmocka_run_group_tests(tests, NULL, NULL);
-    idm_device_close(&device);
+    idm_context_destroy(device);
     idm_comm_destroy(comm);
     return failed || unlink(path) != 0 || rmdir(directory) != 0;
 }

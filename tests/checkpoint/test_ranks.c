@@ -13,7 +13,7 @@ enum { RANKS = 4, CASES = 60, PATH_ROOM = 96 };
 static char directory[] = "/tmp/idembed-checkpoint-XXXXXX", path[PATH_ROOM], partial[PATH_ROOM];
 
 /* By the number of ranks less one, on the CPU and on CUDA. Other ranks have no comm. */
-static idm_device devices[RANKS][2];
+static idm_context *devices[RANKS][2];
 
 static int fault(idm_status status, const idm_error *error) {
     if (status != IDM_OK) fprintf(stderr, "rank %d: %s\n", world_rank(), error->message);
@@ -22,7 +22,7 @@ static int fault(idm_status status, const idm_error *error) {
 
 /* The seed alone decides the tensors, and `placing` where they are. Their bytes add up to a few of
  * the smallest chunks, whose borders fall anywhere in a row. */
-static model *draw_model(const idm_device *device, uint64_t seed, rng placing, bool converts) {
+static model *draw_model(const idm_context *device, uint64_t seed, rng placing, bool converts) {
     model *m = model_create(device);
     rng r = {seed, 0};
     for (int64_t left = random_in(&r, 1, MOST_TENSORS); left > 0; left--) {
@@ -66,9 +66,9 @@ static int try_case(uint64_t seed) {
     int faults = 0;
     for (int visit = 0; visit < 2; visit++) {
         const int64_t ranks = random_in(&r, 1, RANKS);
-        const idm_device *device = &devices[ranks - 1][random_in(&r, 0, 1)];
+        const idm_context *device = devices[ranks - 1][random_in(&r, 0, 1)];
         const rng placing = {random_bits(&r), 0};
-        if (device->comm) {
+        if (device) {
             model *m = draw_model(device, seed, placing, visit == 1 && converts);
             if (visit == 0)
                 model_fill(m);
@@ -95,7 +95,7 @@ static void slices_and_copies_reach_over_rounds(void **state) {
     int faults = 0;
     for (int saving = 1; saving >= 0 && world_rank() < 2; saving--) {
         rng r = {(uint64_t)saving, 0};
-        model *m = model_create(&devices[1][saving]);
+        model *m = model_create(devices[1][saving]);
         const idm_tensor vector = {.kind = IDM_STATE, .is_vector = true, .rows = 60001, .cols = 1};
         model_add(m, (idm_tensor){.rows = 55003, .cols = 37}, IDM_FP32, SLICED, &r);
         model_add(m, vector, IDM_FP32, COPIED, &r);
@@ -110,7 +110,7 @@ static void slices_and_copies_reach_over_rounds(void **state) {
 /* One chunk for each of the four ranks, already saved. */
 static model *saved_model(void) {
     rng r = {0, 0};
-    model *m = model_create(&devices[RANKS - 1][0]);
+    model *m = model_create(devices[RANKS - 1][0]);
     model_add(m, (idm_tensor){.rows = 3000, .cols = 20}, IDM_FP32, SLICED, &r);
     model_fill(m);
     assert_int_equal(sum_over_ranks(save_and_check(m)), 0);
@@ -197,17 +197,20 @@ static void open_devices(void) {
     for (int ranks = 1; ranks <= RANKS; ranks++) {
         idm_comm *comm = first_ranks(ranks);
         for (int cuda = 0; comm && cuda < 2; cuda++) {
-            const idm_device_request request = {cuda && gpu ? "cuda" : "cpu", NULL, "mpi", 1};
-            if (idm_device_open(comm, &request, &devices[ranks - 1][cuda], NULL)) abort();
+            const idm_context_options request = {.size = sizeof request,
+                                                 .device = cuda && gpu ? "cuda" : "cpu",
+                                                 .comm = "mpi",
+                                                 .threads = 1};
+            if (idm_context_create(comm, &request, &devices[ranks - 1][cuda], NULL)) abort();
         }
     }
 }
 
 static void close_devices(void) {
     for (int i = world_rank(); i < RANKS; i++) {
-        idm_comm *comm = devices[i][0].comm;
-        idm_device_close(&devices[i][0]);
-        idm_device_close(&devices[i][1]);
+        idm_comm *comm = devices[i][0] ? devices[i][0]->comm : NULL;
+        idm_context_destroy(devices[i][0]);
+        idm_context_destroy(devices[i][1]);
         idm_comm_destroy(comm);
     }
 }

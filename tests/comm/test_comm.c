@@ -1,7 +1,7 @@
 /* The collectives on MPI. */
 #include "base/error.h"
 #include "comm/mpi_comm.h"
-#include "device/partition.h"
+#include "runtime/partition.h"
 #include "tests/support/ranks.h"
 
 enum { RANKS = 3, MOST = 400 };

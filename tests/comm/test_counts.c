@@ -1,5 +1,5 @@
 /* Every collective of every comm and channel adds one to the comm's count. */
-#include "device/device.h"
+#include "runtime/context.h"
 #include "tests/support/ranks.h"
 
 enum { RANKS = 2, SHARE = 3, BYTES = sizeof(float) * 2 * RANKS * SHARE };
@@ -28,18 +28,19 @@ static int comm_faults(idm_comm *comm) {
 }
 
 static int channel_faults(idm_comm *comm, const char *device_word, const char *comm_word) {
-    idm_device device;
-    const idm_device_request request = {.device = device_word, .comm = comm_word, .threads = 1};
-    if (idm_device_open(comm, &request, &device, NULL) != IDM_OK) abort();
-    idm_channel *channel = device.channel;
-    float *values = device.backend->ops->allocate(device.backend, BYTES);
+    idm_context *device;
+    const idm_context_options request = {
+        .size = sizeof request, .device = device_word, .comm = comm_word, .threads = 1};
+    if (idm_context_create(comm, &request, &device, NULL) != IDM_OK) abort();
+    idm_channel *channel = device->channel;
+    float *values = device->backend->ops->allocate(device->backend, BYTES);
     const idm_transfer transfer = {values, sends, values, receives, sizeof(float)};
     int faults = channel->ops->reserve(channel, BYTES, NULL) != IDM_OK;
     faults += MISCOUNTS(channel->ops->exchange(channel, &transfer, 1, NULL), bytes_sent(comm));
     faults += MISCOUNTS(channel->ops->all_reduce(channel, values, SHARE, NULL), 0);
     faults += channel->ops->wait(channel, NULL) != IDM_OK;
-    device.backend->ops->release(device.backend, values);
-    idm_device_close(&device);
+    device->backend->ops->release(device->backend, values);
+    idm_context_destroy(device);
     return faults;
 }
 

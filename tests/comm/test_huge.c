@@ -2,8 +2,8 @@
  * and twice that beside a GPU, so ctest does not run it.
  *
  * Rank 0 sends over 4 GiB and rank 1 over 2 GiB, so that a count which wraps either way shows. */
-#include "device/device.h"
 #include "kernels/cuda/cuda_backend.h"
+#include "runtime/context.h"
 #include "tests/support/ranks.h"
 
 enum { RANKS = 2, CHUNK = 1 << 20, WORD = sizeof(uint64_t) };
@@ -11,23 +11,24 @@ enum { RANKS = 2, CHUNK = 1 << 20, WORD = sizeof(uint64_t) };
 static const int64_t words_from[RANKS] = {((int64_t)1 << 29) + 1001, ((int64_t)1 << 28) + 77};
 
 typedef struct rig {
-    idm_device device;
+    idm_context *device;
     uint64_t *words; /* what rank 0 sends, and then what rank 1 sends */
     uint64_t *chunk; /* pinned */
     idm_extent parts[RANKS];
 } rig;
 
 static void wait_for(const rig *r) {
-    if (r->device.channel->ops->wait(r->device.channel, NULL) != IDM_OK) abort();
+    if (r->device->channel->ops->wait(r->device->channel, NULL) != IDM_OK) abort();
 }
 
 /* Each rank starts with its own part of the words. */
 static rig open_rig(const char *device, const char *transport) {
     rig r = {.parts = {{0, words_from[0]}, {words_from[0], words_from[1]}}};
-    const idm_device_request request = {.device = device, .comm = transport, .threads = 1};
+    const idm_context_options request = {
+        .size = sizeof request, .device = device, .comm = transport, .threads = 1};
     idm_error error;
-    assert_ok(idm_device_open(first_ranks(RANKS), &request, &r.device, &error));
-    idm_backend *backend = r.device.backend;
+    assert_ok(idm_context_create(first_ranks(RANKS), &request, &r.device, &error));
+    idm_backend *backend = r.device->backend;
     r.words = backend->ops->allocate(backend, (words_from[0] + words_from[1]) * WORD);
     r.chunk = backend->ops->allocate_pinned(backend, (int64_t)CHUNK * WORD);
     if (!r.words || !r.chunk) abort();
@@ -42,7 +43,7 @@ static rig open_rig(const char *device, const char *transport) {
 }
 
 static void expect_all_words_and_close(rig *r, int faults) {
-    idm_backend *backend = r->device.backend;
+    idm_backend *backend = r->device->backend;
     const int64_t total = words_from[0] + words_from[1];
     for (int64_t at = 0; at < total && faults == 0; at += CHUNK) {
         const int64_t count = idm_min(CHUNK, total - at);
@@ -52,16 +53,16 @@ static void expect_all_words_and_close(rig *r, int faults) {
     }
     backend->ops->release(backend, r->words);
     backend->ops->release_pinned(backend, r->chunk);
-    idm_comm *comm = r->device.comm;
-    idm_device_close(&r->device);
+    idm_comm *comm = r->device->comm;
+    idm_context_destroy(r->device);
     idm_comm_destroy(comm);
     assert_int_equal(sum_over_ranks(faults), 0);
 }
 
 static void exchange(const char *device, const char *transport, bool on_channel) {
     rig r = open_rig(device, transport);
-    idm_comm *comm = r.device.comm;
-    idm_channel *channel = r.device.channel;
+    idm_comm *comm = r.device->comm;
+    idm_channel *channel = r.device->channel;
     const idm_extent sends[RANKS] = {r.parts[comm->rank], r.parts[comm->rank]};
     const idm_transfer transfer = {r.words, sends, r.words, r.parts, WORD};
     if (channel->ops->reserve(channel, (words_from[0] + words_from[1]) * WORD, NULL) != IDM_OK)
@@ -79,7 +80,7 @@ static void need_gpus(int count) {
 static void a_broadcast_arrives_whole(void **state) {
     (void)state;
     rig r = open_rig("cpu", "mpi");
-    idm_comm *comm = r.device.comm;
+    idm_comm *comm = r.device->comm;
     int faults = 0;
     for (int root = 0; root < RANKS; root++)
         faults += comm->ops->broadcast(comm, r.words + r.parts[root].first,

@@ -4,7 +4,7 @@ option(IDM_FUZZ "Build the libFuzzer targets; scripts/fuzz sets it, with the fla
 add_library(fuzz_targets STATIC cgroup.c checkpoint.c config.c prepared.c samples.c support.c
   text.c torchrec.c)
 target_link_libraries(fuzz_targets PUBLIC
-  idm_checkpoint idm_device idm_data idm_config idm_comm idm_base)
+  idm_checkpoint idm_runtime idm_data idm_config idm_comm idm_base)
 
 set(seeds ${CMAKE_CURRENT_BINARY_DIR}/seeds)
 file(REMOVE_RECURSE ${seeds})

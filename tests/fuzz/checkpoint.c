@@ -22,10 +22,10 @@ static idm_status synchronize(idm_backend *backend, idm_error *error) {
 }
 
 /* A load needs no kernel, so this backend has none. */
-static const idm_device *copying_device(void) {
+static const idm_context *copying_device(void) {
     static const idm_backend_ops ops = {.upload = upload, .synchronize = synchronize};
     static idm_backend backend = {.ops = &ops, .device = "cpu", .is_host = true};
-    static idm_device device = {.backend = &backend};
+    static idm_context device = {.backend = &backend};
     device.comm = lone_comm();
     if (!device.channel)
         require(idm_host_channel_create(device.comm, &backend, &device.channel, NULL) == IDM_OK);
@@ -39,7 +39,7 @@ static bool load(idm_tensor *tensors, int64_t count, bool resuming) {
         t->data = idm_calloc(idm_tensor_bytes(t, t->dtype), 1);
         require(t->data);
     }
-    const idm_device *device = copying_device();
+    const idm_context *device = copying_device();
     idm_resumption resumption;
     idm_error error = {""};
     const idm_status status =

@@ -171,9 +171,9 @@ static void auto_has_a_use_for_each_sharding(void **state) {
 
 static void ranks_on_one_host_share_its_memory(void **state) {
     (void)state;
-    idm_peer peers[3] = {{"big", .is_host = true, .available_bytes = 20 * GIB},
-                         {"small", .host = 1, .is_host = true, .available_bytes = 3 * GIB},
-                         {"small", .host = 1, .is_host = true, .available_bytes = 3 * GIB}};
+    idm_rank_info peers[3] = {{"big", .gpu = -1, .available_bytes = 20 * GIB},
+                              {"small", .host = 1, .gpu = -1, .available_bytes = 3 * GIB},
+                              {"small", .host = 1, .gpu = -1, .available_bytes = 3 * GIB}};
     problem p;
     start(&p, 3, 256);
     p.hardware.peers = peers;

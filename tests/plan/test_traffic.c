@@ -22,7 +22,7 @@ static void predict(const idm_trainer *trainer, idm_cost costs[MOST_RANKS]) {
     idm_error error;
     idm_workload workload;
     int64_t sampled = 0;
-    const idm_hardware hardware = idm_hardware_of(&trainer->device);
+    const idm_hardware hardware = idm_hardware_of(trainer->device);
     assert_ok(idm_survey(trainer->config, trainer->data, &trainer->spec, trainer->partition,
                          &workload, &sampled, &error));
     assert_ok(idm_plan_check(&workload, &hardware, trainer->plan, costs, &error));

@@ -172,7 +172,7 @@ static int64_t differences(const float *got, const float *want, int64_t count, f
 /* Each rank reads other rows, some of them twice, and the second rank reads none. */
 static idm_status compare_rows(const job *j, const job_step *step, idm_tables *tables,
                                float tolerance, int64_t *faults, idm_error *error) {
-    const int rank = tables->device.comm->rank;
+    const int rank = tables->device->comm->rank;
     for (int64_t t = 0; t < TABLES; t++) {
         const int64_t dim = j->tables[t].dim, count = rank == 1 ? 0 : j->tables[t].rows + 2;
         int64_t rows[MOST_ROWS + 2];
@@ -189,7 +189,7 @@ static idm_status compare_rows(const job *j, const job_step *step, idm_tables *t
 static idm_status pool_and_update(const job_step *step, job_share *share, idm_tables *tables,
                                   idm_place place, float *vectors, float *pooled,
                                   idm_error *error) {
-    idm_backend *backend = tables->device.backend;
+    idm_backend *backend = tables->device->backend;
     const int64_t bytes = share->count * WIDTH * IDM_SIZE_OF(float);
     const float *gradient = step->gradient + share->first * WIDTH;
     IDM_TRY(idm_tables_forward(tables, &share->input, bytes ? vectors : NULL, place, error));
@@ -212,7 +212,7 @@ idm_status job_take_step(const job *j, idm_tables *tables, idm_place place, floa
                          idm_error *error) {
     static job_share share;
     static float on_host[BATCH * WIDTH], pooled[BATCH * WIDTH];
-    idm_backend *backend = tables->device.backend;
+    idm_backend *backend = tables->device->backend;
     const job_step *step = &j->steps[idm_tables_steps_done(tables)];
     job_share_of(step, tables, &share);
     float *on_device = place == IDM_ON_DEVICE

@@ -15,7 +15,7 @@ static idm_error error;
 
 /* This rank's part of `whole`, a gradient of the global batch, goes in at `place`. */
 static idm_status backward(idm_tables *tables, const float *whole, idm_place place) {
-    idm_backend *backend = tables->device.backend;
+    idm_backend *backend = tables->device->backend;
     const int64_t width = idm_tables_width(tables);
     const int64_t bytes = share.count * width * IDM_SIZE_OF(float);
     const float *mine = bytes ? whole + share.first * width : NULL;

@@ -1,5 +1,5 @@
 /* Properties of the partition, the AUC and the schedule. */
-#include "device/partition.h"
+#include "runtime/partition.h"
 #include "tests/support/testing.h"
 #include "train/auc.h"
 #include "train/schedule.h"

@@ -2,12 +2,12 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "base/choice.h"
 #include "base/error.h"
 #include "base/integers.h"
 #include "cli/bench/op_timer.h"
 #include "cli/commands.h"
 #include "cli/options.h"
-#include "device/device.h"
 
 static const char usage[] =
     "usage: idembed bench [OPTIONS]\n"

@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "cli/inspect/report.h"
 #include "cli/terminal.h"
-#include "device/memory.h"
+#include "runtime/memory.h"
 
 enum { WIDEST_COLUMN = 60 };
 

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/choice.h"
 #include "base/error.h"
 #include "base/host.h"
 #include "base/nondeterminism.h"

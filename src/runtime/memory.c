@@ -1,4 +1,4 @@
-#include "device/memory.h"
+#include "runtime/memory.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 /* Which samples of the global batch are whose. Ranks take contiguous ranges of blocks; a short
  * batch keeps the ranges and leaves the last of them empty. */
-#ifndef IDM_DEVICE_PARTITION_H
-#define IDM_DEVICE_PARTITION_H
+#ifndef IDM_RUNTIME_PARTITION_H
+#define IDM_RUNTIME_PARTITION_H
 
 #include "comm/comm.h"
 #include "kernels/common/tree.h"

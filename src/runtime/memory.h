@@ -1,7 +1,7 @@
 /* The memory of one object, released all at once. After a failure every request gives NULL, so a
  * caller asks for several arrays and then checks idm_memory_status once. */
-#ifndef IDM_DEVICE_MEMORY_H
-#define IDM_DEVICE_MEMORY_H
+#ifndef IDM_RUNTIME_MEMORY_H
+#define IDM_RUNTIME_MEMORY_H
 
 #include "kernels/backend.h"
 

@@ -1,0 +1,103 @@
+/* A context holds what a rank computes and communicates with: its CPU threads or its GPU and
+ * stream, its allocator, and the group of ranks. Nothing in it changes a result's bits.
+ *
+ * Make one context, build tables and models on it, and destroy it after them. One thread at a time
+ * may make collective calls on a context. A struct that begins with `size` may grow: zero it, and
+ * set `size` to its sizeof. */
+#ifndef IDEMBED_CONTEXT_H
+#define IDEMBED_CONTEXT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "idembed/comm.h"
+
+IDM_BEGIN_C
+
+typedef struct idm_context idm_context;
+
+typedef enum idm_memory_kind {
+    IDM_DEVICE_MEMORY, /* the GPU's memory, or ordinary memory on the CPU */
+    IDM_PINNED_MEMORY  /* page-locked host memory; only a GPU's context asks for it */
+} idm_memory_kind;
+
+enum { IDM_ALLOCATION_ALIGNMENT = 256 };
+
+/* The caller's source of memory for tables, weights and buffers. The library's small records on the
+ * host still come from malloc. The callbacks run on the thread that called the library. */
+typedef struct idm_allocator {
+    size_t size;
+    /* Returns at least one byte, aligned to IDM_ALLOCATION_ALIGNMENT and with any contents, or NULL
+     * if there is no room. The memory is first used in the order of `stream`. */
+    void *(*allocate)(void *state, idm_memory_kind kind, int64_t bytes, void *stream);
+    /* The library's work on the memory has ended by then. */
+    void (*release)(void *state, idm_memory_kind kind, void *memory);
+    /* Optional: how much device memory `allocate` can still give, for a pool that holds more than
+     * the device reports as free. */
+    int64_t (*available_bytes)(void *state);
+    void *state;
+} idm_allocator;
+
+/* NULL and 0 ask for the default. */
+typedef struct idm_context_options {
+    size_t size;
+    /* "auto", the default, takes a GPU if there is one; "cpu"; "cuda", where the ranks of a host
+     * take its GPUs in turn; or "cuda:N" for GPU number N. */
+    const char *device;
+    const char *isa; /* "portable", "avx2", "avx512" or "neon"; by default the fastest */
+    /* How device memory travels between ranks: "nccl"; "host" (or "mpi"), over the group's own
+     * transport; or "auto", the default, which takes NCCL if every rank has a GPU of its own. */
+    const char *comm;
+    int64_t threads; /* by default, this rank's share of the cores that it may use */
+    /* A cudaStream_t of that GPU, which must outlive the context. The library's work is ordered on
+     * it. NULL makes a new stream; pass cudaStreamLegacy for CUDA's default stream. */
+    void *stream;
+    const idm_allocator *allocator; /* copied; by default cudaMalloc or the C library */
+} idm_context_options;
+
+/* What every rank knows of one rank. The context owns it. */
+typedef struct idm_rank_info {
+    char host_name[72];
+    char description[128]; /* the instruction set, or the GPU's name */
+    char identity[40];     /* equal for the ranks of a host that share their device memory */
+    int host;              /* the lowest rank on the same host */
+    int threads;
+    int gpu;                 /* the CUDA device's number, or -1 on the CPU */
+    int64_t available_bytes; /* device memory that was free at the start, less NCCL's share */
+} idm_rank_info;
+
+/* Collective over `comm`: all ranks get the same status.
+ *
+ * `comm` must outlive the context; NULL stands for this process alone. `options` may be NULL and is
+ * not kept. Ranks may differ in every option but `comm`. */
+IDM_API IDM_NODISCARD idm_status idm_context_create(idm_comm *comm,
+                                                    const idm_context_options *options,
+                                                    idm_context **out, idm_error *error);
+
+/* Collective. Accepts NULL. */
+IDM_API void idm_context_destroy(idm_context *context);
+
+IDM_API idm_comm *idm_context_comm(const idm_context *context);
+
+/* NULL if there is no such rank. */
+IDM_API const idm_rank_info *idm_context_rank_info(const idm_context *context, int rank);
+
+/* What carries device memory between ranks: "nccl", or the name of the group's transport. */
+IDM_API const char *idm_context_transport(const idm_context *context);
+
+/* One line about what may make the context slow, or "". It is the same on all ranks. */
+IDM_API const char *idm_context_warning(const idm_context *context);
+
+/* The cudaStream_t on which the library's work is ordered; NULL on the CPU. */
+IDM_API void *idm_context_stream(const idm_context *context);
+
+/* Collective: waits for the queued work, and turns a failure on any rank into the same failure on
+ * all. Each rank passes its own `status`, with its message in `error`; a failure of its device
+ * takes the place of both. */
+IDM_API IDM_NODISCARD idm_status idm_context_sync_and_agree(const idm_context *context,
+                                                            idm_status status, idm_error *error);
+
+IDM_END_C
+
+#endif

@@ -15,7 +15,6 @@
 #include "base/error.h"
 #include "comm/launch.h"
 #include "idembed/trace.h"
-#include "train/summary.h"
 #include "train/trainer.h"
 
 enum { MAX_OVERRIDES = 64 };

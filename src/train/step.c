@@ -6,7 +6,6 @@
 #include "base/float_mode.h"
 #include "embedding/update.h"
 #include "train/schedule.h"
-#include "train/summary.h"
 #include "train/tracer.h"
 
 /* Tells the timings and the notices about late ranks what begins now. */

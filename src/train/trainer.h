@@ -8,27 +8,7 @@
 #include "idembed/trainer.h"
 #include "model/dlrm.h"
 #include "plan/plan.h"
-
-/* On a GPU the others only queue work, and IDM_PHASE_WAIT holds the time it takes. */
-typedef enum idm_phase {
-    IDM_PHASE_DATA,
-    IDM_PHASE_EMBEDDING_FORWARD,
-    IDM_PHASE_DENSE_FORWARD,
-    IDM_PHASE_DENSE_BACKWARD,
-    IDM_PHASE_EMBEDDING_BACKWARD,
-    IDM_PHASE_DENSE_UPDATE,
-    IDM_PHASE_WAIT,
-    IDM_PHASE_TRACE,
-    IDM_PHASE_COUNT
-} idm_phase;
-
-typedef struct idm_timings {
-    int64_t steps, samples;
-    double phases[IDM_PHASE_COUNT];
-    int64_t sent_bytes[IDM_PHASE_COUNT]; /* by this rank */
-    double mark;                         /* when the current phase began */
-    int64_t bytes_mark;                  /* and the comm's count then */
-} idm_timings;
+#include "train/timings.h"
 
 /* The stored model that a run began from. */
 typedef struct idm_lineage {

@@ -4,7 +4,7 @@
  * other compilers, with other flags and on other machines join the matrix by passing. On CUDA and
  * the AVX-512 stand-in the plans and the thread counts take turns. Slow builds set IDM_MATRIX_THIN;
  * then they do everywhere. An emulator can afford less: a smaller launch leaves out the cells with
- * more ranks, and an argument names tests to skip. */
+ * more ranks, and an argument names tests to skip. A test that is left with no cell fails. */
 #include <inttypes.h>
 #include <unistd.h>
 #include <xxhash.h>
@@ -145,10 +145,32 @@ static bool takes_plan(int engine, int plan, int plan_count, int turn) {
     return !(thin || is_slow) || (plan + few * (turn + 2 * engine)) % plan_count < few;
 }
 
+static int plans_in(const cut *c) {
+    int count = 0;
+    while (c->plans[count]) count++;
+    return count;
+}
+
+/* A lower bound on the cells of a cut on `ranks`, worked out apart from the loops that run them. */
+static int fewest_cells(const cut *c, int ranks) {
+    int cells = 0;
+    for (int engine = c->first_engine; engine < c->end_engine; engine++) {
+        const bool is_cuda = engine >= cpu_engines;
+        const bool takes_turns = thin || is_cuda || strstr(engines[engine].isa, "standin");
+#ifdef IDM_SANITIZE
+        if (engine < cpu_engines - 1) continue;
+#endif
+        if (is_cuda && engine == engine_count - 1 && ranks > gpus) continue;
+        cells +=
+            takes_turns ? 1 : plans_in(c) + (c->every_thread_count ? 2 * (MAX_THREADS - 1) : 0);
+    }
+    return cells;
+}
+
 static int run_cells(const idm_config *config, const variant *v, const cut *c, idm_comm *comm,
                      int turn, int *cells) {
-    int faults = 0, plan_count = 0;
-    while (c->plans[plan_count]) plan_count++;
+    const int plan_count = plans_in(c);
+    int faults = 0;
     for (int engine = c->first_engine; engine < c->end_engine; engine++) {
         cell next = {.options = engines[engine], .turn = turn + engine};
         if (!strcmp(next.options.comm, "nccl") && idm_comm_size(comm) > gpus) continue;
@@ -182,17 +204,21 @@ static void expect_one_result(const variant *v, const cut *c) {
     size_t count = 0;
     while (count < MAX_OVERRIDES && v->overrides[count]) count++;
     assert_ok(idm_config_load(WORKLOAD, v->overrides, count, &config, &error));
-    int faults = 0, cells = 0;
+    int faults = 0, cells = 0, fewest = 0;
     const int launched = sum_over_ranks(1);
     for (const int *ranks = c->ranks; *ranks && *ranks <= launched; ranks++, turn++) {
         idm_comm *comm = first_ranks(*ranks);
         const int mine = comm ? run_cells(config, v, c, comm, turn, &cells) : 0;
         idm_comm_destroy(comm);
         faults += sum_over_ranks(mine);
+        fewest += fewest_cells(c, *ranks);
     }
+    cells = sum_over_ranks(world_rank() == 0 ? cells : 0);
     idm_config_destroy(config);
     print_message("%d of %d cells have the pinned bytes\n", cells - faults, cells);
     assert_int_equal(faults, 0);
+    assert_true(fewest > 0);
+    assert_in_range(cells, fewest, INT32_MAX);
 }
 
 static void the_workload_has_one_result(void **state) {

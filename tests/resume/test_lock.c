@@ -7,8 +7,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "run/lock.h"
 #include "tests/support/testing.h"
-#include "train/lock.h"
 
 #define BEAT 0.02
 #define ELSEWHERE "process 7 on host far\nmachine another\nsince 1.0\n"

@@ -6,7 +6,7 @@
 
 #include "base/files.h"
 #include "plan/file.h"
-#include "train/summary.h"
+#include "train/timings.h"
 
 static const idm_phase sending_phases[IDM_SENDING_COUNT] = {IDM_PHASE_EMBEDDING_FORWARD,
                                                             IDM_PHASE_EMBEDDING_BACKWARD,

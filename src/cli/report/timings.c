@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "cli/report/html.h"
-#include "train/summary.h"
+#include "train/timings.h"
 
 enum { BAR_WIDTH = 220, BAR_HEIGHT = 12 };
 

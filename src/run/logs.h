@@ -1,6 +1,6 @@
 /* metrics.jsonl and trace.jsonl. A log that is not open takes every line, and formats none. */
-#ifndef IDM_TRAIN_LOGS_H
-#define IDM_TRAIN_LOGS_H
+#ifndef IDM_RUN_LOGS_H
+#define IDM_RUN_LOGS_H
 
 #include "idembed/trace.h"
 

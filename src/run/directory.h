@@ -1,12 +1,12 @@
 /* A run's directory, and the order in which its files change so that a kill at any moment leaves
  * something to resume. All functions are collective, with one status on all ranks, unless they say
  * otherwise. Rank 0 alone holds the lock and the logs. */
-#ifndef IDM_TRAIN_DIRECTORY_H
-#define IDM_TRAIN_DIRECTORY_H
+#ifndef IDM_RUN_DIRECTORY_H
+#define IDM_RUN_DIRECTORY_H
 
 #include "idembed/run.h"
-#include "train/lock.h"
-#include "train/logs.h"
+#include "run/lock.h"
+#include "run/logs.h"
 #include "train/trainer.h"
 
 /* Start it zeroed. */

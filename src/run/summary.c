@@ -1,4 +1,4 @@
-#include "train/summary.h"
+#include "run/summary.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -15,21 +15,6 @@ typedef struct rank_report {
     int64_t peak_bytes;
     int64_t sent_bytes[IDM_PHASE_COUNT];
 } rank_report;
-
-const char *const idm_phase_names[IDM_PHASE_COUNT] = {"data",
-                                                      "embedding_forward",
-                                                      "dense_forward",
-                                                      "dense_backward",
-                                                      "embedding_backward",
-                                                      "dense_update",
-                                                      "wait",
-                                                      "trace"};
-
-double idm_samples_per_second(const idm_timings *timings) {
-    double seconds = 0.0;
-    for (int phase = 0; phase < IDM_PHASE_COUNT; phase++) seconds += timings->phases[phase];
-    return seconds > 0.0 ? (double)timings->samples / seconds : 0.0;
-}
 
 static json_t *describe_ranks(const idm_context *device, const rank_report *reports) {
     json_t *ranks = json_array();
@@ -53,13 +38,6 @@ static json_t *describe_timings(const idm_timings *steady, const idm_run_seconds
     return json_pack("{sf sf sf sf sI so}", "setup", seconds->setup, "training", seconds->training,
                      "evaluation", seconds->evaluation, "saving", seconds->saving, "steady_steps",
                      (json_int_t)steady->steps, "per_step", phases);
-}
-
-json_t *idm_bytes_by_phase(const int64_t bytes[IDM_PHASE_COUNT]) {
-    json_t *phases = json_object();
-    for (int phase = 0; phase < IDM_PHASE_COUNT; phase++)
-        json_object_set_new(phases, idm_phase_names[phase], json_integer(bytes[phase]));
-    return phases;
 }
 
 static json_t *describe_sent_bytes(const idm_trainer *trainer, const rank_report *reports) {

@@ -9,10 +9,10 @@
 #include "base/float_mode.h"
 #include "base/sized.h"
 #include "base/text.h"
+#include "run/directory.h"
+#include "run/summary.h"
 #include "train/consistency.h"
-#include "train/directory.h"
 #include "train/state.h"
-#include "train/summary.h"
 
 /* Buffers grow and caches fill during these; the steady state starts after them. */
 enum { WARMUP_STEPS = 5 };

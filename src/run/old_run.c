@@ -1,4 +1,4 @@
-#include "train/old_run.h"
+#include "run/old_run.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,4 +1,4 @@
-#include "train/directory.h"
+#include "run/directory.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -10,8 +10,8 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "data/inputs.h"
+#include "run/old_run.h"
 #include "train/fit.h"
-#include "train/old_run.h"
 
 #define BEAT_SECONDS 1.0
 

@@ -1,4 +1,4 @@
-#include "train/lock.h"
+#include "run/lock.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,4 +1,4 @@
-#include "train/logs.h"
+#include "run/logs.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,8 +1,8 @@
 /* The run that --overwrite replaces. It waits, whole, in DIR/.replaced until the new run has saved,
  * so that its checkpoint is neither lost nor left beside the new logs. The caller holds DIR's lock.
  */
-#ifndef IDM_TRAIN_OLD_RUN_H
-#define IDM_TRAIN_OLD_RUN_H
+#ifndef IDM_RUN_OLD_RUN_H
+#define IDM_RUN_OLD_RUN_H
 
 #include <stdbool.h>
 

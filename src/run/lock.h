@@ -4,8 +4,8 @@
  * died on this machine has lost its flock. Between machines flock may be missing, local to each, or
  * kept by the server for a dead client, so there the holder touches the file every beat, and
  * counts as dead after ten beats of silence. If it was only stalled, it learns of its loss. */
-#ifndef IDM_TRAIN_LOCK_H
-#define IDM_TRAIN_LOCK_H
+#ifndef IDM_RUN_LOCK_H
+#define IDM_RUN_LOCK_H
 
 #include <stdbool.h>
 

@@ -4,8 +4,8 @@
 #define IDM_CLI_DIFF_SECTIONS_H
 
 #include "base/error.h"
-#include "base/text.h"
 #include "checkpoint/reader.h"
+#include "config/settings.h"
 
 /* The key of each side in a report. */
 static inline const char *idm_diff_side(int side) { return side ? "b" : "a"; }
@@ -28,9 +28,6 @@ static inline const char *idm_diff_text(const json_t *object, const char *key) {
 static inline idm_status idm_diff_built(bool built, idm_error *error) {
     return built ? IDM_OK : idm_out_of_memory(error, "the comparison");
 }
-
-/* With the fewest digits that give the value back. */
-idm_real_text idm_shortest_real(double value, bool is_single);
 
 /* Two traces, or two files of metrics. Unless `to_the_end`, it stops at the first difference. */
 IDM_NODISCARD idm_status idm_diff_logs(char *const paths[2], bool to_the_end, json_t **section,

@@ -1,117 +1,59 @@
 /* What two runs were told to do, compared by dotted key. Nothing here is about speed. */
-#include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
-#include "base/files.h"
-#include "base/text.h"
 #include "checkpoint/header_checksum.h"
 #include "cli/diff/sections.h"
 #include "train/saved_run.h"
 
 /* Functions that return bool give false without memory. `found` is an object, by dotted key. */
 
-static bool add(json_t *found, const char *key, json_t *a, json_t *b) {
-    return json_object_get(found, key) ||
-           json_object_set_new(found, key, json_pack("{ss sO? sO?}", "key", key, "a", a, "b", b)) ==
-               0;
-}
-
-static bool compare(json_t *found, const char *path, json_t *a, json_t *b);
-
-/* Frees `path`. */
-static bool compare_at(json_t *found, char *path, json_t *a, json_t *b) {
-    const bool done = path && compare(found, path, a, b);
-    free(path);
-    return done;
-}
-
-static bool compare_objects(json_t *found, const char *path, json_t *const sides[2]) {
-    bool done = true;
-    for (int side = 0; side < 2; side++) {
-        const char *key = NULL;
-        json_t *value = NULL;
-        json_object_foreach(sides[side], key, value) {
-            json_t *a = json_object_get(sides[0], key), *b = json_object_get(sides[1], key);
-            if (side == 0 || !a)
-                done &= compare_at(found, idm_format("%s%s%s", path, *path ? "." : "", key), a, b);
-        }
-    }
-    return done;
-}
-
-static bool is_list_of_objects(const json_t *value) {
-    return json_is_object(json_array_get(value, 0));
-}
-
-static bool compare(json_t *found, const char *path, json_t *a, json_t *b) {
-    if (a == b || json_equal(a, b)) return true;
-    if (json_is_object(a) && json_is_object(b))
-        return compare_objects(found, path, (json_t *const[]){a, b});
-    if (!is_list_of_objects(a) || !is_list_of_objects(b)) return add(found, path, a, b);
-    bool done = true;
-    for (size_t i = 0; i < json_array_size(a) || i < json_array_size(b); i++)
-        done &= compare_at(found, idm_format("%s.%zu", path, i), json_array_get(a, i),
-                           json_array_get(b, i));
-    return done;
-}
-
-static json_t *table_names(const json_t *config) {
-    json_t *names = json_array(), *table = NULL;
-    const char *name = NULL;
-    json_object_foreach(json_object_get(config, "tables"), name, table) {
-        if (json_array_append_new(names, json_string(name)) == 0) continue;
-        json_decref(names);
+static json_t *keys_of(json_t *object) {
+    json_t *keys = json_array(), *value = NULL;
+    const char *key = NULL;
+    json_object_foreach(object, key, value) {
+        if (json_array_append_new(keys, json_string(key)) == 0) continue;
+        json_decref(keys);
         return NULL;
     }
-    return names;
+    return keys;
 }
 
-/* The order of the tables is that of the checkpoint, though JSON gives it no meaning. */
-static bool compare_configs(json_t *found, json_t *a, json_t *b) {
-    if (!compare_objects(found, "", (json_t *const[]){a, b})) return false;
-    if (!json_equal(json_object_get(a, "tables"), json_object_get(b, "tables"))) return true;
-    json_t *a_names = table_names(a), *b_names = table_names(b);
-    const bool done = a_names && b_names && compare(found, "tables", a_names, b_names);
-    json_decref(a_names);
-    json_decref(b_names);
-    return done;
+static bool add_if_different(void *found, const char *key, json_t *a, json_t *b) {
+    /* Of all objects, only the tables have an order that matters: that of the checkpoint. */
+    const bool reordered = json_is_object(a) && json_is_object(b) && !strcmp(key, "tables");
+    if (json_object_get(found, key) || (!reordered && json_equal(a, b))) return true;
+    json_t *entry = reordered
+                        ? json_pack("{ss so so}", "key", key, "a", keys_of(a), "b", keys_of(b))
+                        : json_pack("{ss sO? sO?}", "key", key, "a", a, "b", b);
+    return json_object_set_new(found, key, entry) == 0;
+}
+
+static bool compare(json_t *found, const char *key, json_t *a, json_t *b) {
+    return idm_walk_settings(key, a, b, add_if_different, found);
 }
 
 static bool compare_summaries(json_t *found, json_t *const summaries[2]) {
     static const char *const keys[] = {"data_digest",      "parent",           "parent_step",
                                        "nondeterministic", "numerics_version", "version"};
-    bool done = compare_configs(found, json_object_get(summaries[0], "config"),
-                                json_object_get(summaries[1], "config"));
+    bool done = compare(found, "", json_object_get(summaries[0], "config"),
+                        json_object_get(summaries[1], "config"));
     for (int64_t i = 0; i < IDM_COUNT_OF(keys); i++)
         done &= compare(found, keys[i], json_object_get(summaries[0], keys[i]),
                         json_object_get(summaries[1], keys[i]));
     return done;
 }
 
-/* A checkpoint spells its config's fractions as strings. One that cannot be replaced stays so. */
-static void restore_reals(json_t *object) {
-    for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at)) {
-        json_t *value = json_object_iter_value(at);
-        const char *text = json_string_value(value);
-        const double real = text && strpbrk(text, ".e") ? strtod(text, NULL) : (double)NAN;
-        if (text && isfinite(real) && !strcmp(text, idm_real_as_text(real, 17).text))
-            json_object_iter_set_new(object, at, json_real(real));
-        else
-            restore_reals(value);
-    }
-}
-
 static bool compare_stored_configs(json_t *found, json_t *const texts[2], bool across_formats) {
     json_t *configs[2];
+    bool done = true;
     for (int side = 0; side < 2; side++) {
         configs[side] = texts[side] ? json_loads(json_string_value(texts[side]), 0, NULL) : NULL;
-        restore_reals(configs[side]);
+        done &= idm_reals_from_strings(configs[side]);
         if (across_formats) idm_forget_reading(configs[side]);
     }
-    const bool done = json_is_object(configs[0]) && json_is_object(configs[1])
-                          ? compare_configs(found, configs[0], configs[1])
-                          : compare(found, "config", texts[0], texts[1]);
+    done &= json_is_object(configs[0]) && json_is_object(configs[1])
+                ? compare(found, "", configs[0], configs[1])
+                : compare(found, "config", texts[0], texts[1]);
     json_decref(configs[0]);
     json_decref(configs[1]);
     return done;

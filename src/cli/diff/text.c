@@ -13,16 +13,6 @@ enum { WIDEST_NAME = 60 };
 
 static const char *const side_names[2] = {"A", "B"};
 
-idm_real_text idm_shortest_real(double value, bool is_single) {
-    idm_real_text real = idm_real_as_text(value, 6);
-    for (int digits = 7; digits <= 17; digits++) {
-        if (is_single ? strtof(real.text, NULL) == (float)value : strtod(real.text, NULL) == value)
-            break;
-        real = idm_real_as_text(value, digits);
-    }
-    return real;
-}
-
 static void put_real(double value, bool is_single) {
     fputs(idm_shortest_real(value, is_single).text, stdout);
 }

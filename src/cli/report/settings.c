@@ -7,44 +7,17 @@
 #include "cli/diff/sections.h"
 #include "train/saved_run.h"
 
-/* Functions that build JSON give false or NULL without memory. */
+/* Functions that return bool give false without memory. */
 
-static json_t *as_text(json_t *value) {
+static bool add_as_text(void *settings, const char *key, json_t *value, json_t *same) {
+    (void)same;
     if (json_array_size(value) == 1 && json_is_string(json_array_get(value, 0)))
         value = json_array_get(value, 0);
-    if (json_is_string(value)) return json_incref(value);
-    if (json_is_real(value))
-        return json_string(idm_shortest_real(json_real_value(value), false).text);
-    char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
-    json_t *string = json_string(text);
-    free(text);
-    return string;
+    return json_object_set_new(settings, key, idm_setting_as_text(value)) == 0;
 }
 
-static bool flatten(json_t *settings, const char *path, json_t *value);
-
-/* Frees `path`. */
-static bool flatten_at(json_t *settings, char *path, json_t *value) {
-    const bool done = path && flatten(settings, path, value);
-    free(path);
-    return done;
-}
-
-static bool flatten(json_t *settings, const char *path, json_t *value) {
-    bool done = true;
-    if (json_is_object(value)) {
-        const char *key = NULL;
-        json_t *member = NULL;
-        json_object_foreach(value, key, member) {
-            done &= flatten_at(settings, idm_format("%s%s%s", path, *path ? "." : "", key), member);
-        }
-    } else if (json_is_object(json_array_get(value, 0))) {
-        for (size_t i = 0; i < json_array_size(value); i++)
-            done &= flatten_at(settings, idm_format("%s.%zu", path, i), json_array_get(value, i));
-    } else if (value) {
-        done = json_object_set_new(settings, path, as_text(value)) == 0;
-    }
-    return done;
+static bool flatten(json_t *settings, const char *root, json_t *value) {
+    return idm_walk_settings(root, value, value, add_as_text, settings);
 }
 
 static bool add_circumstances(json_t *settings, const idm_report_run *run) {

@@ -11,6 +11,7 @@
 #include "idembed/status.h"
 #include "kernels/dense_ops.h"
 #include "kernels/embedding_table.h"
+#include "kernels/input_ops.h"
 #include "kernels/segment_ops.h"
 
 IDM_BEGIN_C
@@ -73,6 +74,7 @@ typedef struct idm_backend_ops {
     void (*digest)(idm_backend *backend, const idm_digest_args *args);
 
     idm_embedding_ops embedding;
+    idm_input_ops input;
     idm_segment_ops segment;
     idm_dense_ops dense;
 } idm_backend_ops;

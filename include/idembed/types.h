@@ -2,6 +2,8 @@
 #ifndef IDEMBED_TYPES_H
 #define IDEMBED_TYPES_H
 
+#include <stdint.h>
+
 /* fp16 and bf16 are storage types: their arithmetic is fp32, with one rounding at the end. */
 typedef enum idm_dtype { IDM_FP32, IDM_FP16, IDM_BF16, IDM_FP64 } idm_dtype;
 
@@ -46,5 +48,28 @@ typedef enum idm_optimizer {
     IDM_ROWWISE_ADAGRAD, /* one sum of mean squares per row; for tables only */
     IDM_ADAM
 } idm_optimizer;
+
+typedef enum idm_sharding {
+    IDM_SHARD_AUTO, /* asks the planner to choose; no placement has it */
+    IDM_SHARD_TABLE,
+    IDM_SHARD_COLUMN,
+    IDM_SHARD_ROW,
+    IDM_SHARD_REPLICATED
+} idm_sharding;
+
+/* Where one table's values live. It decides speed and memory, never a bit.
+ *
+ * table       All of it is on `owner`.
+ * column      Slice i has the columns from i * slice_dim, and is on rank (owner + i) % ranks.
+ *             slice_dim is a power of two, at least 4; the last slice may be shorter.
+ * row         Row r is row r / ranks on rank (owner + r) % ranks.
+ * replicated  As by rows, and every rank also has a copy of all the weights to read from.
+ *
+ * The n-th table that goes by rows has owner n % ranks, and so has the n-th replicated one. */
+typedef struct idm_placement {
+    idm_sharding sharding;
+    int owner;
+    int64_t slice_dim;
+} idm_placement;
 
 #endif

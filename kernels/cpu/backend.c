@@ -148,6 +148,7 @@ idm_status idm_cpu_backend_create(const char *isa, idm_threads *threads, idm_bac
                   .threads = threads,
                   .workers = idm_threads_count(threads),
                   .l1_bytes = l1_bytes()};
+    cpu->ops.input = idm_cpu_input_ops;
     set->install(&cpu->ops);
     snprintf(cpu->base.description, sizeof cpu->base.description, "%s", set->name);
     *out = &cpu->base;

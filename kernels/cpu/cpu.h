@@ -81,6 +81,7 @@ typedef struct idm_instruction_set {
 extern const idm_instruction_set idm_instruction_sets[];
 
 /* The ops that are the same for every instruction set. */
+extern const idm_input_ops idm_cpu_input_ops;
 void idm_cpu_fill(idm_backend *backend, const idm_fill_args *args);
 void idm_cpu_offsets(idm_backend *backend, const idm_offsets_args *args, void *scratch);
 void idm_cpu_repack(idm_backend *backend, const idm_repack_args *args);

@@ -10,7 +10,7 @@ set(IDM_CUDA_ROW_MOVERS dense_update input_gradient interaction linear repack we
 
 set(kernels
   backend.cu cross.cu dense.cu dense_update.cu digest.cu divisors.cu fill.cu input_gradient.cu interaction.cu
-  linear.cu loss.cu magnitude.cu primitives.cu repack.cu requests.cu graphs.cu weight_gradient.cu
+  input.cu linear.cu loss.cu magnitude.cu primitives.cu repack.cu requests.cu graphs.cu weight_gradient.cu
   ${forward_kernels} ${backward_kernels})
 list(TRANSFORM kernels PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set(IDM_CUDA_KERNELS ${kernels} PARENT_SCOPE)

@@ -185,6 +185,7 @@ idm_backend_ops make_ops() {
     ops.release_captured = release_captured;
     install_forward(ops);
     install_backward(ops);
+    install_input(ops.input);
     install_dense(ops.dense);
     ops.fill = fill;
     ops.repack = repack;

@@ -8,6 +8,7 @@ namespace idm {
 
 void install_forward(idm_backend_ops &ops);
 void install_backward(idm_backend_ops &ops);
+void install_input(idm_input_ops &ops);
 void install_dense(idm_dense_ops &ops);
 
 void run_captured(idm_backend *backend, idm_captured_graph *captured, void (*queue)(void *), void *context);

@@ -29,28 +29,6 @@ typedef struct idm_embedding_spec {
     bool atomics;           /* the nondeterministic mode: float atomics add up a row's gradient */
 } idm_embedding_spec;
 
-typedef enum idm_sharding {
-    IDM_SHARD_AUTO, /* a wish, never a placement */
-    IDM_SHARD_TABLE,
-    IDM_SHARD_COLUMN,
-    IDM_SHARD_ROW,
-    IDM_SHARD_REPLICATED
-} idm_sharding;
-
-/* table       All of it is on `owner`.
- * column      Slice i has the columns from i * slice_dim, and is on rank (owner + i) % ranks.
- *             slice_dim is a power of two, at least IDM_LEAST_SLICE; the last slice may be shorter.
- * row         Row r is row r / ranks on rank (owner + r) % ranks.
- * replicated  As by rows, and every rank also has a copy of all the weights to read from.
- *
- * The n-th table that goes by rows has owner n % ranks, as its keys expect, and so has the n-th
- * replicated one. */
-typedef struct idm_placement {
-    idm_sharding sharding;
-    int owner;
-    int64_t slice_dim;
-} idm_placement;
-
 IDM_INLINE bool idm_is_row_sharded(const idm_placement *placement) {
     return placement->sharding == IDM_SHARD_ROW || placement->sharding == IDM_SHARD_REPLICATED;
 }

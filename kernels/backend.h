@@ -8,7 +8,7 @@
 #ifndef IDM_KERNELS_BACKEND_H
 #define IDM_KERNELS_BACKEND_H
 
-#include "idembed/status.h"
+#include "idembed/allocator.h"
 #include "kernels/dense_ops.h"
 #include "kernels/embedding_table.h"
 #include "kernels/input_ops.h"
@@ -16,11 +16,13 @@
 
 IDM_BEGIN_C
 
+typedef struct idm_marker idm_marker;
 typedef struct idm_view idm_view;
 
 typedef enum idm_side_stream {
     IDM_LAYER_STREAM,
     IDM_WEIGHT_STREAM,
+    IDM_ROUTING_STREAM, /* prepares a later batch, and is no part of a captured graph */
     IDM_SIDE_STREAM_COUNT
 } idm_side_stream;
 
@@ -53,17 +55,26 @@ typedef struct idm_backend_ops {
     idm_backend *(*open_view)(idm_backend *backend, void *stream, idm_view *storage);
     idm_status (*close_view)(idm_backend *view, idm_error *error);
 
-    /* A side stream takes ops and uploads as the backend does, and runs them beside the backend's
+    /* A side stream takes ops and copies as the backend does, and runs them beside the backend's
      * own. `stream_wait` makes what `later` gets from now on wait for what `earlier` has so far,
      * and passes a failure on. On the host, the side streams are the backend itself. */
     idm_backend *(*side_stream)(idm_backend *backend, idm_side_stream side);
     void (*stream_wait)(idm_backend *later, idm_backend *earlier);
     /* Queues what `queue` would, from a captured graph once there is one. That function must queue
-     * the very same ops each time, on the side streams alone, and do nothing else that matters. The
-     * side streams wait for the layers' stream before, and it waits for them after. */
+     * the very same ops each time, on the layer and weight streams alone, and do nothing else that
+     * matters. The weight stream waits for the layer stream before, and the reverse after. */
     void (*run_captured)(idm_backend *backend, idm_captured_graph *captured,
                          void (*queue)(void *context), void *context);
     void (*release_captured)(idm_backend *backend, idm_captured_graph *captured);
+
+    /* A marker is a place in a stream, as a CUDA event is; one that was never recorded has been
+     * reached. Creating gives NULL on failure, and the other calls accept NULL. `wait_marker` makes
+     * a stream wait and `synchronize_marker` the host; both pass on the marked stream's failure. */
+    idm_marker *(*create_marker)(idm_backend *backend);
+    void (*destroy_marker)(idm_backend *backend, idm_marker *marker);
+    void (*record_marker)(idm_backend *stream, idm_marker *marker);
+    void (*wait_marker)(idm_backend *stream, idm_marker *marker);
+    idm_status (*synchronize_marker)(idm_backend *backend, idm_marker *marker, idm_error *error);
 
     /* Every family of ops may need these. */
     void (*fill)(idm_backend *backend, const idm_fill_args *args);
@@ -87,6 +98,9 @@ struct idm_backend {
     char identity[40];     /* equal for backends that draw on the same memory of one host */
     bool is_host;          /* its memory is the host's, and its ops finish before they return */
     void *stream;          /* for a transport that queues its work on it; NULL on the host */
+    /* The caller's, or NULL. It is set before the first allocation, and outlives the backend. */
+    const idm_allocator *allocator;
+    bool got_misaligned_memory; /* from that allocator; `synchronize` reports it */
 };
 
 /* Room for any backend's view. */

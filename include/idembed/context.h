@@ -11,33 +11,15 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "idembed/allocator.h"
 #include "idembed/comm.h"
 
 IDM_BEGIN_C
 
 typedef struct idm_context idm_context;
 
-typedef enum idm_memory_kind {
-    IDM_DEVICE_MEMORY, /* the GPU's memory, or ordinary memory on the CPU */
-    IDM_PINNED_MEMORY  /* page-locked host memory; only a GPU's context asks for it */
-} idm_memory_kind;
-
-enum { IDM_ALLOCATION_ALIGNMENT = 256 };
-
-/* The caller's source of memory for tables, weights and buffers. The library's small records on the
- * host still come from malloc. The callbacks run on the thread that called the library. */
-typedef struct idm_allocator {
-    size_t size;
-    /* Returns at least one byte, aligned to IDM_ALLOCATION_ALIGNMENT and with any contents, or NULL
-     * if there is no room. The memory is first used in the order of `stream`. */
-    void *(*allocate)(void *state, idm_memory_kind kind, int64_t bytes, void *stream);
-    /* The library's work on the memory has ended by then. */
-    void (*release)(void *state, idm_memory_kind kind, void *memory);
-    /* Optional: how much device memory `allocate` can still give, for a pool that holds more than
-     * the device reports as free. */
-    int64_t (*available_bytes)(void *state);
-    void *state;
-} idm_allocator;
+/* A place in the context's stream, as a CUDA event is. */
+typedef struct idm_marker idm_marker;
 
 /* NULL and 0 ask for the default. */
 typedef struct idm_context_options {

@@ -6,9 +6,10 @@
 
 #include "base/error.h"
 #include "base/host.h"
+#include "kernels/callers_memory.h"
 #include "kernels/cpu/cpu.h"
 
-enum { HUGE_PAGE = 2 << 20, ALIGNMENT = 256 };
+enum { HUGE_PAGE = 2 << 20 };
 
 typedef struct byte_job {
     char *to;
@@ -32,32 +33,52 @@ static void write_bytes(idm_backend *backend, void *to, const void *from, int64_
     idm_threads_run(idm_cpu_of(backend)->threads, idm_ceil_div(bytes, HUGE_PAGE), write_page, &job);
 }
 
-static void *allocate(idm_backend *backend, int64_t bytes) {
+static void *take_from_system(int64_t bytes) {
     const bool huge = bytes >= HUGE_PAGE;
     void *memory = NULL;
-    if (bytes > INT64_MAX / 2 ||
-        posix_memalign(&memory, huge ? HUGE_PAGE : ALIGNMENT, (size_t)idm_max(bytes, 1)) != 0)
+    if (posix_memalign(&memory, huge ? HUGE_PAGE : IDM_ALLOCATION_ALIGNMENT,
+                       (size_t)idm_max(bytes, 1)) != 0)
         return NULL;
     /* Random rows of a table would otherwise miss the TLB as often as the cache. */
     if (huge) (void)madvise(memory, (size_t)bytes, MADV_HUGEPAGE);
+    return memory;
+}
+
+static void *allocate(idm_backend *backend, int64_t bytes) {
+    if (bytes > INT64_MAX / 2) return NULL;
+    void *memory = backend->allocator ? idm_take_callers_memory(backend, IDM_DEVICE_MEMORY, bytes)
+                                      : take_from_system(bytes);
     /* Touched now and by all threads: no faults in the step, and pages on every memory node. */
-    write_bytes(backend, memory, NULL, bytes);
+    if (memory) write_bytes(backend, memory, NULL, bytes);
     return memory;
 }
 
 static void release(idm_backend *backend, void *memory) {
-    (void)backend;
-    free(memory);
+    const idm_allocator *allocator = backend->allocator;
+    if (!allocator)
+        free(memory);
+    else if (memory)
+        allocator->release(allocator->state, IDM_DEVICE_MEMORY, memory);
 }
 
 static int64_t available_bytes(idm_backend *backend) {
-    (void)backend;
-    return idm_host_available_bytes();
+    const idm_allocator *allocator = backend->allocator;
+    return allocator && allocator->available_bytes ? allocator->available_bytes(allocator->state)
+                                                   : idm_host_available_bytes();
 }
 
 static idm_status synchronize(idm_backend *backend, idm_error *error) {
-    (void)backend, (void)error;
-    return IDM_OK;
+    return idm_check_callers_memory(backend, error);
+}
+
+/* Ops have finished when they return, so a marker holds nothing and any address will do. */
+static idm_marker *create_marker(idm_backend *backend) { return (idm_marker *)backend; }
+
+static void ignore_marker(idm_backend *backend, idm_marker *marker) { (void)backend, (void)marker; }
+
+static idm_status synchronize_marker(idm_backend *backend, idm_marker *marker, idm_error *error) {
+    (void)marker;
+    return synchronize(backend, error);
 }
 
 /* Ops keep nothing in the backend, so it is its own view. */
@@ -143,6 +164,11 @@ idm_status idm_cpu_backend_create(const char *isa, idm_threads *threads, idm_bac
                           .stream_wait = stream_wait,
                           .run_captured = run_captured,
                           .release_captured = release_captured,
+                          .create_marker = create_marker,
+                          .destroy_marker = ignore_marker,
+                          .record_marker = ignore_marker,
+                          .wait_marker = ignore_marker,
+                          .synchronize_marker = synchronize_marker,
                           .fill = idm_cpu_fill,
                           .repack = idm_cpu_repack},
                   .threads = threads,

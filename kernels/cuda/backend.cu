@@ -7,8 +7,15 @@
 #include <new>
 
 #include "base/error.h"
+#include "kernels/callers_memory.h"
 #include "kernels/cuda/cuda_stream.h"
 #include "kernels/cuda/ops.cuh"
+
+struct idm_marker {
+    cudaEvent_t event;
+    cudaError_t failure; /* of its stream, when it was recorded */
+    const char *failed_step;
+};
 
 namespace idm {
 namespace {
@@ -21,27 +28,33 @@ struct Owner : Gpu {
     Gpu own_side_streams[IDM_SIDE_STREAM_COUNT];
     const idm_cuda_transport *transport;
     bool is_stuck; /* its stream may never end */
+    bool borrows_stream;
+    cudaEvent_t awaited; /* set while the host waits for a marker */
 
     Gpu &stream_at(int i) { return i == 0 ? *this : own_side_streams[i - 1]; }
 };
 
 Owner *as_owner(Gpu &gpu) { return gpu.side_streams ? static_cast<Owner *>(&gpu) : nullptr; }
 
-/* Returns whether the stream has ended. */
-bool drain(Gpu &gpu) {
+/* Waits for the event, or without one for the whole stream. Returns whether it got there. */
+bool drain(Gpu &gpu, cudaEvent_t event = nullptr) {
     Owner *owner = as_owner(gpu);
-    if (owner && owner->transport && !owner->is_stuck)
+    if (owner && owner->transport && !owner->is_stuck) {
+        owner->awaited = event;
         owner->is_stuck = !owner->transport->await(owner->transport->context);
+        owner->awaited = nullptr;
+    }
     if (owner && owner->is_stuck) {
         gpu.check(cudaErrorNotReady, "waiting for other ranks");
         return false;
     }
-    gpu.check(cudaStreamSynchronize(gpu.queue()), "running queued work");
+    gpu.check(event ? cudaEventSynchronize(event) : cudaStreamSynchronize(gpu.queue()),
+              "running queued work");
     return true;
 }
 
 /* Work that failed half way may have left a side stream that nothing waits for. */
-bool drain_with_lanes(Gpu &gpu) {
+bool drain_all(Gpu &gpu) {
     if (!drain(gpu)) return false;
     for (int i = 0; gpu.side_streams && i < IDM_SIDE_STREAM_COUNT; i++) drain(gpu.side_streams[i]);
     return true;
@@ -51,13 +64,14 @@ void close_streams(Owner &owner) {
     for (int i = 0; i <= IDM_SIDE_STREAM_COUNT; i++) {
         const Gpu &gpu = owner.stream_at(i);
         if (gpu.mark) succeeded(cudaEventDestroy(gpu.mark));
-        if (gpu.stream) succeeded(cudaStreamDestroy(gpu.queue()));
+        if (gpu.stream && (i > 0 || !owner.borrows_stream))
+            succeeded(cudaStreamDestroy(gpu.queue()));
     }
 }
 
 void destroy(idm_backend *backend) {
     auto *owner = static_cast<Owner *>(&enter(backend));
-    if (drain_with_lanes(*owner)) close_streams(*owner);
+    if (drain_all(*owner)) close_streams(*owner);
     free(owner);
 }
 
@@ -69,36 +83,44 @@ bool is_granted(Gpu &gpu, cudaError_t result) {
     return succeeded(result);
 }
 
-void *allocate(idm_backend *backend, int64_t bytes) {
-    Gpu &gpu = enter(backend);
+void *take(Gpu &gpu, idm_memory_kind kind, int64_t bytes) {
+    if (gpu.allocator) return idm_take_callers_memory(&gpu, kind, bytes);
     const auto size = static_cast<size_t>(idm_max(bytes, 1));
     void *memory = nullptr;
-    if (!is_granted(gpu, cudaMalloc(&memory, size))) return nullptr;
-    clear(gpu, memory, size);
+    const cudaError_t result =
+        kind == IDM_PINNED_MEMORY ? cudaMallocHost(&memory, size) : cudaMalloc(&memory, size);
+    return is_granted(gpu, result) ? memory : nullptr;
+}
+
+void *allocate(idm_backend *backend, int64_t bytes) {
+    Gpu &gpu = enter(backend);
+    void *memory = take(gpu, IDM_DEVICE_MEMORY, bytes);
+    if (memory) clear(gpu, memory, static_cast<size_t>(idm_max(bytes, 1)));
     return memory;
 }
 
+void *allocate_pinned(idm_backend *backend, int64_t bytes) {
+    void *memory = take(enter(backend), IDM_PINNED_MEMORY, bytes);
+    return memory ? memset(memory, 0, static_cast<size_t>(idm_max(bytes, 1))) : nullptr;
+}
+
+template <idm_memory_kind Kind>
 void release(idm_backend *backend, void *memory) {
     if (!memory) return;
     Gpu &gpu = enter(backend);
-    if (drain_with_lanes(gpu)) gpu.check(cudaFree(memory), "releasing memory");
-}
-
-void *allocate_pinned(idm_backend *backend, int64_t bytes) {
-    Gpu &gpu = enter(backend);
-    const auto size = static_cast<size_t>(idm_max(bytes, 1));
-    void *memory = nullptr;
-    return is_granted(gpu, cudaMallocHost(&memory, size)) ? memset(memory, 0, size) : nullptr;
-}
-
-void release_pinned(idm_backend *backend, void *memory) {
-    if (!memory) return;
-    Gpu &gpu = enter(backend);
-    if (drain_with_lanes(gpu)) gpu.check(cudaFreeHost(memory), "releasing pinned memory");
+    if (!drain_all(gpu)) return;
+    if (gpu.allocator)
+        gpu.allocator->release(gpu.allocator->state, Kind, memory);
+    else if (Kind == IDM_PINNED_MEMORY)
+        gpu.check(cudaFreeHost(memory), "releasing pinned memory");
+    else
+        gpu.check(cudaFree(memory), "releasing memory");
 }
 
 int64_t available_bytes(idm_backend *backend) {
     Gpu &gpu = enter(backend);
+    if (gpu.allocator && gpu.allocator->available_bytes)
+        return gpu.allocator->available_bytes(gpu.allocator->state);
     size_t available = 0, total = 0;
     gpu.check(cudaMemGetInfo(&available, &total), "measuring free memory");
     return static_cast<int64_t>(available);
@@ -112,7 +134,7 @@ void transfer(idm_backend *backend, void *to, const void *from, int64_t bytes) {
 }
 
 idm_status describe_failure(const Gpu &gpu, idm_error *error) {
-    if (!gpu.failed()) return IDM_OK;
+    if (!gpu.failed()) return idm_check_callers_memory(&gpu, error);
     return idm_fail(error, IDM_ERR_DEVICE, "CUDA device %d (%s) failed in %s: %s", gpu.ordinal,
                     gpu.description, gpu.failed_step, cudaGetErrorString(gpu.failure));
 }
@@ -122,14 +144,18 @@ idm_status status_of(const Gpu &gpu, idm_error *error) {
     return describe_failure(gpu, error);
 }
 
-idm_status synchronize(idm_backend *backend, idm_error *error) {
-    Gpu &gpu = enter(backend);
-    drain(gpu);
+idm_status status_after_wait(Gpu &gpu, idm_error *error) {
     const idm_status status = status_of(gpu, error);
     const Owner *owner = as_owner(gpu);
     if (!owner || !owner->transport || owner->transport->status == IDM_OK) return status;
     if (error) *error = owner->transport->error;
     return owner->transport->status;
+}
+
+idm_status synchronize(idm_backend *backend, idm_error *error) {
+    Gpu &gpu = enter(backend);
+    drain(gpu);
+    return status_after_wait(gpu, error);
 }
 
 idm_backend *open_view(idm_backend *backend, void *stream, idm_view *storage) {
@@ -165,13 +191,56 @@ void stream_wait(idm_backend *later, idm_backend *earlier) {
         gpu.check(cudaStreamWaitEvent(gpu.queue(), leader.mark, 0), "waiting for a stream");
 }
 
+idm_marker *create_marker(idm_backend *backend) {
+    Gpu &gpu = enter(backend);
+    auto *marker = static_cast<idm_marker *>(calloc(1, sizeof(idm_marker)));
+    if (!marker) return nullptr;
+    const cudaError_t result = cudaEventCreateWithFlags(&marker->event, cudaEventDisableTiming);
+    gpu.check(result, "creating an event");
+    if (succeeded(result)) return marker;
+    free(marker);
+    return nullptr;
+}
+
+void destroy_marker(idm_backend *backend, idm_marker *marker) {
+    if (!marker) return;
+    enter(backend);
+    succeeded(cudaEventDestroy(marker->event));
+    free(marker);
+}
+
+void record_marker(idm_backend *stream, idm_marker *marker) {
+    if (!marker) return;
+    Gpu &gpu = enter(stream);
+    gpu.check(cudaEventRecord(marker->event, gpu.queue()), "marking a stream");
+    marker->failure = gpu.failure;
+    marker->failed_step = gpu.failed_step;
+}
+
+void wait_marker(idm_backend *stream, idm_marker *marker) {
+    if (!marker) return;
+    Gpu &gpu = enter(stream);
+    gpu.check(marker->failure, marker->failed_step);
+    gpu.check(cudaStreamWaitEvent(gpu.queue(), marker->event, 0), "waiting for a stream");
+}
+
+/* After a failure the whole stream is drained, so that the caller may release what it queued. */
+idm_status synchronize_marker(idm_backend *backend, idm_marker *marker, idm_error *error) {
+    Gpu &gpu = enter(backend);
+    if (marker) {
+        gpu.check(marker->failure, marker->failed_step);
+        drain(gpu, marker->event);
+    }
+    return status_after_wait(gpu, nullptr) == IDM_OK ? IDM_OK : synchronize(backend, error);
+}
+
 idm_backend_ops make_ops() {
     idm_backend_ops ops = {};
     ops.destroy = destroy;
     ops.allocate = allocate;
-    ops.release = release;
+    ops.release = release<IDM_DEVICE_MEMORY>;
     ops.allocate_pinned = allocate_pinned;
-    ops.release_pinned = release_pinned;
+    ops.release_pinned = release<IDM_PINNED_MEMORY>;
     ops.available_bytes = available_bytes;
     ops.upload = transfer<cudaMemcpyHostToDevice>;
     ops.download = transfer<cudaMemcpyDeviceToHost>;
@@ -183,6 +252,11 @@ idm_backend_ops make_ops() {
     ops.stream_wait = stream_wait;
     ops.run_captured = run_captured;
     ops.release_captured = release_captured;
+    ops.create_marker = create_marker;
+    ops.destroy_marker = destroy_marker;
+    ops.record_marker = record_marker;
+    ops.wait_marker = wait_marker;
+    ops.synchronize_marker = synchronize_marker;
     install_forward(ops);
     install_backward(ops);
     install_input(ops.input);
@@ -193,14 +267,15 @@ idm_backend_ops make_ops() {
     return ops;
 }
 
-cudaError_t open_streams(Owner &owner) {
+cudaError_t open_streams(Owner &owner, void *callers_stream) {
     for (Gpu &side : owner.own_side_streams) side = owner;
     owner.side_streams = owner.own_side_streams;
+    owner.borrows_stream = callers_stream != nullptr;
     cudaError_t result = cudaSuccess;
     for (int i = 0; i <= IDM_SIDE_STREAM_COUNT && result == cudaSuccess; i++) {
         Gpu &gpu = owner.stream_at(i);
-        cudaStream_t stream = nullptr;
-        result = cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
+        auto stream = static_cast<cudaStream_t>(i == 0 ? callers_stream : nullptr);
+        if (!stream) result = cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
         gpu.stream = stream;
         if (result == cudaSuccess)
             result = cudaEventCreateWithFlags(&gpu.mark, cudaEventDisableTiming);
@@ -226,7 +301,7 @@ idm_status find_code(const Gpu &gpu, const cudaDeviceProp &properties, idm_error
                     gpu.ordinal, gpu.description, properties.major, properties.minor);
 }
 
-idm_status start(Owner &gpu, idm_error *error) {
+idm_status start(Owner &gpu, void *stream, idm_error *error) {
     cudaDeviceProp properties = {};
     IDM_TRY(check_start(gpu, cudaSetDevice(gpu.ordinal), error));
     IDM_TRY(check_start(gpu, cudaGetDeviceProperties(&properties, gpu.ordinal), error));
@@ -237,7 +312,14 @@ idm_status start(Owner &gpu, idm_error *error) {
         snprintf(gpu.identity + 2 * i, 3, "%02x",
                  static_cast<unsigned char>(properties.uuid.bytes[i]));
     IDM_TRY(find_code(gpu, properties, error));
-    return check_start(gpu, open_streams(gpu), error);
+    IDM_TRY(check_start(gpu, open_streams(gpu, stream), error));
+    if (!stream) return IDM_OK;
+    /* CUDA refuses to record an event on another device's stream. */
+    const cudaError_t recorded = cudaEventRecord(gpu.mark, gpu.queue());
+    if (succeeded(recorded) || recorded != cudaErrorInvalidResourceHandle)
+        return check_start(gpu, recorded, error);
+    return idm_fail(error, IDM_ERR_INVALID, "stream is not a stream of CUDA device %d",
+                    gpu.ordinal);
 }
 
 } // namespace
@@ -256,7 +338,8 @@ int idm_cuda_device_count(idm_error *why_not) {
     return 0;
 }
 
-idm_status idm_cuda_backend_create(int device, idm_backend **out, idm_error *error) {
+idm_status idm_cuda_backend_create_on(int device, void *stream, idm_backend **out,
+                                      idm_error *error) {
     *out = nullptr;
     const int count = idm_cuda_device_count(error);
     if (count == 0) return IDM_ERR_INVALID;
@@ -269,7 +352,7 @@ idm_status idm_cuda_backend_create(int device, idm_backend **out, idm_error *err
     gpu->ops = &ops;
     gpu->device = "cuda";
     gpu->ordinal = device;
-    const idm_status status = idm::start(*gpu, error);
+    const idm_status status = idm::start(*gpu, stream, error);
     if (status != IDM_OK) {
         idm::close_streams(*gpu);
         free(gpu);
@@ -283,7 +366,8 @@ void idm_cuda_make_current(idm_backend *backend) { idm::enter(backend); }
 
 bool idm_cuda_is_busy(idm_backend *backend) {
     idm::Gpu &gpu = idm::enter(backend);
-    const cudaError_t result = cudaStreamQuery(gpu.queue());
+    cudaEvent_t awaited = static_cast<idm::Owner &>(gpu).awaited;
+    const cudaError_t result = awaited ? cudaEventQuery(awaited) : cudaStreamQuery(gpu.queue());
     if (!idm::succeeded(result) && result == cudaErrorNotReady) return true;
     gpu.check(result, "running queued work");
     return false;

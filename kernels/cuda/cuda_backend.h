@@ -9,8 +9,15 @@ IDM_BEGIN_C
 /* The GPUs this process can use. When there is none, `why_not` says why. */
 int idm_cuda_device_count(idm_error *why_not);
 
-/* Fails with IDM_ERR_INVALID if there is no such GPU, or this build has no code for it. */
-IDM_NODISCARD idm_status idm_cuda_backend_create(int device, idm_backend **out, idm_error *error);
+/* `stream` is a cudaStream_t that outlives the backend, or NULL for a new one. Fails with
+ * IDM_ERR_INVALID if there is no such GPU, or this build has no code for it. */
+IDM_NODISCARD idm_status idm_cuda_backend_create_on(int device, void *stream, idm_backend **out,
+                                                    idm_error *error);
+
+static inline IDM_NODISCARD idm_status idm_cuda_backend_create(int device, idm_backend **out,
+                                                               idm_error *error) {
+    return idm_cuda_backend_create_on(device, NULL, out, error);
+}
 
 IDM_END_C
 

@@ -9,8 +9,8 @@ IDM_BEGIN_C
 /* A transport's work ends only if other ranks do theirs, and nothing can end a wait inside CUDA. So
  * the backend leaves its waiting to the transport. */
 typedef struct idm_cuda_transport {
-    /* Returns true once the backend's stream holds nothing that depends on other ranks. After false
-     * the backend never waits again, and so releases nothing. */
+    /* Returns true once idm_cuda_is_busy has said no, or the transport has ended its work. After
+     * false the backend never waits again, and so releases nothing. */
     bool (*await)(void *context);
     void *context;
     /* Unless it is IDM_OK, `synchronize` reports this in place of the backend's own failure. */
@@ -24,13 +24,15 @@ void idm_cuda_set_transport(idm_backend *backend, const idm_cuda_transport *tran
 /* Makes the backend's GPU the calling thread's current one. `synchronize` reports a failure. */
 void idm_cuda_make_current(idm_backend *backend);
 
-/* Whether `synchronize` would have to wait. It also looks for a failure. */
+/* Whether the stream has work left, or during `synchronize_marker` work before that marker. It also
+ * looks for a failure. */
 bool idm_cuda_is_busy(idm_backend *backend);
 
-/* The first failure that the backend or a lane has met so far. It makes no CUDA call. */
+/* The first failure that the backend or a side stream has met so far. It makes no CUDA call. */
 IDM_NODISCARD idm_status idm_cuda_failure(const idm_backend *backend, idm_error *error);
 
-/* Fails the backend and its lanes, so that no kernel is queued on values that never arrived. */
+/* Fails the backend and its side streams, so that no kernel is queued on values that never arrived.
+ */
 void idm_cuda_stop(idm_backend *backend);
 
 IDM_END_C

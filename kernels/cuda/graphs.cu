@@ -4,9 +4,12 @@
 namespace idm {
 namespace {
 
+/* The side streams before the routing stream. */
+constexpr int captured_streams = IDM_ROUTING_STREAM;
+
 /* A capture must also bring every stream that it spreads to back to its first. */
 void queue_on_side_streams(Gpu *side_streams, void (*queue)(void *), void *context) {
-    Gpu *first = &side_streams[IDM_LAYER_STREAM], *end = side_streams + IDM_SIDE_STREAM_COUNT;
+    Gpu *first = &side_streams[IDM_LAYER_STREAM], *end = side_streams + captured_streams;
     for (Gpu *side = side_streams; side < end; side++)
         if (side != first) first->ops->stream_wait(side, first);
     queue(context);
@@ -29,12 +32,12 @@ cudaGraphExec_t record_graph(Gpu *side_streams, void (*queue)(void *), void *con
         launchable = nullptr;
     if (graph) succeeded(cudaGraphDestroy(graph));
     succeeded(first.failure);
-    for (int i = 0; i < IDM_SIDE_STREAM_COUNT; i++) side_streams[i].failure = cudaSuccess;
+    for (int i = 0; i < captured_streams; i++) side_streams[i].failure = cudaSuccess;
     return launchable;
 }
 
 bool any_failed(const Gpu *side_streams) {
-    for (int i = 0; i < IDM_SIDE_STREAM_COUNT; i++)
+    for (int i = 0; i < captured_streams; i++)
         if (side_streams[i].failed()) return true;
     return false;
 }
@@ -42,10 +45,12 @@ bool any_failed(const Gpu *side_streams) {
 } // namespace
 
 /* The first run is not recorded: it loads the kernels, and may be the only one. */
-void run_captured(idm_backend *backend, idm_captured_graph *captured, void (*queue)(void *), void *context) {
+void run_captured(idm_backend *backend, idm_captured_graph *captured, void (*queue)(void *),
+                  void *context) {
     Gpu *side_streams = enter(backend).side_streams, &first = side_streams[IDM_LAYER_STREAM];
     const bool sound = !any_failed(side_streams);
-    if (++captured->runs == 2 && sound) captured->recording = record_graph(side_streams, queue, context);
+    if (++captured->runs == 2 && sound)
+        captured->recording = record_graph(side_streams, queue, context);
     if (captured->recording && sound)
         first.check(
             cudaGraphLaunch(static_cast<cudaGraphExec_t>(captured->recording), first.queue()),

@@ -12,8 +12,9 @@ int idm_cuda_device_count(idm_error *why_not) {
     return 0;
 }
 
-idm_status idm_cuda_backend_create(int device, idm_backend **out, idm_error *error) {
-    (void)device;
+idm_status idm_cuda_backend_create_on(int device, void *stream, idm_backend **out,
+                                      idm_error *error) {
+    (void)device, (void)stream;
     *out = NULL;
     return refuse(error);
 }

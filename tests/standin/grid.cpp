@@ -181,6 +181,7 @@ cudaError_t launch(const cudaLaunchConfig_t &config, void (*run)(const void *), 
     if (grid.x < 1 || grid.x > INT32_MAX || block.x < 1 || block.x > max_threads)
         return record(cudaErrorInvalidConfiguration);
     if (config.dynamicSmemBytes > max_shared_bytes) return record(cudaErrorInvalidValue);
+    count(&idm_standin_counts::launches);
     std::vector<uint4> copy(bytes / sizeof(uint4) + 1);
     memcpy(copy.data(), closure, bytes);
     return enqueue(config.stream, [config, run, copy] {

@@ -119,6 +119,7 @@ using namespace standin;
 
 cudaError_t cudaMalloc(void **memory, size_t bytes) {
     IDM_STANDIN_CALL();
+    count(&idm_standin_counts::allocations);
     const auto lock = lock_runtime();
     Arena &arena = arenas[current_device()];
     if (bytes > available(arena) || !reserve(arena)) return record(cudaErrorMemoryAllocation);
@@ -165,6 +166,7 @@ cudaError_t cudaMemGetInfo(size_t *available_bytes, size_t *total) {
 
 cudaError_t cudaMallocHost(void **memory, size_t bytes) {
     IDM_STANDIN_CALL();
+    count(&idm_standin_counts::allocations);
     constexpr size_t most_pinned = size_t{4} << 30;
     if (bytes > most_pinned || posix_memalign(memory, alignment, bytes) != 0)
         return record(cudaErrorMemoryAllocation);

@@ -27,6 +27,9 @@ std::unique_lock<std::recursive_mutex> lock_runtime();
 /* Keeps an error for cudaGetLastError, and returns it. */
 cudaError_t record(cudaError_t error);
 
+/* Adds to one of the counts that tests read. */
+void count(int64_t idm_standin_counts::*which, size_t amount = 1);
+
 int current_device();
 int64_t setting(const char *variable, int64_t fallback);
 

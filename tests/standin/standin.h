@@ -2,6 +2,9 @@
 #ifndef IDM_STANDIN_STANDIN_H
 #define IDM_STANDIN_STANDIN_H
 
+#include <stdbool.h>
+#include <stdint.h>
+
 #include "idembed/status.h"
 
 IDM_BEGIN_C
@@ -27,6 +30,24 @@ void idm_standin_choose_faults(idm_standin_fault (*choose)(const char *call));
 /* This process's next NCCL exchange meets a network error, of which only this process is told. It
  * holds up its stream until the communicator is aborted. */
 void idm_standin_break_next_exchange(void);
+
+/* What this process has asked of CUDA. A call that is captured counts once, at the capture. */
+typedef struct idm_standin_counts {
+    /* The host's waits: for a whole stream, for one event, and for the device as in cudaFree. */
+    int64_t stream_waits, event_waits, device_waits;
+    int64_t uploads, downloads, copies; /* the last are within the device */
+    int64_t upload_bytes, download_bytes;
+    int64_t pageable_copies; /* uploads and downloads that may block, since the host side is not
+                                pinned */
+    int64_t launches, graph_launches;
+    int64_t allocations; /* cudaMalloc and cudaMallocHost */
+} idm_standin_counts;
+
+idm_standin_counts idm_standin_counts_so_far(void);
+
+/* Whether a cudaStream_t holds work that has not run. Work runs only when something waits for it.
+ */
+bool idm_standin_has_queued_work(void *stream);
 
 IDM_END_C
 

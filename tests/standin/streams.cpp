@@ -1,6 +1,7 @@
 /* Streams run as late as they may: when the host waits for them, or a stream that it waits for,
  * or NCCL does. A call that blocks makes no MPI progress, and nothing ends it but its stream. */
 #include <algorithm>
+#include <deque>
 #include <map>
 #include <memory>
 #include <utility>
@@ -12,22 +13,30 @@ using namespace standin;
 
 namespace {
 
-struct Download {
-    char *to;
-    std::vector<char> bytes;
-};
-
 /* In a stream. */
 struct Place {
     cudaStream_t stream = nullptr;
     size_t steps = 0;
 };
 
+/* What the host learns by waiting past a step that has run: a download's bytes, or all that came
+ * before a place in another stream. */
+struct News {
+    size_t step;
+    char *to;
+    std::vector<char> bytes;
+    Place after;
+};
+
+idm_standin_counts counts;
+
 } // namespace
 
 struct CUevent_st {
     Place place;
     CapturedPlace captured;
+    bool was_queried = false;
+    int device = current_device();
 };
 
 struct CUstream_st {
@@ -41,18 +50,12 @@ struct CUstream_st {
     int device = current_device();
     bool was_queried = false;
     std::vector<Step> queue;
-    size_t last_gate = 0;            /* the steps up to and with it */
-    size_t done = 0;                 /* the steps that have left the queue */
-    std::vector<Download> downloads; /* have run, but the host may not know yet */
-
-    void deliver_downloads() {
-        for (const Download &download : downloads)
-            std::copy(download.bytes.begin(), download.bytes.end(), download.to);
-        downloads.clear();
-    }
+    size_t last_gate = 0; /* the steps up to and with it */
+    size_t done = 0;      /* the steps that have left the queue */
+    std::deque<News> news;
 
     bool will_deliver_into(const char *memory, size_t bytes) const {
-        return std::any_of(downloads.begin(), downloads.end(), [&](const Download &download) {
+        return std::any_of(news.begin(), news.end(), [&](const News &download) {
             return download.to < memory + bytes && memory < download.to + download.bytes.size();
         });
     }
@@ -63,10 +66,10 @@ namespace {
 
 std::vector<std::unique_ptr<CUstream_st>> streams;
 
-/* NULL stands for the current device's default stream. */
+/* NULL and cudaStreamLegacy, which is 1, stand for the current device's default stream. */
 cudaStream_t resolve(cudaStream_t stream) {
     static std::map<int, cudaStream_t> defaults;
-    if (stream) return stream;
+    if (reinterpret_cast<uintptr_t>(stream) > 1) return stream;
     cudaStream_t &own = defaults[current_device()];
     if (!own) own = streams.emplace_back(std::make_unique<CUstream_st>()).get();
     return own;
@@ -90,6 +93,8 @@ bool run_until(const Place &place) {
         auto step = queue.begin();
         do {
             if (step->is_doomed) halt_gpu();
+            if (step->after.stream)
+                stream->news.push_back({stream->done, nullptr, {}, step->after});
             if (step->work && !gpu_is_halted()) step->work();
             ++step;
         } while (++stream->done < place.steps && !step->after.stream && !step->gate);
@@ -106,21 +111,37 @@ Place end_of(cudaStream_t stream) { return {stream, stream->done + stream->queue
 
 bool has_gates(cudaStream_t stream) { return stream->done < stream->last_gate; }
 
+void deliver_news(const Place &place) {
+    if (find(place.stream) == streams.end()) return;
+    auto &news = place.stream->news;
+    while (!news.empty() && news.front().step < place.steps) {
+        const News first = std::move(news.front());
+        news.pop_front();
+        if (!gpu_is_halted()) std::copy(first.bytes.begin(), first.bytes.end(), first.to);
+        deliver_news(first.after);
+    }
+}
+
 /* One turn of a wait. */
+cudaError_t poll(const Place &place) {
+    const auto lock = lock_runtime();
+    if (!run_until(place)) return cudaErrorNotReady;
+    deliver_news(place);
+    return end_wait();
+}
+
 cudaError_t poll(cudaStream_t stream) {
     const auto lock = lock_runtime();
     stream = resolve(stream);
     if (find(stream) == streams.end()) return record(cudaErrorInvalidResourceHandle);
     if (const CapturedPlace *end = captured_end(stream)) return refuse_in_capture(*end);
-    if (!run_until(end_of(stream))) return cudaErrorNotReady;
-    if (gpu_is_halted()) stream->downloads.clear();
-    stream->deliver_downloads();
-    return end_wait();
+    return poll(end_of(stream));
 }
 
-cudaError_t wait_for(cudaStream_t stream) {
+template <class Target>
+cudaError_t wait_for(Target target) {
     for (;; nap())
-        if (const cudaError_t result = poll(stream); result != cudaErrorNotReady) return result;
+        if (const cudaError_t result = poll(target); result != cudaErrorNotReady) return result;
 }
 
 /* A copy to pageable memory returns only when it is done, and one from there may wait as well. */
@@ -131,7 +152,21 @@ bool blocks_copy(cudaStream_t stream, const void *host_side) {
            !run_until({stream, stream->last_gate});
 }
 
+void count_copy(const void *to, const void *from, size_t bytes, cudaMemcpyKind kind) {
+    if (kind == cudaMemcpyDeviceToDevice) return count(&idm_standin_counts::copies);
+    const bool is_upload = kind == cudaMemcpyHostToDevice;
+    count(is_upload ? &idm_standin_counts::uploads : &idm_standin_counts::downloads);
+    count(is_upload ? &idm_standin_counts::upload_bytes : &idm_standin_counts::download_bytes,
+          bytes);
+    if (!is_pinned(is_upload ? from : to)) count(&idm_standin_counts::pageable_copies);
+}
+
 } // namespace
+
+void count(int64_t idm_standin_counts::*which, size_t amount) {
+    const auto lock = lock_runtime();
+    counts.*which += static_cast<int64_t>(amount);
+}
 
 cudaError_t enqueue(cudaStream_t stream, Work work) {
     const auto lock = lock_runtime();
@@ -171,6 +206,7 @@ void doom_work_behind_gates() {
 }
 
 cudaError_t synchronize_device(int device) {
+    count(&idm_standin_counts::device_waits);
     for (;; nap()) {
         const auto lock = lock_runtime();
         bool idle = true;
@@ -198,6 +234,7 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
     IDM_STANDIN_CALL();
+    count(&idm_standin_counts::stream_waits);
     return wait_for(stream);
 }
 
@@ -226,10 +263,25 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
     IDM_STANDIN_CALL();
     const auto lock = lock_runtime();
     stream = resolve(stream);
-    if (find(stream) == streams.end()) return record(cudaErrorInvalidResourceHandle);
+    if (find(stream) == streams.end() || stream->device != event->device)
+        return record(cudaErrorInvalidResourceHandle);
     const CapturedPlace *end = captured_end(stream);
-    *event = {end_of(stream), end ? *end : CapturedPlace{}};
+    *event = {end_of(stream), end ? *end : CapturedPlace{}, false, event->device};
     return cudaSuccess;
+}
+
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+    IDM_STANDIN_CALL();
+    if (event->captured.capture) return refuse_in_capture(event->captured);
+    const bool is_new = event->place.stream && !std::exchange(event->was_queried, true);
+    return is_new ? cudaErrorNotReady : poll(event->place);
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+    IDM_STANDIN_CALL();
+    if (event->captured.capture) return refuse_in_capture(event->captured);
+    count(&idm_standin_counts::event_waits);
+    return wait_for(event->place);
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
@@ -259,16 +311,27 @@ cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpy
     if (is_device_memory(current_device(), to, bytes) != (kind != cudaMemcpyDeviceToHost) ||
         is_device_memory(current_device(), from, bytes) != (kind != cudaMemcpyHostToDevice))
         return record(cudaErrorInvalidValue);
+    count_copy(to, from, bytes, kind);
     stream = resolve(stream);
     return enqueue(stream, [=] {
         const auto *source = static_cast<const char *>(from);
         auto *target = static_cast<char *>(to);
         if (kind == cudaMemcpyDeviceToHost) {
-            stream->downloads.push_back({target, {source, source + bytes}});
+            stream->news.push_back({stream->done, target, {source, source + bytes}, {}});
             return;
         }
         if (target < source + bytes && source < target + bytes) fault("a copy overlaps itself");
-        if (stream->will_deliver_into(source, bytes)) stream->deliver_downloads();
+        if (stream->will_deliver_into(source, bytes)) deliver_news({stream, stream->done});
         memcpy(to, from, bytes);
     });
+}
+
+idm_standin_counts idm_standin_counts_so_far(void) {
+    const auto lock = lock_runtime();
+    return counts;
+}
+
+bool idm_standin_has_queued_work(void *stream) {
+    const auto lock = lock_runtime();
+    return !resolve(static_cast<cudaStream_t>(stream))->queue.empty();
 }

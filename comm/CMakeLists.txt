@@ -1,4 +1,5 @@
 idm_module(idm_comm
-  SOURCES channel.c comm.c host_channel.c mailbox.c mpi_comm.c mpi_lock.c place.c roll_call.c watch.c
-  USES MPI::MPI_C Threads::Threads m)
+  SOURCES channel.c collectives.c comm.c host_channel.c mailbox.c place.c roll_call.c watch.c
+  USES Threads::Threads m)
+idm_module(idm_mpi_transport SOURCES mpi_lock.c mpi_transport.c USES MPI::MPI_C Threads::Threads)
 idm_module(idm_launch SOURCES launch.c USES MPI::MPI_C)

@@ -28,22 +28,32 @@ typedef struct idm_channel_ops {
     idm_status (*all_reduce)(idm_channel *channel, float *values, int64_t count, idm_error *error);
     /* Local: the backend's `synchronize`, whose failure names the rank that met it. */
     idm_status (*wait)(idm_channel *channel, idm_error *error);
+    /* Local: the same, but for the work before the marker alone. */
+    idm_status (*wait_marker)(idm_channel *channel, idm_marker *marker, idm_error *error);
+    /* Local: returns once no transfer that depends on other ranks is queued on the device. */
+    idm_status (*finish_transfers)(idm_channel *channel, idm_error *error);
 } idm_channel_ops;
 
 /* An implementation's own struct begins with this one. It borrows `comm` and `backend`. */
 struct idm_channel {
     const idm_channel_ops *ops;
-    const char *name; /* "mpi" or "nccl" */
+    const char *name; /* "nccl", or the name of the group's transport */
     idm_comm *comm;
     idm_backend *backend;
 };
 
-/* `exchange` in two halves, under the rules of the comm's `begin_exchange`. On a GPU the first half
- * does it all, since other streams work meanwhile. */
+/* `exchange` in two halves, with any number under way. The sent elements stay as they are until the
+ * end, and idm_channel_advance, which never waits, should be called now and then. On a GPU the
+ * first half does it all, since other streams work meanwhile. */
 IDM_NODISCARD idm_status idm_channel_begin_exchange(idm_channel *channel,
                                                     const idm_transfer *transfers, int count,
                                                     idm_error *error);
 void idm_channel_advance(idm_channel *channel);
+/* The number of the exchange that was begun last. */
+int64_t idm_channel_last_exchange(const idm_channel *channel);
+/* Local: these end the exchanges up to the one with that number, and all of them. */
+IDM_NODISCARD idm_status idm_channel_end_exchanges_up_to(idm_channel *channel, int64_t last,
+                                                         idm_error *error);
 IDM_NODISCARD idm_status idm_channel_end_exchange(idm_channel *channel, idm_error *error);
 
 /* Local: moves the bytes with `comm`, through pinned memory unless the backend is the host. */

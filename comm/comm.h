@@ -1,91 +1,59 @@
-/* Collectives on host memory. But for the nondeterministic mode's all_reduce, they compute no
- * float. Every rank calls them in the same order. */
+/* The inside of a group of ranks: its transport, and the exchanges that are under way. */
 #ifndef IDM_COMM_COMM_H
 #define IDM_COMM_COMM_H
 
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "idembed/comm.h"
+#include "idembed/transport.h"
 
 IDM_BEGIN_C
 
-typedef struct idm_extent {
-    int64_t first, count;
-} idm_extent;
-
-/* One array's share of an all-to-all: rank r gets the elements sends[r] of `send`, and what it
- * sends lands on receives[r] of `receive`. Both sides know the count, which may be 0 or pass 2 GiB.
- * Sent extents may overlap each other. A rank's extents for itself may be the very same memory. */
-typedef struct idm_transfer {
-    const void *send;
-    const idm_extent *sends;
-    void *receive;
-    const idm_extent *receives;
-    int64_t element_size;
-} idm_transfer;
-
-enum { IDM_MAX_TRANSFERS = 12 };
-
 typedef struct idm_comm_ops {
-    void (*destroy)(idm_comm *comm);
-    /* One all-to-all that carries up to IDM_MAX_TRANSFERS arrays. */
-    idm_status (*exchange)(idm_comm *comm, const idm_transfer *transfers, int count,
-                           idm_error *error);
-    /* The same in two halves, with one under way at a time. Until its end the extents and the sent
-     * elements stay as they are, and other collectives may pass it. MPI moves bytes only inside its
-     * calls, so `advance`, which is local and never waits, should be called now and then. */
-    idm_status (*begin_exchange)(idm_comm *comm, const idm_transfer *transfers, int count,
-                                 idm_error *error);
-    void (*advance)(idm_comm *comm);
-    idm_status (*end_exchange)(idm_comm *comm, idm_error *error);
-    /* `all` receives `bytes`, below 2 GiB, from each rank, in rank order. */
-    idm_status (*all_gather)(idm_comm *comm, const void *mine, void *all, int64_t bytes,
-                             idm_error *error);
-    idm_status (*broadcast)(idm_comm *comm, void *data, int64_t bytes, int root, idm_error *error);
-    /* Replaces each value by its minimum over the ranks. */
-    idm_status (*minimum)(idm_comm *comm, int64_t *values, int count, idm_error *error);
-    /* Replaces each value by its sum over the ranks, in whatever order the transport likes. */
-    idm_status (*all_reduce)(idm_comm *comm, float *values, int64_t count, idm_error *error);
+    idm_status (*exchange)(idm_comm *, const idm_transfer *, int, idm_error *);
+    idm_status (*all_gather)(idm_comm *, const void *, void *, int64_t, idm_error *);
+    idm_status (*broadcast)(idm_comm *, void *, int64_t, int, idm_error *);
+    idm_status (*minimum)(idm_comm *, int64_t *, int, idm_error *);
+    idm_status (*all_reduce)(idm_comm *, float *, int64_t, idm_error *);
 } idm_comm_ops;
 
-/* An implementation's own struct begins with this one. */
+/* Without a transport's own collectives, a reduction gathers this much from each rank at a time. */
+enum { IDM_REDUCTION_BYTES = 16384 };
+
 struct idm_comm {
     const idm_comm_ops *ops;
     int rank, size;
-    int local_rank, local_size; /* among the ranks on this host */
-    int host;                   /* the lowest rank on this host */
-    /* So far, here and on its channels: one for each call of an op, whatever its size, and the
-     * bytes that exchanges sent to other ranks. */
-    int64_t collectives, sent_bytes;
-    struct idm_watch *watch; /* NULL in a group of one */
+    int local_rank, local_size;                            /* among the ranks on this host */
+    int host;                                              /* the lowest rank on this host */
+    int64_t collectives, blocking_collectives, sent_bytes; /* as in idm_comm_counts */
+    struct idm_watch *watch;                               /* NULL in a group of one */
+
+    idm_transport transport;
+    /* Slot 0 holds the collective that the caller waits for. Begun exchanges take the other slots
+     * in turn; `begun` and `ended` count them. */
+    idm_exchange slots[IDM_TRANSPORT_SLOTS];
+    int64_t begun, ended;
+    idm_message *messages; /* the slots' lists */
+    void *gathered;        /* IDM_REDUCTION_BYTES for each rank */
+    int piece_bytes;       /* a transport's collective gets at most this many at a time */
+    double quickest_poll;  /* the seconds that a round of polls takes when nothing moves */
 };
 
-/* What a rank is doing, for the notices about late ranks. The first three may take as long as a
- * pipe or a disk does, so a rank that shows that it is alive gets far more than the timeout. */
-typedef enum idm_activity {
-    IDM_WORKING,
-    IDM_READING_DATA,
-    IDM_SAVING,
-    IDM_STARTING_DEVICE,
-    IDM_TRAINING,
-    IDM_EVALUATING
-} idm_activity;
+/* Starts an exchange and, if the transport can be polled, does not wait for it. Until its end the
+ * sent elements stay as they are. Other collectives may pass it. Its number is then `comm->begun`.
+ */
+IDM_NODISCARD idm_status idm_comm_begin_exchange(idm_comm *comm, const idm_transfer *transfers,
+                                                 int count, idm_error *error);
 
-/* Local: returns the activity that it replaces. A group starts with IDM_WORKING. */
-idm_activity idm_comm_set_activity(idm_comm *comm, idm_activity activity);
+/* Local, and never waits. A transport moves bytes only while it is called, so call this now and
+ * then. */
+void idm_comm_advance(idm_comm *comm);
 
-/* Local: names the phase of a batch, during which the timeout always holds, and the step that it
- * belongs to. `phase` is a static string, or NULL between batches. */
-void idm_comm_set_phase(idm_comm *comm, const char *phase, int64_t step);
+/* Local: waits for the begun exchanges up to the one with that number. */
+IDM_NODISCARD idm_status idm_comm_end_exchanges(idm_comm *comm, int64_t last, idm_error *error);
 
 /* Local: puts "rank R on HOST: " before the message, if there are other ranks. */
 void idm_comm_name_rank(const idm_comm *comm, idm_error *error);
-
-/* As idm_comm_agree, but the failure reported is the one with the lowest `position` (in the data,
- * say); the lowest rank breaks a tie. */
-IDM_NODISCARD idm_status idm_comm_agree_at(idm_comm *comm, idm_status status, int64_t position,
-                                           idm_error *error);
 
 /* idm_comm_agree, in a form that shows analysers that a local failure stays a failure. */
 static inline IDM_NODISCARD idm_status idm_agree(idm_comm *comm, idm_status status,
@@ -94,11 +62,8 @@ static inline IDM_NODISCARD idm_status idm_agree(idm_comm *comm, idm_status stat
     return agreed != IDM_OK ? agreed : status;
 }
 
-/* For an implementation: adds an exchange to the comm's counts. */
+/* Adds an exchange to the group's counts, for a channel that moves the bytes itself. */
 void idm_comm_count(idm_comm *comm, const idm_transfer *transfers, int count);
-
-/* Does this rank's share of `transfers` for itself, in host memory. */
-void idm_comm_copy_own(const idm_comm *comm, const idm_transfer *transfers, int count);
 
 IDM_END_C
 

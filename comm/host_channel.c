@@ -4,6 +4,7 @@
 #include "base/alloc.h"
 #include "base/error.h"
 #include "comm/channel.h"
+#include "comm/wait.h"
 
 typedef struct host_channel {
     idm_channel base;
@@ -25,6 +26,18 @@ static idm_status wait_for_backend(idm_channel *channel, idm_error *error) {
     return status;
 }
 
+static idm_status wait_for_marker(idm_channel *channel, idm_marker *marker, idm_error *error) {
+    idm_backend *backend = channel->backend;
+    const idm_status status = backend->ops->synchronize_marker(backend, marker, error);
+    if (status != IDM_OK) idm_comm_name_rank(channel->comm, error);
+    return status;
+}
+
+/* The device only copies what has already arrived on the host. */
+static idm_status finish_transfers(idm_channel *channel, idm_error *error) {
+    return idm_comm_check(channel->comm, error);
+}
+
 /* Ends the downloads into the first `bytes` of the staging buffer. A failure stays, for `wait` to
  * report. Until then the other ranks get zeros, since stale bytes could be ids beyond any table. */
 static void end_downloads(idm_channel *channel, int64_t bytes) {
@@ -39,7 +52,7 @@ static idm_status reserve(idm_channel *channel, int64_t bytes, idm_error *error)
     char *larger = backend->ops->allocate_pinned(backend, idm_with_headroom(bytes));
     if (!larger) {
         IDM_TRY(wait_for_backend(channel, error));
-        return idm_out_of_memory(error, "the pinned buffer between the GPU and MPI");
+        return idm_out_of_memory(error, "the pinned buffer between the GPU and the transport");
     }
     backend->ops->release_pinned(backend, self->staging);
     self->staging = larger;
@@ -124,21 +137,22 @@ static idm_status exchange_staged(idm_channel *channel, exchange_fn *exchange_on
 static idm_status exchange(idm_channel *channel, const idm_transfer *transfers, int count,
                            idm_error *error) {
     idm_comm *comm = channel->comm;
-    if (channel->backend->is_host) return comm->ops->exchange(comm, transfers, count, error);
-    return exchange_staged(channel, comm->ops->exchange, transfers, count, error);
+    if (channel->backend->is_host) return idm_comm_exchange(comm, transfers, count, error);
+    return exchange_staged(channel, idm_comm_exchange, transfers, count, error);
 }
 
 static idm_status begin_and_end(idm_comm *comm, const idm_transfer *transfers, int count,
                                 idm_error *error) {
-    IDM_TRY(comm->ops->begin_exchange(comm, transfers, count, error));
-    return comm->ops->end_exchange(comm, error);
+    comm->blocking_collectives += comm->size > 1 && comm->transport.poll;
+    IDM_TRY(idm_comm_begin_exchange(comm, transfers, count, error));
+    return idm_comm_end_exchanges(comm, comm->begun, error);
 }
 
 /* A begun exchange meets only begun ones, and the other ranks may be on CPUs. */
 static idm_status begin_exchange(idm_channel *channel, const idm_transfer *transfers, int count,
                                  idm_error *error) {
     idm_comm *comm = channel->comm;
-    if (channel->backend->is_host) return comm->ops->begin_exchange(comm, transfers, count, error);
+    if (channel->backend->is_host) return idm_comm_begin_exchange(comm, transfers, count, error);
     return exchange_staged(channel, begin_and_end, transfers, count, error);
 }
 
@@ -146,25 +160,30 @@ static idm_status all_reduce(idm_channel *channel, float *values, int64_t count,
     idm_comm *comm = channel->comm;
     idm_backend *backend = channel->backend;
     /* One rank's sum touches no value. */
-    if (backend->is_host || comm->size == 1)
-        return comm->ops->all_reduce(comm, values, count, error);
+    if (backend->is_host || comm->size == 1) return idm_comm_all_reduce(comm, values, count, error);
 
     void *staged = ((host_channel *)channel)->staging;
     backend->ops->download(backend, staged, values, count * IDM_SIZE_OF(float));
     end_downloads(channel, count * IDM_SIZE_OF(float));
-    IDM_TRY(comm->ops->all_reduce(comm, staged, count, error));
+    IDM_TRY(idm_comm_all_reduce(comm, staged, count, error));
     backend->ops->upload(backend, values, staged, count * IDM_SIZE_OF(float));
     return IDM_OK;
 }
 
 idm_status idm_host_channel_create(idm_comm *comm, idm_backend *backend, idm_channel **out,
                                    idm_error *error) {
-    static const idm_channel_ops ops = {destroy,        reserve,    exchange,
-                                        begin_exchange, all_reduce, wait_for_backend};
+    static const idm_channel_ops ops = {.destroy = destroy,
+                                        .reserve = reserve,
+                                        .exchange = exchange,
+                                        .begin_exchange = begin_exchange,
+                                        .all_reduce = all_reduce,
+                                        .wait = wait_for_backend,
+                                        .wait_marker = wait_for_marker,
+                                        .finish_transfers = finish_transfers};
     *out = NULL;
     host_channel *self = calloc(1, sizeof *self);
     if (!self) return idm_out_of_memory(error, "the channel");
-    self->base = (idm_channel){&ops, "mpi", comm, backend};
+    self->base = (idm_channel){&ops, comm->transport.name, comm, backend};
     self->extents = idm_calloc((int64_t)comm->size * 2 * IDM_MAX_TRANSFERS, sizeof *self->extents);
     const idm_status status =
         self->extents ? reserve(&self->base, 1, error) : idm_out_of_memory(error, "the channel");

@@ -33,6 +33,8 @@ typedef struct nccl_channel {
     idm_nccl_comm *ranks; /* NULL before the start, and from the start of its closing */
     bool in_progress;     /* NCCL's own thread has not finished the last call */
     bool has_started;
+    idm_marker *last_transfer; /* the place in the stream behind it */
+    bool may_have_transfers;   /* nothing has waited for the last one */
     closing *closing;
     idm_alarm alarm;
     idm_cuda_transport transport; /* holds the channel's failure */
@@ -125,6 +127,7 @@ static bool wait_while(nccl_channel *self, bool (*is_pending)(nccl_channel *)) {
     bool works = true;
     while (is_pending(self) && works) {
         works = idm_wait_pause(&wait, SPIN_SECONDS, NULL) == IDM_OK;
+        idm_comm_advance(wait.comm);
         sched_yield();
     }
     idm_wait_end(&wait);
@@ -186,11 +189,18 @@ static int queue_group(const nccl_channel *self, const idm_transfer *transfers, 
     return is_failure(result) ? result : ended;
 }
 
+static void finish_transfer_call(nccl_channel *self, int result) {
+    idm_backend *backend = self->base.backend;
+    finish_call(self, result);
+    backend->ops->record_marker(backend, self->last_transfer);
+    self->may_have_transfers = true;
+}
+
 static idm_status nccl_exchange(idm_channel *base, const idm_transfer *transfers, int count,
                                 idm_error *error) {
     nccl_channel *self = (nccl_channel *)base;
     idm_comm_count(base->comm, transfers, count);
-    if (begin_call(self)) finish_call(self, queue_group(self, transfers, count));
+    if (begin_call(self)) finish_transfer_call(self, queue_group(self, transfers, count));
     return idm_comm_check(base->comm, error);
 }
 
@@ -199,17 +209,36 @@ static idm_status nccl_all_reduce(idm_channel *base, float *values, int64_t coun
     nccl_channel *self = (nccl_channel *)base;
     base->comm->collectives++;
     if (begin_call(self))
-        finish_call(self, self->nccl->all_reduce(values, values, (size_t)count, IDM_NCCL_FLOAT32,
-                                                 IDM_NCCL_SUM, self->ranks, base->backend->stream));
+        finish_transfer_call(self, self->nccl->all_reduce(values, values, (size_t)count,
+                                                          IDM_NCCL_FLOAT32, IDM_NCCL_SUM,
+                                                          self->ranks, base->backend->stream));
     return idm_comm_check(base->comm, error);
+}
+
+/* Turns the result of a wait into the failure that all ranks report. */
+static idm_status conclude_wait(nccl_channel *self, idm_status waited, idm_error *error) {
+    if (waited == IDM_OK) return IDM_OK;
+    review(self);
+    if (error) *error = self->transport.error;
+    return self->transport.status;
 }
 
 static idm_status nccl_wait(idm_channel *base, idm_error *error) {
     nccl_channel *self = (nccl_channel *)base;
-    if (base->backend->ops->synchronize(base->backend, NULL) == IDM_OK) return IDM_OK;
-    review(self);
-    if (error) *error = self->transport.error;
-    return self->transport.status;
+    self->may_have_transfers = false;
+    return conclude_wait(self, base->backend->ops->synchronize(base->backend, NULL), error);
+}
+
+static idm_status nccl_wait_marker(idm_channel *base, idm_marker *marker, idm_error *error) {
+    const idm_status waited = base->backend->ops->synchronize_marker(base->backend, marker, NULL);
+    return conclude_wait((nccl_channel *)base, waited, error);
+}
+
+static idm_status nccl_finish_transfers(idm_channel *base, idm_error *error) {
+    nccl_channel *self = (nccl_channel *)base;
+    if (!self->may_have_transfers) return idm_comm_check(base->comm, error);
+    self->may_have_transfers = false;
+    return nccl_wait_marker(base, self->last_transfer, error);
 }
 
 /* NCCL works on the caller's buffers. */
@@ -223,6 +252,7 @@ static void close_channel(nccl_channel *self, bool aborts) {
     if (self->ranks)
         begin_closing(self, aborts ? self->nccl->comm_abort : self->nccl->comm_destroy);
     (void)backend->ops->synchronize(backend, NULL);
+    backend->ops->destroy_marker(backend, self->last_transfer);
     idm_cuda_set_transport(backend, NULL);
     idm_alarm_close(self->base.comm, &self->alarm);
     disown(self->closing);
@@ -236,7 +266,7 @@ static void nccl_destroy(idm_channel *base) {
 bool idm_nccl_available(idm_error *why_not) { return idm_nccl_load(why_not) != NULL; }
 
 /* NCCL connects two ranks, and takes their buffers, at their first message. A byte between every
- * pair does that now, while MPI can still take its place. */
+ * pair does that now, while the group's transport can still take its place. */
 typedef struct greeting {
     char *bytes; /* on the GPU: one from each rank, then one for each */
     idm_extent *extents;
@@ -248,8 +278,10 @@ static idm_status prepare(nccl_channel *self, greeting *g, idm_nccl_id *id, idm_
     const int ranks = self->base.comm->size;
     g->bytes = backend->ops->allocate(backend, 2 * (int64_t)ranks);
     g->extents = calloc((size_t)ranks, sizeof *g->extents);
+    self->last_transfer = backend->ops->create_marker(backend);
     IDM_TRY(nccl_wait(&self->base, error));
-    if (!g->bytes || !g->extents) return idm_out_of_memory(error, "the NCCL channel");
+    if (!self->last_transfer || !g->bytes || !g->extents)
+        return idm_out_of_memory(error, "the NCCL channel");
     for (int rank = 0; rank < ranks; rank++) g->extents[rank] = (idm_extent){rank, 1};
     if (self->base.comm->rank == 0) take_result(self, self->nccl->get_unique_id(id));
     return nccl_wait(&self->base, error);
@@ -257,7 +289,7 @@ static idm_status prepare(nccl_channel *self, greeting *g, idm_nccl_id *id, idm_
 
 static idm_status join(nccl_channel *self, const greeting *g, idm_nccl_id *id, idm_error *error) {
     idm_comm *comm = self->base.comm;
-    IDM_TRY(comm->ops->broadcast(comm, id, sizeof *id, 0, error));
+    IDM_TRY(idm_comm_broadcast(comm, id, sizeof *id, 0, error));
     idm_nccl_config config = IDM_NCCL_NONBLOCKING;
     if (begin_call(self))
         finish_call(self, self->nccl->comm_init_rank_config(&self->ranks, comm->size, *id,
@@ -305,7 +337,9 @@ idm_status idm_nccl_channel_create(idm_comm *comm, idm_backend *backend, idm_cha
                                         .exchange = nccl_exchange,
                                         .begin_exchange = nccl_exchange,
                                         .all_reduce = nccl_all_reduce,
-                                        .wait = nccl_wait};
+                                        .wait = nccl_wait,
+                                        .wait_marker = nccl_wait_marker,
+                                        .finish_transfers = nccl_finish_transfers};
     *out = NULL;
     nccl_channel *self = calloc(1, sizeof *self);
     closing *c = calloc(1, sizeof *c);

@@ -77,7 +77,21 @@ static void describe(const idm_roll_call *roll, const survey *s, double seconds,
                      roll->entries[s->late_rank].report.place, seconds);
 }
 
+/* Without reports every waiting rank speaks for itself, and nothing excuses a long wait. */
+static idm_finding judge_alone(idm_roll_call *roll, double now, idm_error *text) {
+    const double seconds = now - roll->stalled_at;
+    const bool times_out = roll->timeout > 0.0 && seconds >= roll->timeout;
+    if (!times_out && seconds < fmax(first_notice(roll), 2.0 * roll->noticed))
+        return IDM_NOTHING_TO_SAY;
+    roll->noticed = seconds;
+    idm_describe(text, "%srank %d on %s has waited %.0f s for the others %s",
+                 times_out ? "timed out: " : "", roll->rank, roll->hosts[roll->rank], seconds,
+                 roll->entries[roll->rank].report.place);
+    return times_out ? IDM_TIMEOUT : IDM_NOTICE;
+}
+
 idm_finding idm_roll_call_judge(idm_roll_call *roll, double now, idm_error *text) {
+    if (roll->hears_nobody) return judge_alone(roll, now, text);
     const survey s = survey_ranks(roll, now);
     const double standstill = now - fmax(roll->stalled_at, roll->moved_at);
     const double unexcused = fmax(s.silence, fmin(standstill, now - roll->busy_at));

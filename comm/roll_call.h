@@ -37,6 +37,7 @@ typedef struct idm_roll_call {
     double stalled_at;                  /* when this rank's stall began */
     double moved_at, busy_at;           /* when any other last reported that state */
     double noticed;                     /* the length of this stall at its last notice */
+    bool hears_nobody; /* the transport carries no reports, so a rank knows only its own wait */
 } idm_roll_call;
 
 typedef enum idm_finding { IDM_NOTHING_TO_SAY, IDM_NOTICE, IDM_TIMEOUT } idm_finding;

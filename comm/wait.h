@@ -6,15 +6,18 @@
 
 IDM_BEGIN_C
 
+/* A wait for the transport that is older than this sleeps between its polls. */
+#define IDM_SPIN_SECONDS 1e-3
+
 /* The state of a loop that polls for something which depends on other ranks. */
 typedef struct idm_wait {
     idm_comm *comm;
     double start; /* the time of its first pause, or 0 before it */
 } idm_wait;
 
-/* Call it after each poll that found nothing. Unless the wait is very young, it lets MPI make
- * progress, keeps watch and runs the alarms' checks. It sleeps once the wait is older than
- * `spin_seconds`, for a small part of its age. Fails with IDM_ERR_COMM if the group gives up. */
+/* Call it after each poll that found nothing. Unless the wait is very young, it keeps watch and
+ * runs the alarms' checks. It sleeps once the wait is older than `spin_seconds`, for a small part
+ * of its age. Fails with IDM_ERR_COMM if the group gives up. */
 IDM_NODISCARD idm_status idm_wait_pause(idm_wait *wait, double spin_seconds, idm_error *error);
 
 /* Call it when the loop ends, even if it never paused. */
@@ -26,7 +29,7 @@ IDM_NODISCARD idm_status idm_comm_check(const idm_comm *comm, idm_error *error);
 /* A failure in one place may cause others, so a later cause in this list replaces an earlier. */
 typedef enum idm_cause { IDM_NO_CAUSE, IDM_CAUSE_TRANSPORT, IDM_CAUSE_DEVICE } idm_cause;
 
-/* Tells all ranks of a failure, for when they may be waiting outside MPI and cannot agree on it.
+/* Tells all ranks of a failure, for when they may be waiting inside NCCL and cannot agree on it.
  * From then until the alarm is closed, a wait gives up within half a minute, with its message. */
 typedef struct idm_alarm {
     /* Waits call this on their own thread, so that a rank which waits for anything notices a

@@ -9,7 +9,6 @@
 #include "base/clock.h"
 #include "base/sized.h"
 #include "comm/mailbox.h"
-#include "comm/mpi_lock.h"
 #include "comm/place.h"
 
 #define YOUNG_WAIT_SECONDS 1e-3
@@ -316,11 +315,6 @@ static void stop_thread(idm_watch *self) {
 
 /* The thread takes none of the caller's signals. */
 static idm_status start_thread(idm_watch *self, idm_error *error) {
-    int level = MPI_THREAD_SINGLE;
-    IDM_LOCKED(MPI_Query_thread(&level));
-    if (level < MPI_THREAD_SERIALIZED)
-        return idm_fail(error, IDM_ERR_INVALID,
-                        "use_thread needs MPI_THREAD_SERIALIZED or MPI_THREAD_MULTIPLE");
     sigset_t all, callers;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &callers);
@@ -344,10 +338,14 @@ idm_status idm_comm_watch(idm_comm *comm, const idm_watch_options *options, idm_
     stop_thread(self);
     self->options = known;
     self->roll.timeout = known.timeout_seconds;
-    return known.use_thread ? start_thread(self, error) : IDM_OK;
+    if (!known.use_thread || self->roll.hears_nobody) return IDM_OK;
+    if (comm->transport.notes_allow_a_thread) return start_thread(self, error);
+    return idm_fail(error, IDM_ERR_INVALID,
+                    "use_thread needs MPI_THREAD_SERIALIZED or MPI_THREAD_MULTIPLE, or a transport "
+                    "whose notes allow a thread");
 }
 
-idm_watch *idm_watch_create(const idm_comm *comm, MPI_Comm handle, int tag) {
+idm_watch *idm_watch_create(const idm_comm *comm) {
     idm_watch *self = calloc(1, sizeof *self);
     if (!self) return NULL;
     pthread_condattr_t attributes;
@@ -359,14 +357,17 @@ idm_watch *idm_watch_create(const idm_comm *comm, MPI_Comm handle, int tag) {
     self->roll = (idm_roll_call){.rank = comm->rank,
                                  .size = comm->size,
                                  .hosts = idm_calloc(comm->size, IDM_HOST_NAME_BYTES),
-                                 .entries = idm_calloc(comm->size, sizeof(idm_roll_entry))};
-    self->mailbox = idm_mailbox_create(handle, tag, sizeof(message));
+                                 .entries = idm_calloc(comm->size, sizeof(idm_roll_entry)),
+                                 .hears_nobody = !comm->transport.take_note};
+    self->mailbox = idm_mailbox_create(&comm->transport, sizeof(message));
     if (self->mailbox && self->roll.hosts && self->roll.entries) return self;
     idm_watch_destroy(self);
     return NULL;
 }
 
-char *idm_watch_hosts(idm_watch *watch) { return (char *)watch->roll.hosts; }
+void idm_watch_name_host(idm_watch *watch, int rank, const char name[IDM_HOST_NAME_BYTES]) {
+    memcpy(watch->roll.hosts[rank], name, IDM_HOST_NAME_BYTES - 1);
+}
 
 void idm_watch_give_up(idm_watch *watch, const idm_error *reason) {
     pthread_mutex_lock(&watch->mutex);
@@ -386,8 +387,8 @@ bool idm_watch_fall_silent(idm_watch *watch) {
 void idm_watch_destroy(idm_watch *watch) {
     if (!watch) return;
     stop_thread(watch);
-    /* MPI may still read the messages of a group that gave up. */
-    if (!watch->gave_up) idm_mailbox_destroy(watch->mailbox);
+    /* The transport may still read the notes of a group that gave up. */
+    if (!watch->gave_up || watch->roll.hears_nobody) idm_mailbox_destroy(watch->mailbox);
     pthread_cond_destroy(&watch->wake);
     pthread_mutex_destroy(&watch->mutex);
     free(watch->roll.entries);

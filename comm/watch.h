@@ -3,18 +3,15 @@
 #ifndef IDM_COMM_WATCH_H
 #define IDM_COMM_WATCH_H
 
-#include <mpi.h>
-
 #include "comm/roll_call.h"
 #include "comm/wait.h"
 
 typedef struct idm_watch idm_watch;
 
-/* Local: its messages travel on `handle` under `tag`. NULL without memory. */
-idm_watch *idm_watch_create(const idm_comm *comm, MPI_Comm handle, int tag);
+/* Local: its reports travel as notes of the group's transport. NULL without memory. */
+idm_watch *idm_watch_create(const idm_comm *comm);
 
-/* Room for each rank's host name, of IDM_HOST_NAME_BYTES, which the caller fills in. */
-char *idm_watch_hosts(idm_watch *watch);
+void idm_watch_name_host(idm_watch *watch, int rank, const char name[IDM_HOST_NAME_BYTES]);
 
 /* Gives up for a reason that the watch did not find itself. */
 void idm_watch_give_up(idm_watch *watch, const idm_error *reason);

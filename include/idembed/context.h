@@ -52,7 +52,7 @@ typedef struct idm_rank_info {
 /* Collective over `comm`: all ranks get the same status.
  *
  * `comm` must outlive the context; NULL stands for this process alone. `options` may be NULL and is
- * not kept. Ranks may differ in every option but `comm`. */
+ * not kept. Ranks may differ in their options, but NCCL needs them all. */
 IDM_API IDM_NODISCARD idm_status idm_context_create(idm_comm *comm,
                                                     const idm_context_options *options,
                                                     idm_context **out, idm_error *error);
@@ -79,6 +79,48 @@ IDM_API void *idm_context_stream(const idm_context *context);
  * takes the place of both. */
 IDM_API IDM_NODISCARD idm_status idm_context_sync_and_agree(const idm_context *context,
                                                             idm_status status, idm_error *error);
+
+/* Local: returns once no NCCL transfer of this context is queued, though other work may be. Two
+ * NCCL communicators can deadlock if both have transfers under way, so the caller's own must have
+ * ended before a collective call, and ours before the caller starts one. A call that leaves a
+ * transfer queued says so; after the others this returns at once. */
+IDM_API IDM_NODISCARD idm_status idm_context_finish_transfers(const idm_context *context,
+                                                              idm_error *error);
+
+/* Local: the samples that `rank` has by default, of a global batch of `batch` <= `max_batch`. Ranks
+ * take equal runs of the 64-sample blocks of `max_batch`, so a short batch leaves the last ones
+ * empty. */
+IDM_API idm_extent idm_context_share(const idm_context *context, int64_t max_batch, int64_t batch,
+                                     int rank);
+
+/* Local: zeroed memory from the context's allocator; device memory is zeroed in the stream's order.
+ * Releasing waits for the queued work, and accepts NULL. */
+IDM_API IDM_NODISCARD idm_status idm_context_allocate(const idm_context *context,
+                                                      idm_memory_kind kind, int64_t bytes,
+                                                      void **out, idm_error *error);
+IDM_API void idm_context_release(const idm_context *context, idm_memory_kind kind, void *memory);
+
+/* Local: these queue a copy to or from the device. Leave the host's side alone until a wait has
+ * passed the copy; that wait also reports a failure. Only with pinned memory do they never block.
+ */
+IDM_API void idm_context_upload(const idm_context *context, void *to, const void *from,
+                                int64_t bytes);
+IDM_API void idm_context_download(const idm_context *context, void *to, const void *from,
+                                  int64_t bytes);
+
+/* Markers let the host wait for earlier work while later work stays queued. All four calls are
+ * local. Destroy a marker before its context; that accepts NULL. */
+IDM_API IDM_NODISCARD idm_status idm_marker_create(const idm_context *context, idm_marker **out,
+                                                   idm_error *error);
+IDM_API void idm_marker_destroy(const idm_context *context, idm_marker *marker);
+
+/* Moves the marker to the end of the work that is queued so far. */
+IDM_API void idm_marker_record(const idm_context *context, idm_marker *marker);
+
+/* Waits for the work before the marker, if it was ever recorded. Other ranks may not know of a
+ * failure, so keep making the collective calls up to the next idm_context_sync_and_agree. */
+IDM_API IDM_NODISCARD idm_status idm_marker_wait(const idm_context *context, idm_marker *marker,
+                                                 idm_error *error);
 
 IDM_END_C
 

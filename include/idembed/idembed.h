@@ -2,6 +2,7 @@
 #ifndef IDEMBED_IDEMBED_H
 #define IDEMBED_IDEMBED_H
 
+#include "idembed/allocator.h"
 #include "idembed/comm.h"
 #include "idembed/config.h"
 #include "idembed/context.h"
@@ -13,6 +14,7 @@
 #include "idembed/tables.h"
 #include "idembed/trace.h"
 #include "idembed/trainer.h"
+#include "idembed/transport.h"
 #include "idembed/version.h"
 
 #endif

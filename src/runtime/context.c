@@ -11,6 +11,7 @@
 #include "base/sized.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cuda/cuda_backend.h"
+#include "runtime/partition.h"
 
 enum { DEVICE_AUTO, DEVICE_CPU, DEVICE_CUDA };
 enum { COMM_AUTO, COMM_HOST, COMM_MPI, COMM_NCCL };
@@ -18,6 +19,7 @@ enum { COMM_AUTO, COMM_HOST, COMM_MPI, COMM_NCCL };
 /* The caller's options, checked and with their words decoded. */
 typedef struct request {
     idm_context_options options;
+    idm_allocator allocator;
     int device, comm;
     int gpu; /* -1 unless a number was given */
 } request;
@@ -68,7 +70,8 @@ static idm_status create_backend(idm_context *context, const request *r, idm_err
     const int gpus = kind == DEVICE_CPU || isa ? 0 : idm_cuda_device_count(&why_not);
     if (gpus > 0) {
         const int gpu = r->gpu >= 0 ? r->gpu : context->comm->local_rank % gpus;
-        const idm_status status = idm_cuda_backend_create(gpu, &context->backend, &why_not);
+        const idm_status status =
+            idm_cuda_backend_create_on(gpu, r->options.stream, &context->backend, &why_not);
         if (status == IDM_OK) {
             context->gpu = gpu;
             return IDM_OK;
@@ -95,7 +98,7 @@ static idm_status introduce(idm_context *context, idm_error *error) {
     me.threads = idm_threads_count(context->threads);
     me.gpu = context->gpu;
     me.available_bytes = backend->ops->available_bytes(backend);
-    return context->comm->ops->all_gather(context->comm, &me, context->peers, sizeof me, error);
+    return idm_comm_all_gather(context->comm, &me, context->peers, sizeof me, error);
 }
 
 /* Whether NCCL can join this rank: it needs a GPU of its own. */
@@ -136,7 +139,7 @@ static idm_status leave_room_for_nccl(idm_context *context, idm_error *error) {
     if (context->comm->size > 1) me.available_bytes -= idm_nccl_allowance(me.available_bytes);
     me.available_bytes =
         idm_min(me.available_bytes, context->backend->ops->available_bytes(context->backend));
-    return context->comm->ops->all_gather(context->comm, &me, context->peers, sizeof me, error);
+    return idm_comm_all_gather(context->comm, &me, context->peers, sizeof me, error);
 }
 
 static idm_status start_nccl(idm_context *context, bool has_nccl, idm_error *why_not) {
@@ -163,7 +166,9 @@ static idm_status create_channel(idm_context *context, int kind, idm_error *erro
     if (status == IDM_OK) return IDM_OK;
     if (kind == COMM_NCCL || status == IDM_ERR_COMM)
         return idm_fail(error, status, "%s", why_not.message);
-    idm_describe(&why_not, "the GPUs exchange over MPI: %s", why_not.message);
+    const char *name = comm->transport.name;
+    idm_describe(&why_not, "the GPUs exchange over %s: %s", strcmp(name, "mpi") != 0 ? name : "MPI",
+                 why_not.message);
     if (wanted && all_have_gpus(context)) add_warning(context, why_not.message);
     context->alone = comm->size == 1;
     return idm_comm_agree(
@@ -185,6 +190,13 @@ static idm_status read_device(request *r, idm_error *error) {
     return IDM_OK;
 }
 
+static idm_status read_allocator(request *r, idm_error *error) {
+    const idm_allocator *given = r->options.allocator;
+    IDM_TRY(idm_read_sized("idm_allocator", given, &r->allocator, sizeof r->allocator, error));
+    if (!given || (r->allocator.allocate && r->allocator.release)) return IDM_OK;
+    return idm_fail(error, IDM_ERR_INVALID, "the allocator needs both allocate and release");
+}
+
 static idm_status read_request(const idm_context_options *options, request *r, idm_error *error) {
     static const char *const comms[] = {"auto", "host", "mpi", "nccl", NULL};
     IDM_TRY(idm_read_sized("idm_context_options", options, &r->options, sizeof r->options, error));
@@ -193,9 +205,11 @@ static idm_status read_request(const idm_context_options *options, request *r, i
                         r->options.threads, IDM_MAX_THREADS);
     IDM_TRY(read_device(r, error));
     IDM_TRY(idm_choose("comm", r->options.comm, comms, &r->comm, error));
-    if (r->comm != COMM_NCCL) return IDM_OK;
+    IDM_TRY(read_allocator(r, error));
+    if (r->comm != COMM_NCCL && !r->options.stream) return IDM_OK;
     if (r->device == DEVICE_CPU)
-        return idm_fail(error, IDM_ERR_INVALID, "comm 'nccl' needs device 'cuda', not 'cpu'");
+        return idm_fail(error, IDM_ERR_INVALID, "%s needs device 'cuda', not 'cpu'",
+                        r->options.stream ? "a stream" : "comm 'nccl'");
     r->device = DEVICE_CUDA;
     return IDM_OK;
 }
@@ -205,10 +219,12 @@ static idm_status start(idm_context *context, const request *r, placement *all, 
     idm_comm *comm = context->comm;
     idm_error note = {""};
     const placement mine = {idm_host_cores(), comm->host};
-    IDM_TRY(comm->ops->all_gather(comm, &mine, all, sizeof mine, error));
+    IDM_TRY(idm_comm_all_gather(comm, &mine, all, sizeof mine, error));
     idm_status status = start_threads(context, (int)r->options.threads, all, error);
     if (status == IDM_OK) status = create_backend(context, r, &note, error);
     IDM_TRY(idm_agree(comm, status, error));
+    context->allocator = r->allocator;
+    if (r->allocator.allocate) context->backend->allocator = &context->allocator;
     IDM_TRY(share_note(comm, &context->warning, error));
     IDM_TRY(share_note(comm, &note, error));
     add_warning(context, note.message);
@@ -277,10 +293,10 @@ const char *idm_context_warning(const idm_context *context) { return context->wa
 
 void *idm_context_stream(const idm_context *context) { return context->backend->stream; }
 
-idm_status idm_context_sync_and_agree(const idm_context *context, idm_status status,
-                                      idm_error *error) {
-    if (status == IDM_ERR_COMM) return status;
-    /* A failed GPU may be why the caller failed. */
-    const idm_status waited = context->channel->ops->wait(context->channel, error);
-    return idm_agree(context->comm, waited == IDM_OK ? status : waited, error);
+idm_extent idm_context_share(const idm_context *context, int64_t max_batch, int64_t batch,
+                             int rank) {
+    const idm_partition partition = {max_batch, context->comm->size};
+    if (rank < 0 || rank >= partition.ranks || batch < 0 || batch > max_batch)
+        return (idm_extent){0, 0};
+    return idm_samples_of(&partition, rank, batch);
 }

@@ -8,7 +8,8 @@
 
 struct idm_context {
     idm_comm *comm;
-    bool owns_comm; /* the caller gave none, so this is a group of one */
+    bool owns_comm;          /* the caller gave none, so this is a group of one */
+    idm_allocator allocator; /* the caller's, or zeros */
     idm_threads *threads;
     idm_backend *backend;
     int gpu; /* the CUDA device's number, or -1 on the CPU */

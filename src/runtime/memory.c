@@ -26,15 +26,22 @@ static bool has_room(idm_backend *backend, place where, int64_t bytes) {
                                          : idm_host_available_bytes());
 }
 
+void *idm_allocate_alone(idm_backend *backend, idm_memory_kind kind, int64_t bytes) {
+    const bool pinned = kind == IDM_PINNED_MEMORY;
+    if (!has_room(backend, pinned ? PINNED : ON_BACKEND, bytes)) return NULL;
+    return (pinned ? backend->ops->allocate_pinned : backend->ops->allocate)(backend, bytes);
+}
+
 static void *take(idm_memory *memory, place where, int64_t bytes) {
     idm_backend *backend = memory->backend;
     if (memory->refused_bytes) return NULL;
     idm_allocation *entry = malloc(sizeof *entry);
     void *data = NULL;
-    if (entry && has_room(backend, where, bytes))
-        data = where == ON_HOST  ? idm_calloc(bytes, 1)
-               : where == PINNED ? backend->ops->allocate_pinned(backend, bytes)
-                                 : backend->ops->allocate(backend, bytes);
+    if (entry && where != ON_HOST)
+        data = idm_allocate_alone(backend, where == PINNED ? IDM_PINNED_MEMORY : IDM_DEVICE_MEMORY,
+                                  bytes);
+    else if (entry && has_room(backend, where, bytes))
+        data = idm_calloc(bytes, 1);
     if (!data) {
         free(entry);
         memory->refused_bytes = idm_max(bytes, 1);

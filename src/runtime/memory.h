@@ -19,6 +19,9 @@ typedef struct idm_device_buffer {
     int64_t capacity;
 } idm_device_buffer;
 
+/* Zeroed memory that belongs to no idm_memory, or NULL if there is no room. */
+void *idm_allocate_alone(idm_backend *backend, idm_memory_kind kind, int64_t bytes);
+
 /* Zeroed arrays. */
 void *idm_allocate(idm_memory *memory, int64_t count, int64_t size);
 void *idm_allocate_host(idm_memory *memory, int64_t count, int64_t size);

@@ -1,6 +1,6 @@
 /* The collectives on MPI. */
 #include "base/error.h"
-#include "comm/mpi_comm.h"
+#include "comm/mpi_transport.h"
 #include "runtime/partition.h"
 #include "tests/support/ranks.h"
 
@@ -55,12 +55,12 @@ static void messages_longer_than_a_piece_arrive_whole(void **state) {
     for (int round = 0; round < 20; round++) {
         traffic t;
         plan_traffic(&t, round, comm->rank);
-        faults += comm->ops->exchange(comm, t.transfers, 2, NULL) != IDM_OK;
+        faults += idm_comm_exchange(comm, t.transfers, 2, NULL) != IDM_OK;
         faults += faults_in(&t, comm->rank);
     }
     uint64_t shared[MOST];
     for (int i = 0; i < MOST; i++) shared[i] = idm_draw(comm->rank, i);
-    faults += comm->ops->broadcast(comm, shared, sizeof shared, 2, NULL) != IDM_OK;
+    faults += idm_comm_broadcast(comm, shared, sizeof shared, 2, NULL) != IDM_OK;
     for (int i = 0; i < MOST; i++) faults += shared[i] != idm_draw(2, i);
     idm_comm_destroy(comm);
     assert_int_equal(sum_over_ranks(faults), 0);
@@ -75,12 +75,12 @@ static void other_collectives_pass_an_exchange_that_is_under_way(void **state) {
         idm_mpi_set_piece_bytes(comm, round % 4 ? 100 : 1 << 20);
         plan_traffic(&slow, round, comm->rank);
         plan_traffic(&passing, round + 1, comm->rank);
-        faults += comm->ops->begin_exchange(comm, slow.transfers, 2, NULL) != IDM_OK;
-        for (int i = 0; i < comm->rank; i++) comm->ops->advance(comm);
-        faults += comm->ops->exchange(comm, passing.transfers, 2, NULL) != IDM_OK;
+        faults += idm_comm_begin_exchange(comm, slow.transfers, 2, NULL) != IDM_OK;
+        for (int i = 0; i < comm->rank; i++) idm_comm_advance(comm);
+        faults += idm_comm_exchange(comm, passing.transfers, 2, NULL) != IDM_OK;
         faults += idm_comm_agree(comm, IDM_OK, NULL) != IDM_OK;
-        if (round % RANKS == comm->rank) comm->ops->advance(comm);
-        faults += comm->ops->end_exchange(comm, NULL) != IDM_OK;
+        if (round % RANKS == comm->rank) idm_comm_advance(comm);
+        faults += idm_comm_end_exchanges(comm, comm->begun, NULL) != IDM_OK;
         faults += faults_in(&slow, comm->rank) + faults_in(&passing, comm->rank);
     }
     idm_comm_destroy(comm);
@@ -96,11 +96,11 @@ static void beginning_an_exchange_waits_for_no_rank(void **state) {
     int faults = 0;
     for (int rank = 0; rank < RANKS; rank++) {
         if (rank == comm->rank)
-            faults += comm->ops->begin_exchange(comm, t.transfers, 2, NULL) != IDM_OK;
-        comm->ops->advance(comm);
+            faults += idm_comm_begin_exchange(comm, t.transfers, 2, NULL) != IDM_OK;
+        idm_comm_advance(comm);
         faults += idm_comm_agree(comm, IDM_OK, NULL) != IDM_OK;
     }
-    faults += comm->ops->end_exchange(comm, NULL) != IDM_OK;
+    faults += idm_comm_end_exchanges(comm, comm->begun, NULL) != IDM_OK;
     faults += faults_in(&t, comm->rank);
     idm_comm_destroy(comm);
     assert_int_equal(sum_over_ranks(faults), 0);
@@ -112,7 +112,7 @@ static void an_all_reduce_longer_than_a_piece_sums_each_value_once(void **state)
     idm_mpi_set_piece_bytes(comm, 100);
     float values[MOST];
     for (int i = 0; i < MOST; i++) values[i] = (float)(i + 2 * comm->rank);
-    int faults = comm->ops->all_reduce(comm, values, MOST - 1, NULL) != IDM_OK;
+    int faults = idm_comm_all_reduce(comm, values, MOST - 1, NULL) != IDM_OK;
     for (int i = 0; i < MOST - 1; i++) faults += values[i] != (float)(RANKS * (i + RANKS - 1));
     faults += values[MOST - 1] != (float)(MOST - 1 + 2 * comm->rank);
     idm_comm_destroy(comm);

@@ -6,7 +6,7 @@ target_include_directories(test_standin PRIVATE ../standin/include)
 target_compile_options(test_standin PRIVATE ${IDM_STANDIN_KERNEL_FLAGS})
 
 idm_test(test_nccl_channel SOURCES test_nccl_channel.c USES idm_cuda_standin idm_comm idm_base
-  RANKS 5)
+  idm_mpi_transport RANKS 5)
 target_compile_definitions(test_nccl_channel PRIVATE IDM_STANDIN)
 
 if(IDM_STANDINS)
@@ -26,7 +26,8 @@ foreach(name ${path_tests})
   idm_test(${name}_gpu SOURCES ${name}.c trial.c USES idm_cuda ${cpu})
   set_tests_properties(${name}_gpu PROPERTIES LABELS gpu SKIP_RETURN_CODE 77)
 endforeach()
-idm_test(test_nccl_channel_gpu SOURCES test_nccl_channel.c USES idm_cuda idm_comm idm_base RANKS 1)
+idm_test(test_nccl_channel_gpu SOURCES test_nccl_channel.c USES idm_cuda idm_comm idm_base
+  idm_mpi_transport RANKS 1)
 set_tests_properties(test_nccl_channel_gpu PROPERTIES LABELS gpu SKIP_RETURN_CODE 77)
 
 if(IDM_NCCL_LIBRARY AND IDM_NCCL_INCLUDE_DIR)

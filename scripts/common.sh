@@ -58,6 +58,27 @@ python_environment() {
     done
 }
 
+# torch_environment DIR: makes sure that DIR/bin/python has PyTorch and the tests' packages. Its
+# wheel on PyPI brings several GB of CUDA libraries, so conda-forge's CPU build comes first.
+torch_environment() {
+    local folder=$1 cache status=0
+    [[ ! -e $folder/complete ]] || return 0
+    step "Installing PyTorch in $folder"
+    rm -rf "$folder"
+    if command -v micromamba >/dev/null; then
+        cache=$(mktemp -d)
+        MAMBA_ROOT_PREFIX=$cache micromamba create --yes --quiet --prefix "$(realpath -m "$folder")" \
+            --override-channels --channel conda-forge \
+            python=3.11 'pytorch=*=cpu_generic*' numpy pytest safetensors python-xxhash || status=$?
+        rm -rf "$cache"
+        ((status == 0)) || return "$status"
+    else
+        python_environment "$folder" tests/requirements.txt
+        "$folder/bin/pip" install --quiet --disable-pip-version-check torch xxhash
+    fi
+    touch "$folder/complete"
+}
+
 install_lint_tools() {
     install_test_packages
     install_packages "${LINT_PACKAGES[@]}"

@@ -1,5 +1,6 @@
 """examples/to_pytorch.py gives idembed's predictions."""
 
+import os
 import runpy
 
 import numpy as np
@@ -7,8 +8,10 @@ import pytest
 from clicks import TEST, write_clicks, write_samples
 from program import ROOT, SHARED, needs_shared, run, train
 
-pytest.importorskip("torch", reason="the example needs PyTorch")
-pytest.importorskip("xxhash", reason="the example needs xxhash")
+# scripts/test installs both and sets the variable, so that a missing one is a failure there.
+if not os.environ.get("IDM_REQUIRE_TORCH"):
+    pytest.importorskip("torch", reason="the example needs PyTorch")
+    pytest.importorskip("xxhash", reason="the example needs xxhash")
 example = runpy.run_path(str(ROOT / "examples" / "to_pytorch.py"))
 
 DLRM = "--set=model={bottom: [8], top: [10, 1]}"

@@ -39,15 +39,13 @@ def describe_machine(library: ctypes.CDLL, thread_counts: list[int]) -> str:
     return f"{processor}, {datetime.date.today()}; {peers}.\n\n{table(header, rows)}"
 
 
-def summary(findings: Findings, thread_counts: list[int]) -> str:
+def ratios(findings: Findings, thread_counts: list[int]) -> str:
     rows = []
     for target in findings.targets.values():
         values = [target.measured.get(threads) for threads in thread_counts]
-        cells = [f"{value:.2f}" if value else "" for value in values]
-        least = "" if target.least is None else f"{target.least:.2f}"
-        rows.append([target.work, least, *cells, "" if target.met else "missed"])
+        rows.append([target.work, *(f"{value:.2f}" if value else "" for value in values)])
     columns = [f"{threads} thread{'s' * (threads > 1)}" for threads in thread_counts]
-    return table(["speed as a ratio", "target", *columns, ""], rows)
+    return table(["speed as a ratio", *columns], rows)
 
 
 def write_page(tables: dict[str, str]) -> None:
@@ -99,11 +97,13 @@ def main() -> int:
         if "products" in arguments.only:
             products.measure(findings, library, rounds, threads)
         findings.tables["machine"] = describe_machine(library, threads)
-    findings.tables["targets"] = summary(findings, threads)
+    findings.tables["ratios"] = ratios(findings, threads)
     print(*findings.tables.values(), sep="\n\n")
     if arguments.write:
         write_page(findings.tables)
-    missed = not all(target.met for target in findings.targets.values())
+    missed = [target for target in findings.targets.values() if not target.met]
+    for target in missed:
+        print(f"\nmissed: {target.work} should be at least {target.least}")
     return 1 if missed and arguments.device == "cpu" else 0
 
 

@@ -27,7 +27,7 @@ add_subdirectory(comm)
 add_subdirectory(kernels/cpu)
 add_subdirectory(kernels/cuda)
 
-set(IDM_MODULES idm_base idm_comm idm_mpi_transport idm_config idm_data idm_runtime idm_embedding idm_plan idm_model
+set(IDM_MODULES idm_base idm_comm idm_mpi_transport idm_config idm_data idm_runtime idm_embedding idm_plan idm_dense idm_model
   idm_checkpoint idm_segment idm_tables idm_train idm_run ${IDM_CPU_MODULES})
 add_library(idembed STATIC)
 add_library(idembed_shared SHARED)

@@ -3,7 +3,8 @@
 
 #include "bench/probes.h"
 #include "kernels/cpu/cpu_backend.h"
-#include "model/layers.h"
+#include "model/program.h"
+#include "runtime/memory.h"
 
 struct layer_probe {
     idm_threads *threads;

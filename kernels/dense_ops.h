@@ -35,18 +35,21 @@ typedef struct idm_weight_gradient_args {
     float *bias_gradient;
 } idm_weight_gradient_args;
 
-/* A row of `vectors` holds vectors.cols / dim vectors, at least 2. A row of `output` holds vector
- * 0 if `has_bottom`, then the chain over c of v_i[c] * v_j[c] for (i, j) = (0, 1), (0, 2), ...,
- * (1, 2), ...
+/* A row of `vectors` holds vectors.cols / dim vectors, at least 2. A row of `output` holds a copy
+ * of vector 0 if `keeps_first`, then the chain over c of v_i[c] * v_j[c] for (i, j) = (0, 1), (0,
+ * 2),
+ * ..., (1, 2), ...
  *
  * Backward reads `output` as its gradient G, with G(j, i) = G(i, j) and G(i, i) = +0, and writes
- * gradient_i[c], the chain over all j of G(i, j) * v_j[c]. If `has_bottom`, vector 0's chain starts
- * at its own column of `output`, and its result passes idm_gate with v_0[c]. */
+ * gradient_i[c], the chain over all j of G(i, j) * v_j[c]. If `keeps_first`, vector 0's chain
+ * starts at its own column of `output`. The first `relu_cols` of a row then pass idm_gate with
+ * `vectors`. */
 typedef struct idm_interaction_args {
     idm_matrix vectors, output;
     idm_matrix gradient; /* backward only; shaped like `vectors` */
     int64_t dim;
-    bool has_bottom;
+    bool keeps_first;
+    int64_t relu_cols; /* backward only: the leading columns of `vectors` that a ReLU wrote */
 } idm_interaction_args;
 
 /* output = fma(base, product, input), value by value. */
@@ -54,17 +57,26 @@ typedef struct idm_cross_args {
     idm_matrix base, product, input, output;
 } idm_cross_args;
 
-/* Takes the gradient back through one cross layer, value by value. Below the last layer `through`
- * is set, and g = gradient + through, with sum = base_gradient; else g = gradient, with sum = +0.
- *
- * With `product` set: gradient = g, product_gradient = g * base, and base_gradient =
- * fma(g, product, sum). Without, below the first layer: base_gradient = g + sum, ended, which in
- * the first `gated_cols` passes idm_gate with base. A matrix that is not set is all zeros. */
+/* Takes the gradient back through idm_cross_args, value by value. The output's gradient is g =
+ * gradient + addend, or `gradient` alone if `addend.data` is NULL. It writes gradient = g, which is
+ * also the input's, product_gradient = g * base, and base_gradient = fma(g, product, sum), where
+ * sum is the old base_gradient if `accumulates` and else +0. */
 typedef struct idm_cross_backward_args {
-    idm_matrix base, product, through;
+    idm_matrix base, product, addend;
     idm_matrix gradient, product_gradient, base_gradient;
-    int64_t gated_cols;
+    bool accumulates;
 } idm_cross_backward_args;
+
+enum { IDM_MAX_ADDED = 3 };
+
+/* sum = the terms added from first to last and ended, value by value. Its first `relu_cols` columns
+ * then pass idm_gate with `gate`. There is at least one term, and `sum` may be one of them. */
+typedef struct idm_add_args {
+    idm_matrix terms[IDM_MAX_ADDED];
+    int count;
+    idm_matrix sum, gate;
+    int64_t relu_cols;
+} idm_add_args;
 
 /* gradients[s] is idm_cross_entropy_gradient, and block_losses[b] the ended left-to-right sum of
  * idm_cross_entropy over block b. `samples` is at least 1. */
@@ -82,10 +94,11 @@ typedef struct idm_dense_update_args {
     const float *partials;
     const uint32_t *blocks;
     int64_t partial_count, stride, size;
-    float *weights;
+    float *weights; /* NULL to finish the gradients only */
     float *state[IDM_MAX_STATES];
-    idm_update update; /* never row-wise */
-    float *gradient;   /* if set, receives the finished gradients, with the canonical NaN */
+    idm_update update;     /* never row-wise */
+    float *gradient;       /* if set, receives the finished gradients, with the canonical NaN */
+    const uint64_t *fault; /* if it is set and the word is not 0, the op writes nothing */
 } idm_dense_update_args;
 
 /* A part of a tensor: matrix[r][c] is its value at (first_row + r, first_column + c). */
@@ -121,6 +134,7 @@ typedef struct idm_dense_ops {
                               void *scratch);
     void (*cross)(idm_backend *backend, const idm_cross_args *args);
     void (*cross_backward)(idm_backend *backend, const idm_cross_backward_args *args);
+    void (*add)(idm_backend *backend, const idm_add_args *args);
 
     void (*loss)(idm_backend *backend, const idm_loss_args *args);
     void (*update)(idm_backend *backend, const idm_dense_update_args *args);

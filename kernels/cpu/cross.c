@@ -1,4 +1,4 @@
-/* The value-by-value parts of a cross layer. */
+/* The dense ops that go value by value: a cross layer's, and the sum of gradients. */
 #include "kernels/cpu/vector_ops.h"
 
 enum { TASK_FLOATS = 16384 };
@@ -37,22 +37,13 @@ void IDM_ISA(idm_cross)(idm_backend *backend, const idm_cross_args *args) {
 
 static void backward_row(const idm_cross_backward_args *a, int64_t r) {
     for (int64_t c = 0; c < a->base.cols; c += IDM_LANES) {
-        idm_vec g = load(&a->gradient, r, c), sum = idm_vec_zero();
-        if (a->through.data) {
-            g += load(&a->through, r, c);
-            sum = load(&a->base_gradient, r, c);
-        }
-        if (!a->product.data) {
-            store(&a->base_gradient, r, c, idm_vec_end_sum(g + sum));
-            continue;
-        }
+        idm_vec g = load(&a->gradient, r, c);
+        if (a->addend.data) g += load(&a->addend, r, c);
+        const idm_vec sum = a->accumulates ? load(&a->base_gradient, r, c) : idm_vec_zero();
         store(&a->gradient, r, c, g);
         store(&a->product_gradient, r, c, g * load(&a->base, r, c));
         store(&a->base_gradient, r, c, idm_vec_fma(g, load(&a->product, r, c), sum));
     }
-    float *result = a->base_gradient.data + r * a->base_gradient.stride;
-    for (int64_t c = 0; !a->product.data && c < a->gated_cols; c++)
-        result[c] = idm_gate(result[c], a->base.data[r * a->base.stride + c]);
 }
 
 static void backward_rows(void *context, int64_t task, int worker) {
@@ -66,4 +57,27 @@ static void backward_rows(void *context, int64_t task, int worker) {
 void IDM_ISA(idm_cross_backward)(idm_backend *backend, const idm_cross_backward_args *args) {
     idm_cross_backward_args job = *args;
     run_rows(backend, &job.base, backward_rows, &job);
+}
+
+static void add_row(const idm_add_args *a, int64_t r) {
+    for (int64_t c = 0; c < a->sum.cols; c += IDM_LANES) {
+        idm_vec sum = load(&a->terms[0], r, c);
+        for (int i = 1; i < a->count; i++) sum += load(&a->terms[i], r, c);
+        store(&a->sum, r, c, idm_vec_end_sum(sum));
+    }
+    float *sum = a->sum.data + r * a->sum.stride;
+    for (int64_t c = 0; c < a->relu_cols; c++)
+        sum[c] = idm_gate(sum[c], a->gate.data[r * a->gate.stride + c]);
+}
+
+static void add_rows(void *context, int64_t task, int worker) {
+    (void)worker;
+    const idm_add_args a = *(const idm_add_args *)context;
+    const int64_t rows = rows_per_task(&a.sum);
+    for (int64_t r = task * rows; r < idm_min((task + 1) * rows, a.sum.rows); r++) add_row(&a, r);
+}
+
+void IDM_ISA(idm_add)(idm_backend *backend, const idm_add_args *args) {
+    idm_add_args job = *args;
+    run_rows(backend, &job.sum, add_rows, &job);
 }

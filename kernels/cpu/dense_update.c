@@ -31,6 +31,7 @@ static void update_part(void *context, int64_t task, int worker) {
     for (int64_t at = task * TASK_FLOATS; at < end; at += IDM_STRIP) {
         float *gradients = args.gradient ? args.gradient + at : strip;
         IDM_WITH_CONSTANT(idm_strip_vectors(end - at), finish_strip, &args, at, gradients);
+        if (!args.weights) continue;
         const int64_t count = idm_min(end - at, IDM_STRIP);
         if (args.update.weight_decay != 0.0f) {
             idm_add_decay(args.update.weight_decay, IDM_FP32, args.weights + at, gradients, strip,
@@ -42,6 +43,7 @@ static void update_part(void *context, int64_t task, int worker) {
 }
 
 void IDM_ISA(idm_dense_update)(idm_backend *backend, const idm_dense_update_args *args) {
+    if (args->fault && *args->fault) return;
     idm_dense_update_args job = *args;
     idm_threads_run(idm_cpu_of(backend)->threads, idm_ceil_div(args->size, TASK_FLOATS),
                     update_part, &job);

@@ -20,6 +20,7 @@ void IDM_ISA(idm_install)(idm_backend_ops *ops) {
     ops->dense.interact_backward = IDM_ISA(idm_interact_backward);
     ops->dense.cross = IDM_ISA(idm_cross);
     ops->dense.cross_backward = IDM_ISA(idm_cross_backward);
+    ops->dense.add = IDM_ISA(idm_add);
     ops->dense.loss = idm_cpu_loss;
     ops->dense.update = IDM_ISA(idm_dense_update);
     ops->digest = IDM_ISA(idm_digest);

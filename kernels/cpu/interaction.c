@@ -76,7 +76,7 @@ static void dot_sample(const interaction_job *job, const float *vectors, float *
 static void interact_samples(void *context, int64_t task, int worker) {
     const interaction_job *job = context;
     const idm_interaction_args *args = job->args;
-    const int64_t passed = args->has_bottom ? args->dim : 0;
+    const int64_t passed = args->keeps_first ? args->dim : 0;
     float *scratch = job->scratch + worker * job->worker_floats;
     /* Stale values in the panels' padding would only be slow, but then very: subnormals. */
     memset(scratch, 0, (size_t)(idm_round_up(job->count, IDM_LANES) * args->dim) * sizeof *scratch);
@@ -113,8 +113,8 @@ static void spread_sample(const interaction_job *job, int64_t s, float *scratch)
     (vectors + col, dim, count, idm_min(dim - col, IDM_TILE_COLS), panels + col * count);
     for (int64_t band = 0; band < count; band += BAND) {
         const int64_t band_end = idm_min(band + BAND, count);
-        const bool passes = args->has_bottom && band == 0;
-        unfold_pairs(incoming + (args->has_bottom ? dim : 0), count, band, band_end, rows);
+        const bool passes = args->keeps_first && band == 0;
+        unfold_pairs(incoming + (args->keeps_first ? dim : 0), count, band, band_end, rows);
         if (band == 0) prefetch_row(&args->output, s + SAMPLES_AHEAD);
         for (int64_t col = 0; col < dim; col += IDM_TILE_COLS) {
             const int64_t cols = idm_min(dim - col, IDM_TILE_COLS);
@@ -134,11 +134,12 @@ static void spread_sample(const interaction_job *job, int64_t s, float *scratch)
             IDM_ISA(idm_dense_tile)(&tile);
         }
     }
-    for (int64_t col = 0; col < dim && args->has_bottom; col += IDM_LANES)
+    const int64_t gated = args->relu_cols;
+    for (int64_t col = 0; col < gated; col += IDM_LANES)
         idm_vec_store_first(out + col,
-                            idm_vec_gate(idm_vec_load_first(out + col, dim - col),
-                                         idm_vec_load_first(vectors + col, dim - col)),
-                            dim - col);
+                            idm_vec_gate(idm_vec_load_first(out + col, gated - col),
+                                         idm_vec_load_first(vectors + col, gated - col)),
+                            gated - col);
 }
 
 static void spread_samples(void *context, int64_t task, int worker) {

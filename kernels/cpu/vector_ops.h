@@ -25,6 +25,7 @@ void IDM_ISA(idm_interact_backward)(idm_backend *backend, const idm_interaction_
 
 void IDM_ISA(idm_cross)(idm_backend *backend, const idm_cross_args *args);
 void IDM_ISA(idm_cross_backward)(idm_backend *backend, const idm_cross_backward_args *args);
+void IDM_ISA(idm_add)(idm_backend *backend, const idm_add_args *args);
 
 void IDM_ISA(idm_dense_update)(idm_backend *backend, const idm_dense_update_args *args);
 void IDM_ISA(idm_digest)(idm_backend *backend, const idm_digest_args *args);

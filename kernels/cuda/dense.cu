@@ -21,6 +21,7 @@ void install_dense(idm_dense_ops &ops) {
     ops.loss = loss;
     ops.cross = cross;
     ops.cross_backward = cross_backward;
+    ops.add = add_matrices;
     ops.update = dense_update;
 }
 

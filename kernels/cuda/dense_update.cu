@@ -10,9 +10,10 @@ using Fold = SumFold<float, 4>;
 
 /* A thread per four weights. */
 __global__ void __launch_bounds__(block_threads) dense_update_kernel(idm_dense_update_args args) {
+    if (args.fault && *args.fault) return;
     for (int64_t index = 4 * thread_index(); index < args.size; index += 4 * thread_count()) {
-        Parameters<4> parameters;
-        parameters.load(args.update.optimizer, args, index);
+        Parameters<4> parameters = {};
+        if (args.weights) parameters.load(args.update.optimizer, args, index);
         Fold::Partial parked[IDM_ROOT_LEVEL], leaf = read_vector<4>(args.partials + index);
         Tree<Fold> tree(parked);
         for (int64_t p = 1; p < args.partial_count; p++) {
@@ -22,6 +23,7 @@ __global__ void __launch_bounds__(block_threads) dense_update_kernel(idm_dense_u
         }
         const Fold::Partial gradient = Fold::end(tree.close(leaf));
         if (args.gradient) store_vector(args.gradient + index, gradient);
+        if (!args.weights) continue;
         parameters.apply(args.update, with_decay(args.update, parameters.weights, gradient), args,
                          index);
     }

@@ -17,12 +17,12 @@ IDM_DEVICE idm_matrix vectors_of(const idm_matrix &matrix, int64_t sample, int64
 
 /* One sample's row of the output. */
 struct Pairs {
-    float *bottom, *first;
+    float *kept, *first;
     int64_t vectors;
 
     IDM_DEVICE Pairs(const idm_interaction_args &args, int64_t sample, int64_t count)
-        : bottom(args.output.data + sample * args.output.stride),
-          first(bottom + (args.has_bottom ? args.dim : 0)), vectors(count) {}
+        : kept(args.output.data + sample * args.output.stride),
+          first(kept + (args.keeps_first ? args.dim : 0)), vectors(count) {}
 
     /* For i < j. */
     IDM_DEVICE float *at(int64_t i, int64_t j) const {
@@ -67,9 +67,9 @@ __global__ void __launch_bounds__(T::threads)
                 if (i < j && j < count) store(pairs.at(i, j), idm_end_sum(sum.at[k]));
             }
         });
-        if (args.has_bottom && tile.col == 0)
+        if (args.keeps_first && tile.col == 0)
             for (int64_t column = threadIdx.x; column < args.dim; column += T::threads)
-                pairs.bottom[column] = read(vectors.data + column);
+                pairs.kept[column] = read(vectors.data + column);
     }
 }
 
@@ -80,11 +80,11 @@ __global__ void __launch_bounds__(T::threads)
         const TilePlace<T> tile(index, count, args.dim);
         const Pairs pairs(args, tile.product, count);
         const Window vectors(vectors_of(args.vectors, tile.product, count, args.dim), 0, tile.col);
-        const bool has_bottom = args.has_bottom && tile.row == 0;
+        const bool keeps_first = args.keeps_first && tile.row == 0;
         typename T::Sums sums = {};
         T::for_each(sums, [&](int row, int col, Floats<T::width> &sum) {
-            if (has_bottom && row == 0)
-                sum = Window({pairs.bottom, 1, args.dim, 0}, 0, tile.col).load<T::width>(0, col);
+            if (keeps_first && row == 0)
+                sum = Window({pairs.kept, 1, args.dim, 0}, 0, tile.col).load<T::width>(0, col);
         });
         multiply<T, Chain::along_rows, Chain::down_columns>(PairGradients{pairs, tile.row}, vectors,
                                                             count, sums);
@@ -94,10 +94,12 @@ __global__ void __launch_bounds__(T::threads)
         T::for_each(sums, [&](int row, int col, Floats<T::width> &sum) {
             IDM_UNROLL
             for (float &value : sum.at) value = idm_end_sum(value);
-            if (has_bottom && row == 0) {
-                const auto gate = vectors.load<T::width>(0, col);
+            const int64_t gated = args.relu_cols - ((tile.row + row) * args.dim + tile.col + col);
+            if (gated > 0) {
+                const auto gate = vectors.load<T::width>(static_cast<int>(tile.row) + row, col);
                 IDM_UNROLL
-                for (int k = 0; k < T::width; k++) sum.at[k] = idm_gate(sum.at[k], gate.at[k]);
+                for (int k = 0; k < T::width; k++)
+                    if (k < gated) sum.at[k] = idm_gate(sum.at[k], gate.at[k]);
             }
             output.store(row, col, sum);
         });

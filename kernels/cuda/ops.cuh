@@ -11,7 +11,8 @@ void install_backward(idm_backend_ops &ops);
 void install_input(idm_input_ops &ops);
 void install_dense(idm_dense_ops &ops);
 
-void run_captured(idm_backend *backend, idm_captured_graph *captured, void (*queue)(void *), void *context);
+void run_captured(idm_backend *backend, idm_captured_graph *captured, void (*queue)(void *),
+                  void *context);
 void release_captured(idm_backend *backend, idm_captured_graph *captured);
 
 void fill(idm_backend *backend, const idm_fill_args *args);
@@ -27,6 +28,7 @@ void interact(idm_backend *backend, const idm_interaction_args *args, void *scra
 void interact_backward(idm_backend *backend, const idm_interaction_args *args, void *scratch);
 void cross(idm_backend *backend, const idm_cross_args *args);
 void cross_backward(idm_backend *backend, const idm_cross_backward_args *args);
+void add_matrices(idm_backend *backend, const idm_add_args *args);
 void loss(idm_backend *backend, const idm_loss_args *args);
 void dense_update(idm_backend *backend, const idm_dense_update_args *args);
 void digest(idm_backend *backend, const idm_digest_args *args);

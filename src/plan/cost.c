@@ -261,7 +261,7 @@ void idm_plan_costs(const idm_cost_model *model, const idm_placement *plan, idm_
     }
 }
 
-/* Of a rank with `own` of the `all` subtrees, as in src/model/replicated.c. */
+/* Of a rank with `own` of the `all` subtrees, as in src/dense/rank_sum.c. */
 static idm_cost dense_cost(const idm_cost_model *model, int64_t samples, int own, int64_t all) {
     const idm_dense_use *dense = &model->workload->dense;
     if (dense->weights == 0) return (idm_cost){0};

@@ -3,7 +3,7 @@
 #include "base/alloc.h"
 #include "base/error.h"
 #include "kernels/common/random.h"
-#include "model/dlrm.h"
+#include "model/model.h"
 
 /* A sample has about this many ids or bags at most, unless one block has more. */
 enum { SAMPLE_IDS = 1 << 20, LEAST_SAMPLE_BLOCKS = 64 };
@@ -122,7 +122,8 @@ idm_status idm_survey(const idm_config *config, idm_data *data, const idm_embedd
                       idm_error *error) {
     *sampled = 0;
     IDM_TRY(idm_workload_init(workload, spec, partition, error));
-    const idm_dlrm_size size = idm_dlrm_size_of(config);
+    idm_model_size size;
+    IDM_TRY(idm_model_size_of(config, &size, error));
     workload->dense =
         (idm_dense_use){size.weights, size.sample_floats, config->dense_optimizer.type};
     const bool synthetic = config->data.format == IDM_FORMAT_SYNTHETIC;

@@ -6,25 +6,16 @@
 #include "train/metadata.h"
 
 static void add_layers(const idm_trainer *trainer, idm_tensor_list *list, int state) {
-    const idm_dlrm *model = trainer->model;
-    const idm_optimizer optimizer = trainer->config->dense_optimizer.type;
-    float *array =
-        state == IDM_THE_WEIGHTS ? model->parameters.weights : model->parameters.state[state];
-    for (int64_t i = 0; array && i < model->layer_count; i++) {
-        const idm_layer *layer = &model->layers[i];
-        const idm_matrix *shape = &layer->weight;
-        const idm_tensor weight = {.rows = shape->rows,
-                                   .cols = shape->cols,
-                                   .data = array + layer->weight_at,
-                                   .stride = shape->stride};
-        const idm_tensor bias = {.is_vector = true,
-                                 .rows = 1,
-                                 .cols = shape->rows,
-                                 .data = array + layer->bias_at,
-                                 .stride = shape->rows};
-        idm_list_parameter(list, weight, strdup(layer->weight_name), optimizer, state);
-        if (idm_has_bias(layer))
-            idm_list_parameter(list, bias, strdup(layer->bias_name), optimizer, state);
+    for (int64_t i = 0; i < idm_model_parameter_count(trainer->model); i++) {
+        const idm_model_parameter p = idm_model_parameter_at(trainer->model, i);
+        const idm_tensor tensor = {.is_vector = p.is_vector,
+                                   .rows = p.rows,
+                                   .cols = p.cols,
+                                   .data = state == IDM_THE_WEIGHTS ? p.weights : p.state[state],
+                                   .stride = p.stride};
+        if (tensor.data)
+            idm_list_parameter(list, tensor, strdup(p.name), trainer->config->dense_optimizer.type,
+                               state);
     }
 }
 
@@ -65,14 +56,13 @@ static idm_tensor_list list_state(const idm_trainer *trainer, idm_state_parts pa
 idm_status idm_trainer_draw_weights(idm_trainer *trainer, idm_error *error) {
     const idm_config *config = trainer->config;
     idm_embedding_initialise(trainer->embedding, config->init_seed);
-    idm_dlrm_initialise(trainer->model, config->model.init, config->init_seed);
+    idm_model_initialise(trainer->model);
     return idm_context_sync_and_agree(trainer->device, IDM_OK, error);
 }
 
 /* A load leaves each weight with one rank, though several may keep a copy. */
-static idm_status spread_loaded(idm_trainer *trainer, idm_error *error) {
-    IDM_TRY(idm_replicated_broadcast(&trainer->model->parameters,
-                                     trainer->model->parameters.weights, error));
+static idm_status spread_loaded(idm_trainer *trainer, bool with_state, idm_error *error) {
+    IDM_TRY(idm_model_broadcast(trainer->model, with_state, error));
     return idm_embedding_refresh(trainer->embedding, error);
 }
 
@@ -91,10 +81,7 @@ idm_status idm_trainer_load_state(idm_trainer *trainer, const char *path, idm_st
     IDM_TRY(status);
     trainer->steps_done = loaded.step;
     *digest = loaded.digest;
-    IDM_TRY(spread_loaded(trainer, error));
-    idm_replicated *dense = &trainer->model->parameters;
-    for (int state = 0; parts.optimizers && state < IDM_MAX_STATES && dense->state[state]; state++)
-        IDM_TRY(idm_replicated_broadcast(dense, dense->state[state], error));
+    IDM_TRY(spread_loaded(trainer, parts.optimizers, error));
     return idm_context_sync_and_agree(trainer->device, IDM_OK, error);
 }
 
@@ -135,7 +122,7 @@ idm_status idm_trainer_check_savable(const idm_trainer *trainer, idm_error *erro
 
 static idm_status save(idm_trainer *trainer, const char *path, idm_error *error) {
     const idm_context *device = trainer->device;
-    IDM_TRY(idm_replicated_gather_state(&trainer->model->parameters, error));
+    IDM_TRY(idm_model_gather_state(trainer->model, error));
     /* A copy to the host would block behind a failed transfer, so any fault is agreed on first. */
     IDM_TRY(
         idm_context_sync_and_agree(device, idm_data_check_unchanged(trainer->data, error), error));

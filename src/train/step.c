@@ -51,28 +51,29 @@ idm_status idm_trainer_begin_read(idm_trainer *trainer, int64_t steps_done, idm_
 
 static void forward_bottom(idm_trainer *trainer, const idm_batch *batch, int64_t samples) {
     begin_phase(trainer, IDM_PHASE_DENSE_FORWARD);
-    idm_dlrm_forward_bottom(trainer->model, samples, batch->numeric, batch->labels);
+    idm_model_forward_bottom(trainer->model, samples, batch->numeric, batch->labels);
     end_phase(trainer, IDM_PHASE_DENSE_FORWARD);
 }
 
 static idm_status forward(idm_trainer *trainer, const idm_batch *batch, int64_t samples,
                           idm_error *error) {
-    idm_dlrm *model = trainer->model;
+    idm_model *model = trainer->model;
     const bool is_host = trainer->device->backend->is_host;
+    const idm_model_embeddings pooled = idm_model_embeddings_of(model);
     const idm_lookup lookup = {samples, batch->offsets, batch->ids, batch->weights,
                                batch->gpu != NULL};
     /* A GPU runs the bottom while the host routes the ids, and a CPU while the vectors travel. */
     if (!is_host) forward_bottom(trainer, batch, samples);
     begin_phase(trainer, IDM_PHASE_EMBEDDING_FORWARD);
-    IDM_TRY(idm_embedding_begin_forward(trainer->embedding, &lookup, model->pooled, model->stride,
+    IDM_TRY(idm_embedding_begin_forward(trainer->embedding, &lookup, pooled.values, pooled.stride,
                                         error));
     end_phase(trainer, IDM_PHASE_EMBEDDING_FORWARD);
     if (is_host) forward_bottom(trainer, batch, samples);
     begin_phase(trainer, IDM_PHASE_EMBEDDING_FORWARD);
-    IDM_TRY(idm_embedding_end_forward(trainer->embedding, model->pooled, error));
+    IDM_TRY(idm_embedding_end_forward(trainer->embedding, pooled.values, error));
     end_phase(trainer, IDM_PHASE_EMBEDDING_FORWARD);
     begin_phase(trainer, IDM_PHASE_DENSE_FORWARD);
-    idm_dlrm_forward_top(model);
+    idm_model_forward_top(model);
     end_phase(trainer, IDM_PHASE_DENSE_FORWARD);
     return IDM_OK;
 }
@@ -95,13 +96,13 @@ static idm_update update_at(const idm_optimizer_config *optimizer, int64_t step)
  * gets its work first, so that it sorts beside the top's layers. */
 static idm_status backward_bottom(idm_trainer *trainer, idm_error *error) {
     const bool is_host = trainer->device->backend->is_host;
-    float *gradient = trainer->model->pooled_gradient;
+    float *gradient = idm_model_embeddings_of(trainer->model).gradients;
     begin_phase(trainer, IDM_PHASE_EMBEDDING_BACKWARD);
     if (is_host) IDM_TRY(idm_embedding_begin_backward(trainer->embedding, gradient, error));
     idm_embedding_sort(trainer->embedding);
     end_phase(trainer, IDM_PHASE_EMBEDDING_BACKWARD);
     begin_phase(trainer, IDM_PHASE_DENSE_BACKWARD);
-    idm_dlrm_backward_bottom(trainer->model);
+    IDM_TRY(idm_model_backward_bottom(trainer->model, error));
     end_phase(trainer, IDM_PHASE_DENSE_BACKWARD);
     begin_phase(trainer, IDM_PHASE_EMBEDDING_BACKWARD);
     if (!is_host) IDM_TRY(idm_embedding_begin_backward(trainer->embedding, gradient, error));
@@ -113,31 +114,32 @@ static idm_status backward_bottom(idm_trainer *trainer, idm_error *error) {
 static idm_status update_tables(idm_trainer *trainer, idm_error *error) {
     const idm_update update = update_at(&trainer->config->table_optimizer, trainer->steps_done + 1);
     begin_phase(trainer, IDM_PHASE_EMBEDDING_BACKWARD);
-    IDM_TRY(
-        idm_embedding_update(trainer->embedding, trainer->model->pooled_gradient, &update, error));
+    IDM_TRY(idm_embedding_update(
+        trainer->embedding, idm_model_embeddings_of(trainer->model).gradients, &update, error));
     end_phase(trainer, IDM_PHASE_EMBEDDING_BACKWARD);
     return IDM_OK;
 }
 
 /* Leaves the new dense weights on their way to the other ranks. */
-static idm_status backward(idm_trainer *trainer, int64_t samples, idm_error *error) {
-    idm_dlrm *model = trainer->model;
+static idm_status backward(idm_trainer *trainer, idm_error *error) {
+    idm_model *model = trainer->model;
     const bool is_host = trainer->device->backend->is_host;
-    const idm_update dense = update_at(&trainer->config->dense_optimizer, trainer->steps_done + 1);
+    const int64_t step = trainer->steps_done + 1;
+    const double lr = idm_scheduled_lr(&trainer->config->dense_optimizer, step);
     begin_phase(trainer, IDM_PHASE_DENSE_BACKWARD);
-    idm_dlrm_backward_top(model);
+    IDM_TRY(idm_model_backward_top(model, error));
     end_phase(trainer, IDM_PHASE_DENSE_BACKWARD);
     IDM_TRY(backward_bottom(trainer, error));
     /* A GPU updates the tables beside the bottom's layers, and a CPU while their
      * gradients travel. */
     if (!is_host) IDM_TRY(update_tables(trainer, error));
     begin_phase(trainer, IDM_PHASE_DENSE_UPDATE);
-    idm_dlrm_end_backward(model);
-    IDM_TRY(idm_replicated_begin_update(&model->parameters, samples, error));
+    IDM_TRY(idm_model_begin_update(model, error));
+    idm_model_copy_block_losses(model, trainer->results.host);
     end_phase(trainer, IDM_PHASE_DENSE_UPDATE);
     if (is_host) IDM_TRY(update_tables(trainer, error));
     begin_phase(trainer, IDM_PHASE_DENSE_UPDATE);
-    IDM_TRY(idm_replicated_apply(&model->parameters, &dense, error));
+    IDM_TRY(idm_model_apply(model, lr, step, NULL, error));
     end_phase(trainer, IDM_PHASE_DENSE_UPDATE);
     return IDM_OK;
 }
@@ -162,13 +164,14 @@ static void trace_results(idm_trainer *trainer) {
 static idm_status share_sums(idm_trainer *trainer, int64_t samples, idm_error *error) {
     idm_comm *comm = trainer->device->comm;
     for (int rank = 0; rank < comm->size; rank++) {
-        trainer->sends[rank] = (idm_extent){0, idm_blocks_in(trainer->model->samples.count)};
+        trainer->sends[rank] = (idm_extent){
+            0, idm_blocks_in(idm_samples_of(&trainer->partition, comm->rank, samples).count)};
         trainer->receives[rank].count =
             idm_blocks_in(idm_samples_of(&trainer->partition, rank, samples).count);
     }
     idm_lay_end_to_end(trainer->receives, comm->size);
-    idm_transfer transfers[2] = {{trainer->model->block_losses.host, trainer->sends,
-                                  trainer->block_losses, trainer->receives, sizeof(float)}};
+    idm_transfer transfers[2] = {{trainer->results.host, trainer->sends, trainer->block_losses,
+                                  trainer->receives, sizeof(float)}};
     if (trainer->tracer) transfers[1] = idm_tracer_share(trainer->tracer);
     IDM_TRY(comm->ops->exchange(comm, transfers, trainer->tracer ? 2 : 1, error));
     if (trainer->tracer) idm_tracer_finish(trainer->tracer);
@@ -204,7 +207,7 @@ static idm_status step(idm_trainer *trainer, float *loss, idm_error *error) {
     end_phase(trainer, IDM_PHASE_DATA);
     idm_status status =
         forward(trainer, memory_after(trainer, trainer->steps_done), samples, error);
-    if (status == IDM_OK) status = backward(trainer, samples, error);
+    if (status == IDM_OK) status = backward(trainer, error);
     if (status == IDM_OK) trace_results(trainer);
     begin_phase(trainer, IDM_PHASE_DATA);
     if (status == IDM_OK && !overlaps)
@@ -213,7 +216,7 @@ static idm_status step(idm_trainer *trainer, float *loss, idm_error *error) {
     IDM_TRY(status);
     end_phase(trainer, IDM_PHASE_DATA);
     begin_phase(trainer, IDM_PHASE_DENSE_UPDATE);
-    IDM_TRY(idm_replicated_end_update(&trainer->model->parameters, error));
+    IDM_TRY(idm_model_end_update(trainer->model, error));
     end_phase(trainer, IDM_PHASE_DENSE_UPDATE);
     begin_phase(trainer, IDM_PHASE_WAIT);
     IDM_TRY(idm_context_sync_and_agree(trainer->device, read, error));

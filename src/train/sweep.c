@@ -20,7 +20,7 @@ static idm_predictions new_predictions(idm_memory *memory, int64_t count) {
 }
 
 static idm_status score(sweep *s, idm_error *error) {
-    const float *logits = s->trainer->model->logits.host;
+    const float *logits = s->trainer->results.host;
     for (int64_t i = 0; i < s->mine.count; i++) {
         if (!isfinite(logits[i]))
             return idm_fail(
@@ -61,7 +61,7 @@ static idm_status predict_batch(sweep *s, idm_error *error) {
         idm_data_read(trainer->data, s->split, 0, s->mine.first, mine.count, &s->batch, error);
     IDM_TRY(idm_context_sync_and_agree(device, status, error));
     IDM_TRY(idm_trainer_forward(trainer, &s->batch, s->all.count, error));
-    idm_dlrm_fetch_logits(trainer->model);
+    idm_model_copy_logits(trainer->model, trainer->results.host);
     status = device->channel->ops->wait(device->channel, error);
     if (status == IDM_OK) status = score(s, error);
     IDM_TRY(idm_agree(device->comm, status, error));

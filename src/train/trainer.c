@@ -33,9 +33,12 @@ static idm_status allocate_parts(idm_trainer *trainer, idm_error *error) {
         idm_allocate_host(memory, idm_blocks_in(partition->batch), sizeof(float));
     trainer->sends = idm_allocate_host(memory, partition->ranks, sizeof(idm_extent));
     trainer->receives = idm_allocate_host(memory, partition->ranks, sizeof(idm_extent));
+    const idm_extent share =
+        idm_samples_of(partition, trainer->device->comm->rank, partition->batch);
+    idm_reserve_mirrored(memory, &trainer->results, share.count, sizeof(float));
     IDM_TRY(idm_memory_status(memory, "the trainer", error));
-    IDM_TRY(idm_dlrm_create(trainer->config, trainer->device, partition, &trainer->model, error));
-    trainer->model->parameters.allreduce = trainer->nondeterminism.allreduce;
+    IDM_TRY(idm_model_create(trainer->config, trainer->device, partition->batch,
+                             trainer->nondeterminism.allreduce, &trainer->model, error));
     IDM_TRY(idm_embedding_create(&trainer->spec, trainer->plan, trainer->device, partition,
                                  &trainer->embedding, error));
     trainer->batches[0] = trainer->batches[1] = idm_trainer_new_batch(trainer);
@@ -132,7 +135,7 @@ void idm_trainer_destroy(idm_trainer *trainer) {
     if (!trainer) return;
     idm_batch_release(&trainer->batches[0]);
     idm_batch_release(&trainer->batches[1]);
-    idm_dlrm_destroy(trainer->model);
+    idm_model_destroy(trainer->model);
     idm_embedding_destroy(trainer->embedding);
     idm_data_close(trainer->data);
     idm_memory_release(&trainer->memory);

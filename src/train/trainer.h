@@ -6,7 +6,7 @@
 #include "data/data.h"
 #include "embedding/embedding.h"
 #include "idembed/trainer.h"
-#include "model/dlrm.h"
+#include "model/model.h"
 #include "plan/plan.h"
 #include "train/timings.h"
 
@@ -37,7 +37,7 @@ struct idm_trainer {
     idm_data *data;
     idm_partition partition;
     idm_embedding *embedding;
-    idm_dlrm *model;
+    idm_model *model;
     struct idm_tracer *tracer; /* in `memory`; NULL unless steps are traced */
 
     idm_lineage lineage;
@@ -46,6 +46,7 @@ struct idm_trainer {
     int64_t steps_done, steps_planned, steps_per_epoch;
     idm_batch batches[2]; /* this rank's shares; a GPU's steps take turns with them */
     float *block_losses;
+    idm_device_buffer results;    /* mirrored: this rank's logits, or its blocks' losses */
     idm_extent *sends, *receives; /* by rank, for whoever needs them */
     bool failed;
     idm_timings timings;

@@ -77,16 +77,17 @@ static void weight_gradients_match_for_every_length_of_split(void **state) {
 
 typedef struct interaction {
     int64_t samples, vectors, dim;
-    bool has_bottom, aligned;
+    bool keeps_first, aligned;
 } interaction;
 
 static void run_interaction(trial *t, const void *spec) {
     const interaction *s = spec;
     const idm_backend_ops *ops = t->backend->ops;
-    const int64_t outputs = s->vectors * (s->vectors - 1) / 2 + (s->has_bottom ? s->dim : 0);
+    const int64_t outputs = s->vectors * (s->vectors - 1) / 2 + (s->keeps_first ? s->dim : 0);
     void *scratch =
         trial_scratch(t, ops->dense.interaction_scratch(t->backend, s->vectors, s->dim));
-    idm_interaction_args args = {.dim = s->dim, .has_bottom = s->has_bottom};
+    idm_interaction_args args = {.dim = s->dim, .keeps_first = s->keeps_first};
+    args.relu_cols = s->aligned ? s->dim * s->keeps_first : s->vectors * s->dim - 1;
     args.vectors = make_matrix(t, s->samples, s->vectors * s->dim, s->aligned);
     args.output = make_matrix(t, s->samples, outputs, s->aligned);
     ops->dense.interact(t->backend, &args, scratch);

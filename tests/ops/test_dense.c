@@ -56,9 +56,9 @@ static void *layer_scratch(idm_backend *backend, layer_case c) {
                        backend->ops->dense.linear_scratch(backend, c.rows, c.inputs, c.outputs), 1);
 }
 
-static void cross_layers_go_value_by_value(void **state) {
+static void cross_layers_and_sums_go_value_by_value(void **state) {
     (void)state;
-    enum { BASE, PRODUCT, THROUGH, GRADIENT, OF_PRODUCT, OF_BASE, OUTPUT, COUNT };
+    enum { BASE, PRODUCT, ADDEND, GRADIENT, OF_PRODUCT, OF_BASE, OUTPUT, SUM, COUNT };
     for (int64_t seed = 0; seed < 24; seed++) {
         rng r = {seed, 0};
         const int64_t rows = random_in(&r, 1, 300),
@@ -70,25 +70,29 @@ static void cross_layers_go_value_by_value(void **state) {
             want[m] = copied(before[m]);
         }
         idm_backend *b = NULL;
-        /* First the reference. The seed picks the last layer, another, or the way out. */
+        /* First the reference. */
         for (int i = -1; i < 0 || (b = rig_backend(i)); i++) {
             for (int m = 0; m < COUNT; m++) got[m] = b ? uploaded(b, before[m]) : want[m];
-            const idm_cross_args forward = {got[BASE], got[PRODUCT], got[THROUGH], got[OUTPUT]};
+            const idm_cross_args forward = {got[BASE], got[PRODUCT], got[ADDEND], got[OUTPUT]};
             const idm_matrix none = {0};
-            const idm_cross_backward_args backward = {got[BASE],
-                                                      seed % 3 == 2 ? none : got[PRODUCT],
-                                                      seed % 3 == 0 ? none : got[THROUGH],
-                                                      got[GRADIENT],
-                                                      got[OF_PRODUCT],
-                                                      got[OF_BASE],
-                                                      gated};
+            const idm_cross_backward_args backward = {
+                got[BASE],     got[PRODUCT],    seed % 3 == 0 ? none : got[ADDEND],
+                got[GRADIENT], got[OF_PRODUCT], got[OF_BASE],
+                seed % 5 < 3};
+            const idm_add_args add = {{got[SUM], got[ADDEND], got[PRODUCT]},
+                                      (int)(1 + seed % 3),
+                                      got[SUM],
+                                      got[BASE],
+                                      gated};
             if (!b) {
                 ref_cross(&forward);
                 ref_cross_backward(&backward);
+                ref_add(&add);
                 continue;
             }
             b->ops->dense.cross(b, &forward);
             b->ops->dense.cross_backward(b, &backward);
+            b->ops->dense.add(b, &add);
             for (int m = 0; m < COUNT; m++) expect_matrix(b, &r, "a cross layer", got[m], want[m]);
             rig_release(b);
         }
@@ -178,9 +182,10 @@ static void interaction_is_one_chain_each_way(void **state) {
         rng r = {seed, 0};
         const int64_t rows = shapes[seed / 2][0], count = shapes[seed / 2][1],
                       dim = shapes[seed / 2][2];
-        idm_interaction_args forward = {.dim = dim, .has_bottom = seed % 3 != 1};
-        const int64_t outputs = (forward.has_bottom ? dim : 0) + count * (count - 1) / 2;
+        idm_interaction_args forward = {.dim = dim, .keeps_first = seed % 3 != 1};
+        const int64_t outputs = (forward.keeps_first ? dim : 0) + count * (count - 1) / 2;
         const flavour kind = (flavour)(seed / 2 % 4);
+        forward.relu_cols = seed % 4 < 2 ? dim * (seed % 4) : random_in(&r, 0, count * dim);
         forward.vectors = random_matrix(&r, rows, count * dim, kind);
         const idm_matrix incoming = random_matrix(&r, rows, outputs, kind);
         const idm_matrix before = random_matrix(&r, rows, count * dim, ORDINARY);
@@ -193,7 +198,8 @@ static void interaction_is_one_chain_each_way(void **state) {
         idm_backend *b = NULL;
         for (int i = 0; (b = rig_backend(i)); i++) {
             const idm_interaction_args got = {uploaded(b, forward.vectors), uploaded(b, incoming),
-                                              uploaded(b, before), dim, forward.has_bottom};
+                                              uploaded(b, before),          dim,
+                                              forward.keeps_first,          forward.relu_cols};
             void *scratch = rig_garbage(b, b->ops->dense.interaction_scratch(b, count, dim), 1);
             b->ops->dense.interact_backward(b, &got, scratch);
             expect_matrix(b, &r, "interaction gradient", got.gradient, backward.gradient);
@@ -267,16 +273,29 @@ static void dense_update_finishes_the_tree_for_every_optimizer(void **state) {
         idm_backend *b = NULL;
         for (int i = 0; (b = rig_backend(i)); i++) {
             float *all = rig_upload(b, before, 3 * size, sizeof(float));
-            const idm_dense_update_args got = {
-                rig_upload(b, partials, count * stride, sizeof(float)),
-                rig_upload(b, blocks, count, sizeof *blocks),
-                count,
-                stride,
-                size,
-                all,
-                {all + size, all + 2 * size},
-                update,
-                seed % 5 == 3 ? NULL : rig_garbage(b, size + 1, sizeof(float))};
+            const uint64_t faults[] = {0, (uint64_t)1 << 40};
+            const uint64_t *fault = rig_upload(b, faults, 2, sizeof *faults);
+            idm_dense_update_args got = {rig_upload(b, partials, count * stride, sizeof(float)),
+                                         rig_upload(b, blocks, count, sizeof *blocks),
+                                         count,
+                                         stride,
+                                         size,
+                                         all,
+                                         {all + size, all + 2 * size},
+                                         update,
+                                         seed % 5 == 3 ? NULL
+                                                       : rig_garbage(b, size + 1, sizeof(float)),
+                                         fault + 1};
+            b->ops->dense.update(b, &got);
+            rig_expect(b, &r, "weights and state after a fault", all, before, 3 * size,
+                       sizeof(float));
+            got.fault = seed % 2 ? fault : NULL;
+            got.weights = NULL;
+            b->ops->dense.update(b, &got);
+            if (got.gradient)
+                rig_expect(b, &r, "gradients alone", got.gradient, gradients, size + 1,
+                           sizeof(float));
+            got.weights = all;
             b->ops->dense.update(b, &got);
             if (got.gradient)
                 rig_expect(b, &r, "gradients", got.gradient, gradients, size + 1, sizeof(float));
@@ -290,7 +309,7 @@ static void dense_update_finishes_the_tree_for_every_optimizer(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(linear_is_one_chain_from_the_bias),
-        cmocka_unit_test(cross_layers_go_value_by_value),
+        cmocka_unit_test(cross_layers_and_sums_go_value_by_value),
         cmocka_unit_test(input_gradient_is_one_gated_chain),
         cmocka_unit_test(weight_gradient_is_a_tree_over_blocks),
         cmocka_unit_test(interaction_is_one_chain_each_way),

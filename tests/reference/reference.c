@@ -301,7 +301,7 @@ void ref_interact(const idm_interaction_args *args) {
     for (int64_t s = 0; s < args->vectors.rows; s++) {
         const float *v = &AT(args->vectors, s, 0);
         float *out = &AT(args->output, s, 0);
-        for (int64_t c = 0; c < dim && args->has_bottom; c++) *out++ = v[c];
+        for (int64_t c = 0; c < dim && args->keeps_first; c++) *out++ = v[c];
         for (int64_t i = 0; i < count; i++) {
             for (int64_t j = i + 1; j < count; j++) {
                 float sum = 0.0f;
@@ -317,17 +317,19 @@ void ref_interact_backward(const idm_interaction_args *args) {
     float *square = calloc(count * count, sizeof *square);
     for (int64_t s = 0; s < args->vectors.rows; s++) {
         const float *v = &AT(args->vectors, s, 0);
-        const float *pair = &AT(args->output, s, args->has_bottom ? dim : 0);
+        const float *pair = &AT(args->output, s, args->keeps_first ? dim : 0);
         for (int64_t i = 0; i < count; i++)
             for (int64_t j = i + 1; j < count; j++)
                 square[i * count + j] = square[j * count + i] = *pair++;
         for (int64_t i = 0; i < count; i++) {
-            const bool bottom = args->has_bottom && i == 0;
+            const bool kept = args->keeps_first && i == 0;
             for (int64_t c = 0; c < dim; c++) {
-                float sum = bottom ? AT(args->output, s, c) : 0.0f;
+                float sum = kept ? AT(args->output, s, c) : 0.0f;
                 for (int64_t j = 0; j < count; j++)
                     sum = fmaf(square[i * count + j], v[j * dim + c], sum);
-                AT(args->gradient, s, i * dim + c) = !bottom || v[c] > 0.0f ? ended(sum) : 0.0f;
+                const int64_t at = i * dim + c;
+                AT(args->gradient, s, at) =
+                    at >= args->relu_cols || v[at] > 0.0f ? ended(sum) : 0.0f;
             }
         }
     }
@@ -347,16 +349,23 @@ void ref_cross(const idm_cross_args *a) {
                 fmaf(*cell(&a->base, r, c), *cell(&a->product, r, c), *cell(&a->input, r, c)));
 }
 
+void ref_add(const idm_add_args *a) {
+    for (int64_t r = 0; r < a->sum.rows; r++) {
+        for (int64_t c = 0; c < a->sum.cols; c++) {
+            float sum = *cell(&a->terms[0], r, c);
+            for (int i = 1; i < a->count; i++) sum += *cell(&a->terms[i], r, c);
+            const bool passes = c >= a->relu_cols || *cell(&a->gate, r, c) > 0.0f;
+            *cell(&a->sum, r, c) = passes ? ended(sum) : 0.0f;
+        }
+    }
+}
+
 void ref_cross_backward(const idm_cross_backward_args *a) {
     for (int64_t r = 0; r < a->base.rows; r++) {
         for (int64_t c = 0; c < a->base.cols; c++) {
             float *of_base = cell(&a->base_gradient, r, c), g = *cell(&a->gradient, r, c);
-            const float base = *cell(&a->base, r, c), sum = a->through.data ? *of_base : 0.0f;
-            if (a->through.data) g += *cell(&a->through, r, c);
-            if (!a->product.data) {
-                *of_base = c < a->gated_cols && !(base > 0.0f) ? 0.0f : written(g + sum + 0.0f);
-                continue;
-            }
+            const float base = *cell(&a->base, r, c), sum = a->accumulates ? *of_base : 0.0f;
+            if (a->addend.data) g += *cell(&a->addend, r, c);
             *cell(&a->gradient, r, c) = written(g);
             *cell(&a->product_gradient, r, c) = written(g * base);
             *of_base = written(fmaf(g, *cell(&a->product, r, c), sum));

@@ -67,6 +67,7 @@ void ref_weight_gradient(const idm_weight_gradient_args *args);
 void ref_interact(const idm_interaction_args *args);
 void ref_interact_backward(const idm_interaction_args *args);
 void ref_cross(const idm_cross_args *args);
+void ref_add(const idm_add_args *args);
 void ref_cross_backward(const idm_cross_backward_args *args);
 void ref_loss(const idm_loss_args *args);
 

@@ -263,21 +263,23 @@ static void cross(const ref_model *model, const idm_interaction_args *ends, idm_
 
 static void cross_backward(ref_model *model, const idm_interaction_args *ends,
                            const idm_matrix *inputs, const idm_matrix *products) {
-    idm_cross_backward_args args = {.base = ends->vectors,
-                                    .gradient = ends->output,
-                                    .base_gradient = ends->gradient,
-                                    .gated_cols = ends->has_bottom ? ends->dim : 0};
+    idm_cross_backward_args args = {
+        .base = ends->vectors, .gradient = ends->output, .base_gradient = ends->gradient};
     for (int64_t i = first_top(model) - 2; is_cross(model, i); i -= 2) {
         args.product = products[i];
         args.product_gradient = zeros(args.base.rows, args.base.cols);
         ref_cross_backward(&args);
-        free(args.through.data);
+        free(args.addend.data);
         free(products[i].data);
-        args.through = backward(model, i, i + 2, args.product_gradient, inputs);
+        args.accumulates = true;
+        args.addend = backward(model, i, i + 2, args.product_gradient, inputs);
     }
-    args.product = (idm_matrix){0};
-    ref_cross_backward(&args);
-    free(args.through.data);
+    ref_add(&(idm_add_args){{args.addend, args.gradient, args.base_gradient},
+                            3,
+                            args.base_gradient,
+                            args.base,
+                            ends->relu_cols});
+    free(args.addend.data);
 }
 
 float ref_model_step(ref_model *model, const idm_batch *batch) {
@@ -294,8 +296,12 @@ float ref_model_step(ref_model *model, const idm_batch *batch) {
     const idm_matrix v0 = forward(model, 0, bottom, x, inputs);
     copy_columns(vectors, v0, passed);
     pool(model, batch, &vectors);
-    idm_interaction_args interaction = {vectors, zeros(n, model->weights[top].weights.cols),
-                                        zeros(n, vectors.cols), dim, bottom > 0};
+    idm_interaction_args interaction = {vectors,
+                                        zeros(n, model->weights[top].weights.cols),
+                                        zeros(n, vectors.cols),
+                                        dim,
+                                        bottom > 0,
+                                        passed};
     if (top > bottom)
         cross(model, &interaction, inputs, products);
     else

@@ -89,7 +89,7 @@ void __real_ref_weight_gradient(const idm_weight_gradient_args *args);
 
 void __wrap_ref_interact(const idm_interaction_args *args) {
     idm_matrix pooled = args->vectors;
-    pooled.data += args->has_bottom ? args->dim : 0;
+    pooled.data += args->keeps_first ? args->dim : 0;
     pooled.cols = step.config->feature_count * args->dim;
     step.digests.pooled = of_matrix("pooled", pooled);
     __real_ref_interact(args);

@@ -90,15 +90,14 @@ static void expect_reference_bits(const char *const *overrides) {
         assert_int_equal(shard->dtype, config->tables[t].dtype);
         expect_table(&reference.tables[t], config->table_optimizer.type, shard);
     }
-    const idm_replicated *dense = &s.trainer->model->parameters;
-    for (int64_t i = 0; i < reference.layers; i++) {
-        const idm_layer *layer = &s.trainer->model->layers[i];
-        const idm_optimizer optimizer = config->dense_optimizer.type;
-        expect_tensor(&reference.weights[i], optimizer, dense->weights, dense->state,
-                      layer->weight_at, layer->weight.stride);
-        expect_tensor(&reference.biases[i], optimizer, dense->weights, dense->state, layer->bias_at,
-                      0);
+    int64_t next = 0;
+    for (int64_t i = 0; i < 2 * reference.layers; i++) {
+        const ref_tensor *want = i % 2 ? &reference.biases[i / 2] : &reference.weights[i / 2];
+        if (want->weights.rows == 0) continue;
+        const idm_model_parameter got = idm_model_parameter_at(s.trainer->model, next++);
+        expect_tensor(want, config->dense_optimizer.type, got.weights, got.state, 0, got.stride);
     }
+    assert_int_equal(next, idm_model_parameter_count(s.trainer->model));
     idm_batch_release(&batch);
     ref_model_release(&reference);
     close_session(&s);

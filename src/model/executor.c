@@ -1,0 +1,172 @@
+#include "model/executor.h"
+
+#include "base/error.h"
+
+static void allocate_buffers(idm_executor *executor, int64_t rows) {
+    const idm_graph *graph = executor->graph;
+    idm_memory *memory = &executor->memory;
+    executor->labels = idm_allocate(memory, rows, sizeof(float));
+    executor->block_losses = idm_allocate(memory, idm_blocks_in(rows), sizeof(float));
+    executor->storage = (float **)idm_allocate_host(memory, graph->buffer_count, sizeof(float *));
+    for (int i = 1; i < graph->buffer_count && executor->storage; i++)
+        if (graph->buffers[i].storage == i)
+            executor->storage[i] =
+                idm_allocate(memory, idm_size_mul(rows, graph->buffers[i].stride), sizeof(float));
+    int64_t unbiased = 0;
+    for (int i = 0; i < graph->layer_count; i++)
+        if (!graph->layers[i].bias_name[0])
+            unbiased = idm_max(unbiased, graph->layers[i].weight.rows);
+    if (unbiased == 0) return;
+    executor->zero_bias = idm_allocate(memory, unbiased, sizeof(float));
+    executor->unused_gradient = idm_allocate(memory, unbiased, sizeof(float));
+}
+
+static void allocate_scratch(idm_executor *executor, int64_t rows) {
+    const idm_graph *graph = executor->graph;
+    int64_t bytes = 0;
+    for (const idm_op *op = &graph->ops[1]; op < graph->ops + graph->op_count; op++)
+        if (op->type->scratch_bytes)
+            bytes = idm_max(bytes, op->type->scratch_bytes(graph, op, executor->context->backend,
+                                                           idm_max(rows, 1)));
+    executor->scratch = idm_allocate(&executor->memory, bytes, 1);
+    executor->weight_scratch = executor->weight_stream == executor->layer_stream
+                                   ? executor->scratch
+                                   : idm_allocate(&executor->memory, bytes, 1);
+}
+
+/* Adds the stage from the end of the last one to `end_call`. */
+static void add_stage(idm_executor *executor, idm_pass pass, int end_call, bool sends_first) {
+    const int index = executor->stage_count++;
+    executor->stages[index] =
+        (idm_stage){.executor = executor,
+                    .pass = pass,
+                    .first_call = index ? executor->stages[index - 1].end_call : 0,
+                    .end_call = end_call,
+                    .sends_first = sends_first};
+}
+
+/* The backward pass finishes the weights' gradients from the end of their array to its start. The
+ * top's layers make up to `top_buckets` buckets of nearly equal size, and the last of these leaves
+ * behind the embeddings' gradients, which are needed sooner. The other layers make one more. The
+ * number of buckets does not depend on the layers' widths, nor so on the number of tables. */
+static void plan_stages(idm_executor *executor, int top_buckets) {
+    const idm_graph *graph = executor->graph;
+    add_stage(executor, IDM_BOTTOM_FORWARD, graph->top_forward, false);
+    add_stage(executor, IDM_TOP_FORWARD, graph->top_backward, false);
+    int first_top = graph->layer_count;
+    while (first_top > 0 && graph->layers[first_top - 1].gradient_end <= graph->bottom_backward)
+        first_top--;
+    int64_t starts[IDM_MAX_BUCKETS], end = graph->weight_count;
+    int count = 0;
+    for (int i = graph->layer_count - 1; i > first_top && count + 1 < top_buckets; i--) {
+        const int64_t start = graph->layers[i].weight_at, left = top_buckets - count;
+        const bool is_full = end - start >= (end - graph->layers[first_top].weight_at) / left;
+        if (!is_full && i - first_top >= left) continue;
+        add_stage(executor, IDM_TOP_BACKWARD, graph->layers[i].gradient_end, count > 0);
+        starts[count++] = end = start;
+    }
+    add_stage(executor, IDM_TOP_BACKWARD, graph->bottom_backward, count > 0);
+    const bool top_leaves = top_buckets > 0 && first_top < graph->layer_count;
+    add_stage(executor, IDM_BOTTOM_BACKWARD, graph->call_count, top_leaves);
+    if (top_leaves) starts[count++] = graph->layers[first_top].weight_at;
+    if (count == 0 || starts[count - 1] > 0) starts[count++] = 0;
+    idm_rank_sum_cut(&executor->weights.sum, graph->weight_count, starts, count);
+}
+
+idm_status idm_executor_init(idm_executor *executor, const idm_graph *graph,
+                             const idm_context *context, int64_t batch, bool allreduce,
+                             idm_error *error) {
+    idm_backend *backend = context->backend;
+    *executor =
+        (idm_executor){.graph = graph,
+                       .context = context,
+                       .partition = {batch, context->comm->size},
+                       .memory.backend = backend,
+                       .layer_stream = backend->ops->side_stream(backend, IDM_LAYER_STREAM),
+                       .weight_stream = backend->ops->side_stream(backend, IDM_WEIGHT_STREAM)};
+    const int64_t rows = idm_samples_of(&executor->partition, context->comm->rank, batch).count;
+    allocate_buffers(executor, rows);
+    idm_dense_weights_init(&executor->weights, graph->weight_count,
+                           graph->config->dense_optimizer.type, context, executor->partition,
+                           allreduce, &executor->memory);
+    if (!executor->memory.refused_bytes) allocate_scratch(executor, rows);
+    IDM_TRY(idm_memory_status(
+        &executor->memory, "the layers of model.bottom and model.top at this train.batch", error));
+    plan_stages(executor, 0);
+    if (context->alone) return IDM_OK;
+    return context->channel->ops->reserve(
+        context->channel, idm_rank_sum_channel_bytes(&executor->weights.sum), error);
+}
+
+void idm_executor_release(idm_executor *executor) {
+    idm_backend *backend = executor->memory.backend;
+    for (int i = 0; i < executor->stage_count; i++)
+        backend->ops->release_captured(backend, &executor->stages[i].captured);
+    idm_memory_release(&executor->memory);
+}
+
+idm_matrix idm_executor_matrix(const idm_executor *executor, idm_columns columns, int64_t rows) {
+    if (!columns.buffer) return (idm_matrix){0};
+    const idm_graph_buffer *buffer = &executor->graph->buffers[columns.buffer];
+    return (idm_matrix){executor->storage[buffer->storage] + columns.first, rows, columns.count,
+                        buffer->stride};
+}
+
+static void queue_stage(void *context) {
+    const idm_stage *stage = context;
+    const idm_executor *executor = stage->executor;
+    idm_backend *layers = executor->layer_stream, *weights = executor->weight_stream;
+    for (int i = stage->first_call; i < stage->end_call; i++) {
+        const idm_kernel_call *call = &executor->graph->calls[i];
+        idm_matrix operands[IDM_MAX_OPERANDS];
+        for (int k = 0; k < IDM_MAX_OPERANDS; k++)
+            operands[k] = idm_executor_matrix(executor, call->operands[k], executor->samples.count);
+        if (call->order == IDM_BESIDE) weights->ops->stream_wait(weights, layers);
+        if (call->order == IDM_AFTER_BESIDE) layers->ops->stream_wait(layers, weights);
+        call->queue(executor, call, operands);
+        idm_channel_advance(executor->context->channel);
+    }
+}
+
+/* The kernels' arguments depend on nothing but the batch's size. */
+static void run_stage(const idm_executor *executor, idm_stage *stage) {
+    idm_backend *backend = executor->context->backend;
+    if (executor->samples.count == 0 || stage->first_call == stage->end_call) return;
+    if (executor->global_samples == executor->partition.batch)
+        backend->ops->run_captured(backend, &stage->captured, queue_stage, stage);
+    else
+        queue_stage(stage);
+}
+
+void idm_executor_forward(idm_executor *executor, idm_pass pass) {
+    executor->buckets_sent = 0;
+    run_stage(executor, &executor->stages[pass]);
+}
+
+void idm_executor_join(const idm_executor *executor) {
+    idm_backend *backend = executor->context->backend;
+    backend->ops->stream_wait(backend, executor->layer_stream);
+    backend->ops->stream_wait(backend, executor->weight_stream);
+}
+
+/* A rank that is alone sends nothing, so its context's stream goes on beside the layers. */
+static idm_status send_bucket(idm_executor *executor, idm_error *error) {
+    if (!executor->context->alone) idm_executor_join(executor);
+    return idm_dense_weights_send(&executor->weights, executor->buckets_sent++,
+                                  executor->global_samples, error);
+}
+
+idm_status idm_executor_backward(idm_executor *executor, idm_pass pass, idm_error *error) {
+    for (int i = 0; i < executor->stage_count; i++) {
+        idm_stage *stage = &executor->stages[i];
+        if (stage->pass != pass) continue;
+        if (stage->sends_first) IDM_TRY(send_bucket(executor, error));
+        run_stage(executor, stage);
+    }
+    return IDM_OK;
+}
+
+idm_status idm_executor_send_rest(idm_executor *executor, idm_error *error) {
+    if (executor->buckets_sent == executor->weights.sum.bucket_count) return IDM_OK;
+    return send_bucket(executor, error);
+}

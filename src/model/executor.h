@@ -1,0 +1,71 @@
+/* Runs a compiled graph on this rank's samples. It owns the buffers' memory and the weights, and
+ * decides which stream takes each call, what is captured, and when gradients leave. */
+#ifndef IDM_MODEL_EXECUTOR_H
+#define IDM_MODEL_EXECUTOR_H
+
+#include "dense/weights.h"
+#include "model/program.h"
+
+/* The stretches of a step in which the model needs nothing from its caller. */
+typedef enum idm_pass {
+    IDM_BOTTOM_FORWARD,
+    IDM_TOP_FORWARD,
+    IDM_TOP_BACKWARD,
+    IDM_BOTTOM_BACKWARD,
+    IDM_PASS_COUNT
+} idm_pass;
+
+/* Calls that are captured together. A pass is one stage, unless buckets leave during it. */
+typedef struct idm_stage {
+    idm_executor *executor;
+    idm_pass pass;
+    int first_call, end_call;
+    bool sends_first;            /* the next bucket is ready, and leaves before the calls */
+    idm_captured_graph captured; /* for full batches */
+} idm_stage;
+
+struct idm_executor {
+    const idm_graph *graph;
+    const idm_context *context;
+    idm_partition partition;
+    idm_memory memory;
+    idm_dense_weights weights;
+    /* The layers run on one stream, and the gradients of their weights on another. That leaves the
+     * context's own stream to the tables and the exchanges. */
+    idm_backend *layer_stream, *weight_stream;
+    void *scratch, *weight_scratch;
+    float **storage; /* by buffer */
+    float *labels, *block_losses;
+    float *zero_bias, *unused_gradient; /* for the layers that have no bias */
+    idm_stage stages[IDM_PASS_COUNT + IDM_MAX_BUCKETS];
+    int stage_count;
+
+    /* These describe the current batch. */
+    int64_t global_samples;
+    idm_extent samples;
+    int buckets_sent;
+};
+
+/* Local. Release the executor even if this fails. The graph and the context must outlive it. */
+IDM_NODISCARD idm_status idm_executor_init(idm_executor *executor, const idm_graph *graph,
+                                           const idm_context *context, int64_t batch,
+                                           bool allreduce, idm_error *error);
+void idm_executor_release(idm_executor *executor);
+
+/* The first `rows` rows of some columns, or all zeros if they are not set. */
+idm_matrix idm_executor_matrix(const idm_executor *executor, idm_columns columns, int64_t rows);
+
+/* Queues a forward pass on the side streams. */
+void idm_executor_forward(idm_executor *executor, idm_pass pass);
+
+/* Collective: queues a backward pass, and sends the buckets that are ready before its end. */
+IDM_NODISCARD idm_status idm_executor_backward(idm_executor *executor, idm_pass pass,
+                                               idm_error *error);
+
+/* Collective: sends the bucket that is left after both backward passes, if there is one. */
+IDM_NODISCARD idm_status idm_executor_send_rest(idm_executor *executor, idm_error *error);
+
+/* Makes the context's stream wait for all that the side streams have been given. */
+void idm_executor_join(const idm_executor *executor);
+
+#endif

@@ -1,0 +1,16 @@
+/* The inside of a model, for the files that implement model.h. */
+#ifndef IDM_MODEL_INSTANCE_H
+#define IDM_MODEL_INSTANCE_H
+
+#include "model/executor.h"
+
+struct idm_model {
+    idm_graph *graph;
+    idm_executor executor;
+    idm_model_parameter *parameters;
+    int64_t parameter_count;
+    idm_digest_args full_digests, last_digests; /* of a full batch, and of an epoch's last */
+    int64_t last_samples;
+};
+
+#endif

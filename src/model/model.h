@@ -1,0 +1,109 @@
+/* The dense part of a model on this rank's samples: everything between the numeric inputs and
+ * pooled embeddings on one side and the loss on the other, with its weights and their optimizer.
+ *
+ * No call waits for the device, and work is ordered with the context's stream. A call that returns
+ * a status and is not marked local is collective, and fails only with IDM_ERR_COMM. */
+#ifndef IDM_MODEL_MODEL_H
+#define IDM_MODEL_MODEL_H
+
+#include "config/config.h"
+#include "idembed/context.h"
+
+typedef struct idm_model idm_model;
+
+/* In floats, with their padding. */
+typedef struct idm_model_size {
+    int64_t weights;
+    int64_t sample_floats; /* activations and their gradients */
+} idm_model_size;
+
+/* Local: the memory that idm_model_create would take. */
+IDM_NODISCARD idm_status idm_model_size_of(const idm_config *config, idm_model_size *size,
+                                           idm_error *error);
+
+/* Local: a model with zeroed weights, for global batches of at most `batch` samples. `allreduce`
+ * is the nondeterministic mode's sum over ranks. The config and the context must outlive it. */
+IDM_NODISCARD idm_status idm_model_create(const idm_config *config, const idm_context *context,
+                                          int64_t batch, bool allreduce, idm_model **out,
+                                          idm_error *error);
+void idm_model_destroy(idm_model *model);
+
+/* Draws the weights from the config's seed. */
+void idm_model_initialise(idm_model *model);
+
+/* Device memory with a row for each of this rank's samples. It never moves. */
+typedef struct idm_model_embeddings {
+    float *values; /* the caller writes the pooled features here */
+    float *gradients;
+    int64_t width, stride; /* in floats; the stride is a multiple of 4 and of the tables' dim */
+} idm_model_embeddings;
+
+idm_model_embeddings idm_model_embeddings_of(const idm_model *model);
+
+/* Takes this rank's share of a global batch of `samples`, and runs the ops that need no embeddings.
+ * The arrays are in host memory, and must stay as they are until the device has read them. */
+void idm_model_forward_bottom(idm_model *model, int64_t samples, const float *numeric,
+                              const float *labels);
+
+/* Runs the other ops, once the context's stream has written the embeddings. */
+void idm_model_forward_top(idm_model *model);
+
+/* Inference only: queues a copy of this rank's logits to host memory. Call after forward_top. */
+void idm_model_copy_logits(idm_model *model, float *logits);
+
+/* A training step goes on with the next five calls, in this order. The weights' gradients leave for
+ * the other ranks during the first three, so exchanges are under way until the last returns. */
+
+/* From the loss to the embeddings' gradients, which the context's stream may then read. */
+IDM_NODISCARD idm_status idm_model_backward_top(idm_model *model, idm_error *error);
+/* The rest of the backward pass. The context's stream does not wait for its end. */
+IDM_NODISCARD idm_status idm_model_backward_bottom(idm_model *model, idm_error *error);
+/* Sends the last gradients. */
+IDM_NODISCARD idm_status idm_model_begin_update(idm_model *model, idm_error *error);
+/* Updates this rank's part of the weights, and sends it to the others. Steps count from 1. `fault`
+ * is NULL, or a word in device memory that is equal on all ranks: unless it is 0 when the update
+ * runs, the weights and the optimizer's state stay as they are. */
+IDM_NODISCARD idm_status idm_model_apply(idm_model *model, double lr, int64_t step,
+                                         const uint64_t *fault, idm_error *error);
+IDM_NODISCARD idm_status idm_model_end_update(idm_model *model, idm_error *error);
+
+/* Queues a copy to host memory of the summed loss of each of this rank's 64-sample blocks. Call
+ * after begin_update. */
+void idm_model_copy_block_losses(idm_model *model, float *losses);
+
+/* A weight matrix or a bias, in device memory. */
+typedef struct idm_model_parameter {
+    const char *name; /* as "top.0.bias" */
+    bool is_vector;   /* then it has one row */
+    int64_t rows, cols, stride;
+    float *weights;
+    float *state[2]; /* the optimizer's, shaped alike; NULL for those that it does not have */
+} idm_model_parameter;
+
+/* The parameters come in a checkpoint's order. */
+int64_t idm_model_parameter_count(const idm_model *model);
+idm_model_parameter idm_model_parameter_at(const idm_model *model, int64_t index);
+
+/* Before a save: gives every rank all of the optimizer's state, of which it updates only a part. */
+IDM_NODISCARD idm_status idm_model_gather_state(idm_model *model, idm_error *error);
+
+/* After a load: gives every rank the weights of rank 0, and `with_state` its optimizer's state. */
+IDM_NODISCARD idm_status idm_model_broadcast(idm_model *model, bool with_state, idm_error *error);
+
+/* The digests that a model adds to the trace. */
+typedef enum idm_model_digest {
+    IDM_MODEL_POOLED,
+    IDM_MODEL_LOGITS,
+    IDM_MODEL_GRADIENTS,
+    IDM_MODEL_WEIGHTS,
+    IDM_MODEL_DIGEST_COUNT
+} idm_model_digest;
+
+/* Local: prepares the digests of full batches, and of those with `last_samples`. Call it once. */
+IDM_NODISCARD idm_status idm_model_trace(idm_model *model, int64_t last_samples, idm_error *error);
+
+/* Adds this rank's share of the step's digests to `cells`, in device memory, which has
+ * IDM_DIGEST_CELLS for each. Call after apply. */
+void idm_model_add_digests(idm_model *model, uint64_t *cells);
+
+#endif

@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/agree.h"
 #include "idembed/transport.h"
 
 IDM_BEGIN_C
@@ -54,13 +55,6 @@ IDM_NODISCARD idm_status idm_comm_end_exchanges(idm_comm *comm, int64_t last, id
 
 /* Local: puts "rank R on HOST: " before the message, if there are other ranks. */
 void idm_comm_name_rank(const idm_comm *comm, idm_error *error);
-
-/* idm_comm_agree, in a form that shows analysers that a local failure stays a failure. */
-static inline IDM_NODISCARD idm_status idm_agree(idm_comm *comm, idm_status status,
-                                                 idm_error *error) {
-    const idm_status agreed = idm_comm_agree(comm, status, error);
-    return agreed != IDM_OK ? agreed : status;
-}
 
 /* Adds an exchange to the group's counts, for a channel that moves the bytes itself. */
 void idm_comm_count(idm_comm *comm, const idm_transfer *transfers, int count);

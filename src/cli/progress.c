@@ -11,6 +11,7 @@
 
 #include "base/clock.h"
 #include "base/integers.h"
+#include "cli/terminal.h"
 
 #define BAR_SECONDS 0.1
 #define LINE_SECONDS 5.0
@@ -109,7 +110,7 @@ void idm_progress_show(const idm_event *event, void *context) {
         return;
     }
     idm_progress_end_line(progress);
-    if (event->kind == IDM_EVENT_WARNING) fprintf(stderr, "idembed: warning: %s\n", event->text);
+    if (event->kind == IDM_EVENT_WARNING) idm_warn(event->text);
     if (event->kind == IDM_EVENT_START || event->kind == IDM_EVENT_NOTE)
         fprintf(stderr, "%s\n", event->text);
     if (event->kind == IDM_EVENT_EVALUATION) show_evaluation(event);

@@ -1,12 +1,9 @@
 /* idembed train */
-#include <stdio.h>
-#include <stdlib.h>
+#include <signal.h>
+#include <stdatomic.h>
 
-#include "base/error.h"
-#include "cli/commands.h"
+#include "cli/command.h"
 #include "cli/progress.h"
-#include "cli/signals.h"
-#include "cli/train_options.h"
 
 static const char usage[] =
     "usage: [mpirun -np N] idembed train CONFIG --out DIR [OPTIONS]\n"
@@ -22,7 +19,7 @@ static const char usage[] =
     "  --checkpoint-every STEPS    save after each multiple of STEPS, and not by the clock\n"
     "  --checkpoint-seconds N      save that often, within 5% of the time; by default 600\n"
     "  --stop-after STEP           save and stop there\n"
-    "  --no-trace                  leave trace.jsonl out\n" IDM_SHARED_USAGE "\n"
+    "  --no-trace                  leave trace.jsonl out\n" IDM_TRAINER_USAGE "\n"
     "This one changes the result, and the outputs say so:\n"
     "  --nondeterministic[=atomics|allreduce]\n"
     "                              the nondeterministic mode, for reproducibility studies: float "
@@ -37,104 +34,74 @@ static const char usage[] =
     "Exit status: 0 done, 2 bad usage, config or data, 3 a failure while running, 4 saved but\n"
     "unfinished after a signal.\n";
 
-enum {
-    OUT = IDM_FIRST_OWN_OPTION,
-    OVERWRITE,
-    RESUME,
-    CHECKPOINT_EVERY,
-    CHECKPOINT_SECONDS,
-    STOP_AFTER,
-    NO_TRACE,
-    CONTROL
-};
+/* It is atomic, because one of MPI's or CUDA's threads may take the signal. */
+static atomic_int stop_requested;
 
-static const struct option known_options[] = {
-    {"out", required_argument, NULL, OUT},
-    {"overwrite", no_argument, NULL, OVERWRITE},
-    {"resume", no_argument, NULL, RESUME},
-    {"checkpoint-every", required_argument, NULL, CHECKPOINT_EVERY},
-    {"checkpoint-seconds", required_argument, NULL, CHECKPOINT_SECONDS},
-    {"stop-after", required_argument, NULL, STOP_AFTER},
-    {"no-trace", no_argument, NULL, NO_TRACE},
-    {"nondeterministic", optional_argument, NULL, CONTROL},
-    IDM_SHARED_OPTIONS};
-
-typedef struct arguments {
-    const char *config_path;
-    idm_shared_arguments shared;
-    idm_run_options run;
-} arguments;
-
-static idm_status take_operand(arguments *a, const char *text, idm_error *error) {
-    if (a->config_path)
-        return idm_fail(error, IDM_ERR_INVALID, "train takes one CONFIG, but got '%s' and '%s'",
-                        a->config_path, text);
-    a->config_path = text;
-    return IDM_OK;
+/* A second signal does no more than the first, because a scheduler and mpirun may each send one. */
+static void request_stop(int number) {
+    (void)number;
+    atomic_store(&stop_requested, 1);
 }
 
-static idm_status take_option(void *context, int option, const char *value, idm_error *error) {
-    arguments *a = context;
-    switch (option) {
-    case IDM_OPERAND:
-        return take_operand(a, value, error);
-    case CHECKPOINT_EVERY:
-        return idm_read_positive("--checkpoint-every", value, &a->run.checkpoint_every, error);
-    case CHECKPOINT_SECONDS:
-        return idm_read_positive("--checkpoint-seconds", value, &a->run.checkpoint_seconds, error);
-    case STOP_AFTER:
-        return idm_read_positive("--stop-after", value, &a->run.stop_after, error);
-    case OUT:
-        a->run.directory = value;
-        break;
-    case OVERWRITE:
-        a->run.overwrite = 1;
-        break;
-    case RESUME:
-        a->run.resume = 1;
-        break;
-    case NO_TRACE:
-        a->run.no_trace = 1;
-        break;
-    case CONTROL:
-        a->shared.trainer.nondeterministic = value ? value : "all";
-        break;
-    default:
-        return idm_take_shared_option(&a->shared, option, value, error);
-    }
-    return IDM_OK;
+static int should_stop(void *context) {
+    (void)context;
+    return atomic_load(&stop_requested);
 }
 
-static idm_status read_arguments(int argc, char **argv, arguments *a, idm_error *error) {
-    IDM_TRY(idm_read_options(argc, argv, known_options, take_option, a, error));
-    if (a->shared.help || (a->config_path && a->run.directory)) return IDM_OK;
-    return idm_fail(error, IDM_ERR_INVALID, "train needs %s; try 'idembed train --help'",
-                    a->config_path ? "--out DIR" : "a CONFIG");
+static void catch_stop_signals(void) {
+    /* The call that a signal interrupts, such as a read of the data, goes on. */
+    struct sigaction action = {.sa_handler = request_stop, .sa_flags = SA_RESTART};
+    sigemptyset(&action.sa_mask);
+    sigaction(SIGUSR1, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
 }
 
-idm_status idm_train_command(int argc, char **argv, idm_comm *world, int *exit_status,
-                             idm_error *error) {
-    *exit_status = IDM_EXIT_DONE;
-    idm_catch_stop_signals();
-    idm_progress progress = idm_progress_start();
-    arguments a = {.shared = idm_shared_arguments_start(argc),
-                   .run = {.size = sizeof a.run,
-                           .on_event = idm_progress_show,
-                           .context = &progress,
-                           .should_stop = idm_stop_signal_came}};
-    idm_config *config = NULL;
-    idm_status status = read_arguments(argc, argv, &a, error);
-    if (status == IDM_OK && !a.shared.help)
-        status = idm_config_load(a.config_path, a.shared.overrides, a.shared.override_count,
-                                 &config, error);
-    status = idm_comm_agree(world, status, error);
-    if (status == IDM_OK && a.shared.help && idm_comm_rank(world) == 0) fputs(usage, stdout);
-    if (status == IDM_OK && !a.shared.help)
-        status = idm_run(config, world, &a.shared.trainer, &a.run, error);
+static idm_progress progress;
+static idm_run_options run = {.size = sizeof run,
+                              .on_event = idm_progress_show,
+                              .context = &progress,
+                              .should_stop = should_stop};
+static bool overwrite, resume, no_trace;
+static const char *nondeterministic;
+
+static const idm_option options[] = {
+    {"--out", .text = &run.directory, .required = "DIR"},
+    {"--overwrite", .flag = &overwrite},
+    {"--resume", .flag = &resume},
+    {"--checkpoint-every", .number = &run.checkpoint_every},
+    {"--checkpoint-seconds", .number = &run.checkpoint_seconds},
+    {"--stop-after", .number = &run.stop_after},
+    {"--no-trace", .flag = &no_trace},
+    {"--nondeterministic", .text = &nondeterministic, .implied = "all"},
+    {0}};
+
+static idm_status train(idm_invocation *call, idm_error *error) {
+    /* MPI's start may have replaced the handlers that were set before it. */
+    catch_stop_signals();
+    run.overwrite = overwrite;
+    run.resume = resume;
+    run.no_trace = no_trace;
+    call->trainer.nondeterministic = nondeterministic;
+    IDM_TRY(
+        idm_comm_agree(call->world, idm_load_config(call, call->operands.items[0], error), error));
+    progress = idm_progress_start();
+    const idm_status status = idm_run(call->config, call->world, &call->trainer, &run, error);
     idm_progress_end_line(&progress);
-    idm_config_destroy(config);
-    free(a.shared.overrides);
     if (status != IDM_STOPPED) return status;
-    *exit_status = IDM_EXIT_UNFINISHED;
+    call->exit_status = IDM_EXIT_UNFINISHED;
     return IDM_OK;
 }
+
+const idm_command idm_train_command = {"train",
+                                       "CONFIG --out DIR",
+                                       "train a model",
+                                       usage,
+                                       options,
+                                       .least_operands = 1,
+                                       .most_operands = 1,
+                                       .needs = "a CONFIG",
+                                       .takes = "one CONFIG",
+                                       .has_set = true,
+                                       .has_trainer_options = true,
+                                       .before_launch = catch_stop_signals,
+                                       .run = train};

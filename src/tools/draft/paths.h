@@ -1,0 +1,13 @@
+/* Naming the user's files in a config that lies elsewhere. */
+#ifndef IDM_TOOLS_DRAFT_PATHS_H
+#define IDM_TOOLS_DRAFT_PATHS_H
+
+#include "config/arena.h"
+#include "config/config.h"
+
+/* Rewrites the paths of the splits. They become relative if they lie in or below the directory of
+ * `config_path`, which may be NULL, and else absolute. */
+IDM_NODISCARD idm_status idm_anchor_paths(idm_data_config *data, const char *config_path,
+                                          idm_arena **arena, idm_error *error);
+
+#endif

@@ -1,0 +1,163 @@
+/* How much of the data is held out, and which columns decide a sample's side. */
+#include <math.h>
+
+#include "base/alloc.h"
+#include "data/division.h"
+#include "tools/draft/stages.h"
+
+enum {
+    SMALL_DATA = 1000,
+    HUGE_DATA = 10000000,
+    SEEDS = 1000,
+    FEW_COLUMNS = 5,
+    AMPLE_GROUPS = 1000,  /* of like samples, for a test split of any size to be a fair one */
+    SAMPLES_PER_GROUP = 8 /* at most, in data that has fewer groups */
+};
+
+/* A chance of two samples having one key that is too small to bias a split. */
+#define RARE_TWINS 1e-5
+
+static int64_t count_drawn(const idm_column_stats *s) {
+    return idm_drawn_samples(s, 0) + idm_drawn_samples(s, 1);
+}
+
+/* Continues each drawn sample's key with one more column, as split_by does. */
+static void fold_column(const idm_column_stats *s, const idm_profile *c, uint64_t *keys) {
+    for (int label = 0; label < 2; label++)
+        for (int64_t i = 0; i < idm_drawn_samples(s, label); i++, keys++)
+            *keys = idm_draw(*keys, c->drawn[label][i].key);
+}
+
+static void start_keys(const idm_column_stats *s, uint64_t key, uint64_t *keys) {
+    for (int64_t i = 0; i < count_drawn(s); i++) keys[i] = key;
+}
+
+static void make_keys(const idm_draft *d, uint64_t key, uint64_t *keys) {
+    start_keys(d->stats, key, keys);
+    for (int64_t i = 0; i < d->stats->column_count; i++)
+        if (d->uses[i].splits) fold_column(d->stats, &d->stats->columns[i], keys);
+}
+
+static int compare_keys(const void *left, const void *right) {
+    const uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
+    return (a > b) - (a < b);
+}
+
+/* The chance that two different samples have the same key. It sorts the keys. */
+static double chance_of_twins(uint64_t *keys, int64_t count) {
+    qsort(keys, (size_t)count, sizeof *keys, compare_keys);
+    int64_t pairs = 0;
+    for (int64_t i = 1, equal = 0; i < count; i++) {
+        equal = keys[i] == keys[i - 1] ? equal + 1 : 0;
+        pairs += equal;
+    }
+    return 2.0 * (double)pairs / (double)(count * (count - 1));
+}
+
+/* Samples with one key go to one side as a group. So there must be enough groups, and they must not
+ * be those of one feature: the test split would then hold only ids that training never saw. */
+static bool tells_samples_apart(const idm_draft *d, uint64_t *keys) {
+    const idm_column_stats *s = d->stats;
+    make_keys(d, 0, keys);
+    const double chance = chance_of_twins(keys, count_drawn(s));
+    const double groups = fmin((double)s->samples / SAMPLES_PER_GROUP, AMPLE_GROUPS);
+    if (chance * groups > 1.0) return false;
+    for (const idm_profile *c = s->columns; chance > 0.0 && c < s->columns + s->column_count; c++) {
+        if (d->uses[c->position].role != IDM_ROLE_IDS || c->bags > 0 ||
+            c->values < 2 * idm_tally_distinct(&c->tally))
+            continue;
+        start_keys(s, 0, keys);
+        fold_column(s, c, keys);
+        if (chance_of_twins(keys, count_drawn(s)) < 1.5 * chance) return false;
+    }
+    return true;
+}
+
+static double twins_now(const idm_draft *d, uint64_t *keys) {
+    make_keys(d, 0, keys);
+    return chance_of_twins(keys, count_drawn(d->stats));
+}
+
+/* The chosen column with the fewest distinct values, and of those the last. */
+static idm_column_use *least_telling(const idm_draft *d) {
+    const idm_profile *least = NULL;
+    for (int64_t i = 0; i < d->stats->column_count; i++) {
+        const idm_profile *c = &d->stats->columns[i];
+        if (d->uses[i].splits &&
+            (!least || idm_tally_distinct(&c->tally) <= idm_tally_distinct(&least->tally)))
+            least = c;
+    }
+    return least ? &d->uses[least->position] : NULL;
+}
+
+/* Each column slows the parsing, so this drops those that tell no more samples apart. */
+static void drop_needless_columns(idm_draft *d, uint64_t *keys) {
+    const double bound = fmax(1.2 * twins_now(d, keys), RARE_TWINS);
+    while (d->split_columns > FEW_COLUMNS) {
+        idm_column_use *use = least_telling(d);
+        if (!use) return;
+        use->splits = false;
+        use->splits = twins_now(d, keys) > bound || !tells_samples_apart(d, keys);
+        if (use->splits) return;
+        d->split_columns--;
+    }
+}
+
+/* The model's inputs come first, since every file has them and their duplicates stay together. */
+static void choose_columns(idm_draft *d, uint64_t *keys) {
+    for (int widened = 0; widened < 2; widened++) {
+        d->split_columns = 0;
+        for (int64_t i = 0; i < d->stats->column_count; i++) {
+            const idm_profile *c = &d->stats->columns[i];
+            idm_column_use *use = &d->uses[i];
+            use->splits = use->role == IDM_ROLE_IDS || use->role == IDM_ROLE_NUMERIC ||
+                          (widened && use->identifies && !c->separator);
+            d->split_columns += use->splits;
+        }
+        if (!tells_samples_apart(d, keys)) continue;
+        drop_needless_columns(d, keys);
+        return;
+    }
+    d->split_columns = 0;
+    for (int64_t i = 0; i < d->stats->column_count; i++) d->uses[i].splits = false;
+}
+
+/* Counts what is wrong with the split that a seed gives, the worst faults most. */
+static int count_faults(const idm_draft *d, int64_t seed, uint64_t *keys) {
+    const idm_column_stats *s = d->stats;
+    const idm_division division = idm_division_of(
+        &(idm_data_config){.seed = (uint64_t)seed, .test_fraction = d->test_fraction});
+    make_keys(d, division.key, keys);
+    int64_t all_held = 0;
+    int faults = 0;
+    for (int label = 0; label < 2; label++) {
+        const int64_t drawn = idm_drawn_samples(s, label);
+        int64_t held = 0;
+        for (int64_t i = 0; i < drawn; i++, keys++)
+            held += d->split_columns > 0 ? idm_key_is_held(&division, *keys)
+                                         : idm_holds_out(&division, s->drawn_at[label][i]);
+        faults += 8 * (held == drawn) + 2 * (held == 0 && drawn > 1);
+        all_held += held;
+    }
+    const double wanted = d->test_fraction * (double)count_drawn(s);
+    const bool lopsided = fabs((double)all_held - wanted) > 2.0 + wanted / 3.0;
+    return faults + lopsided + 32 * (all_held == 0 || all_held == count_drawn(s));
+}
+
+idm_status idm_draft_split(idm_draft *d, idm_error *error) {
+    if (d->data->splits[IDM_TEST].file_count > 0) return IDM_OK;
+    const int64_t samples = d->stats->samples;
+    d->test_fraction = samples < SMALL_DATA ? 0.2 : samples < HUGE_DATA ? 0.1 : 0.02;
+    uint64_t *keys = idm_calloc(count_drawn(d->stats), sizeof *keys);
+    if (!keys) return idm_out_of_memory(error, "the test split");
+    choose_columns(d, keys);
+    int least = INT32_MAX;
+    for (int64_t seed = 0; seed < SEEDS && least > 0; seed++) {
+        const int faults = count_faults(d, seed, keys);
+        if (faults >= least) continue;
+        least = faults;
+        d->split_seed = seed;
+    }
+    free(keys);
+    return IDM_OK;
+}

@@ -1,0 +1,76 @@
+/* The stages that draft a config from the statistics of the data's columns: each column's role,
+ * the tables, the held-out split, the model's size, and the text. */
+#ifndef IDM_TOOLS_DRAFT_STAGES_H
+#define IDM_TOOLS_DRAFT_STAGES_H
+
+#include "tools/draft/column_stats.h"
+
+typedef enum idm_role {
+    IDM_ROLE_LEFT_OUT,
+    IDM_ROLE_LABEL,
+    IDM_ROLE_NUMERIC,
+    IDM_ROLE_IDS,
+    IDM_ROLE_WEIGHTS
+} idm_role;
+
+typedef struct idm_column_use {
+    idm_role role;
+    const char *reason, *detail; /* for a comment; either may be NULL */
+    bool surprising;             /* so that the reason deserves a warning too */
+    bool identifies;             /* left out, but it tells samples apart and survives an export */
+    bool splits;                 /* it is in split_by */
+} idm_column_use;
+
+typedef struct idm_draft_table {
+    const char *name;
+    int64_t distinct, rows;
+    bool estimated; /* the distinct values were too many to count */
+} idm_draft_table;
+
+typedef struct idm_draft_feature {
+    const idm_profile *column, *weights;
+    int64_t table;
+    idm_reduction pooling;
+    bool exact;         /* in its spelling */
+    const char *remark; /* or NULL */
+} idm_draft_feature;
+
+/* What follows from the number of samples. Layers are in YAML, without their last width. */
+typedef struct idm_scale {
+    int64_t from_samples, dim, epochs;
+    const char *bottom, *top;
+} idm_scale;
+
+/* Its arrays and strings are in the arena of `stats`. */
+typedef struct idm_draft {
+    idm_column_stats *stats;
+    const idm_data_config *data; /* the splits and the keys for reading, as the user gave them */
+
+    idm_column_use *uses; /* of each column */
+    int64_t numeric_count;
+    idm_transform transform;
+
+    idm_draft_table *tables;
+    idm_draft_feature *features;
+    int64_t table_count, feature_count;
+
+    double test_fraction; /* 0 with test files */
+    int64_t split_seed, split_columns;
+
+    idm_scale scale;
+    idm_model_type model;
+    idm_optimizer table_optimizer;
+    int64_t batch;
+    bool rare_ids; /* have cut the epochs */
+} idm_draft;
+
+/* In this order. Each fills in its part of a draft that has `stats` and `data`. */
+IDM_NODISCARD idm_status idm_draft_roles(idm_draft *draft, idm_error *error);
+IDM_NODISCARD idm_status idm_draft_tables(idm_draft *draft, idm_error *error);
+IDM_NODISCARD idm_status idm_draft_split(idm_draft *draft, idm_error *error);
+void idm_draft_recipe(idm_draft *draft);
+
+/* A new string for the caller to free, or NULL without memory. */
+char *idm_draft_text(const idm_draft *draft);
+
+#endif

@@ -1,0 +1,22 @@
+/* Writes the HTML page and the CSV table that compare runs. */
+#ifndef IDM_TOOLS_REPORT_H
+#define IDM_TOOLS_REPORT_H
+
+#include <stdint.h>
+
+#include "idembed/status.h"
+
+typedef struct idm_report_request {
+    const char *const *runs; /* directories; at least one */
+    const char *const
+        *group_by; /* dotted keys; without any, runs that differ only in seeds form a group */
+    int64_t run_count, group_by_count;
+    const char *page; /* the file to write; NULL for standard output */
+    const char *csv;  /* NULL for no table */
+    void (*warn)(const char *text);
+} idm_report_request;
+
+/* Neither file is replaced until both are written. */
+IDM_NODISCARD idm_status idm_write_report(const idm_report_request *request, idm_error *error);
+
+#endif

@@ -1,0 +1,30 @@
+/* A value over the steps, in bounded memory: neighbours merge into spans that keep
+ * their extremes. */
+#ifndef IDM_TOOLS_REPORT_SERIES_H
+#define IDM_TOOLS_REPORT_SERIES_H
+
+#include <stdint.h>
+
+typedef struct idm_point {
+    int64_t step;
+    double value;
+} idm_point;
+
+typedef struct idm_series_span {
+    idm_point lowest, highest;
+    double step_sum, value_sum;
+    int64_t points;
+} idm_series_span;
+
+/* Start it zeroed, but for `spans` and their `capacity`, which is even. */
+typedef struct idm_series {
+    idm_series_span *spans;
+    int64_t capacity, count;
+    int merges; /* a full span has 2^merges points */
+    idm_point last;
+} idm_series;
+
+/* In the order of the steps. */
+void idm_series_add(idm_series *series, idm_point point);
+
+#endif

@@ -1,0 +1,27 @@
+/* A temporary directory that a group of ranks shares. A process has one at a time. */
+#ifndef IDM_TOOLS_SCRATCH_H
+#define IDM_TOOLS_SCRATCH_H
+
+#include <limits.h>
+
+#include "comm/comm.h"
+
+typedef struct idm_scratch {
+    char path[PATH_MAX / 2];
+    bool is_mine;    /* to remove */
+    bool is_guarded; /* by signal handlers */
+} idm_scratch;
+
+/* Collective: makes one inside `parent`. NULL stands for $TMPDIR or /tmp, or for the working
+ * directory if the ranks are on several hosts. Unless it is to be kept, it is also removed if
+ * SIGINT, SIGTERM or SIGHUP ends a rank. */
+IDM_NODISCARD idm_status idm_scratch_create(idm_comm *comm, const char *parent, bool keep,
+                                            idm_scratch *scratch, idm_error *error);
+
+/* Local, once no rank uses it. Accepts one that is zeroed, or that could not be made. */
+void idm_scratch_remove(idm_scratch *scratch);
+
+/* Removes what it can of a directory and all that is in it. Safe in a signal handler. */
+void idm_remove_tree(const char *path);
+
+#endif

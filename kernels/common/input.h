@@ -15,7 +15,7 @@ IDM_INLINE float idm_largest_factor(idm_reduction pooling, const float *weights,
     if (pooling == IDM_SQRTN || (pooling == IDM_MEAN && least == 0.0f)) return 1.0f;
     const float weight = -least > most ? -least : most;
     const float divisor = pooling == IDM_MEAN ? idm_fold(weights, count, false) : 1.0f;
-    const float factor = fabsf(idm_bag_divide(weight, divisor));
+    const float factor = idm_bag_divide(weight, divisor < 0.0f ? -divisor : divisor);
     return factor <= 1.0f ? 1.0f : factor;
 }
 

@@ -114,6 +114,13 @@ static void repack(const idm_rank_sum *sum, const idm_bucket *bucket, int64_t su
     if (args.move_count > 0) backend->ops->repack(backend, &args);
 }
 
+static idm_status begin_exchange(idm_rank_sum *sum, const idm_transfer *transfers, int count,
+                                 idm_error *error) {
+    IDM_TRY(idm_channel_begin_exchange(sum->channel, transfers, count, error));
+    sum->last_exchange = idm_channel_last_exchange(sum->channel);
+    return IDM_OK;
+}
+
 idm_status idm_rank_sum_begin_send(idm_rank_sum *sum, int bucket, int64_t samples,
                                    idm_error *error) {
     const idm_bucket *b = &sum->buckets[bucket];
@@ -129,7 +136,7 @@ idm_status idm_rank_sum_begin_send(idm_rank_sum *sum, int bucket, int64_t sample
     }
     const idm_transfer transfer = {own > 1 ? sum->repack.packed : sum->partials, b->sends,
                                    received_of(sum, b), b->receives, sizeof(float)};
-    return idm_channel_begin_exchange(sum->channel, &transfer, 1, error);
+    return begin_exchange(sum, &transfer, 1, error);
 }
 
 static idm_extent within(idm_extent extent, int64_t length) {
@@ -148,11 +155,11 @@ idm_status idm_rank_sum_begin_gather(idm_rank_sum *sum, float *array, int64_t le
         }
         transfers[i] = (idm_transfer){array, b->sends, array, b->receives, sizeof(float)};
     }
-    return idm_channel_begin_exchange(sum->channel, transfers, sum->bucket_count, error);
+    return begin_exchange(sum, transfers, sum->bucket_count, error);
 }
 
 idm_status idm_rank_sum_end(idm_rank_sum *sum, idm_error *error) {
-    return idm_channel_end_exchange(sum->channel, error);
+    return idm_channel_end_exchanges_up_to(sum->channel, sum->last_exchange, error);
 }
 
 idm_dense_update_args idm_rank_sum_arrived(const idm_rank_sum *sum, int bucket) {

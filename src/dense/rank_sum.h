@@ -33,6 +33,7 @@ typedef struct idm_rank_sum {
     float *received;                 /* for each bucket, [subtree of any rank][slice] */
     const uint32_t *first_blocks;    /* of those subtrees */
     int64_t most_subtrees, subtrees; /* of all ranks, in a full batch and in the last one sent */
+    int64_t last_exchange;           /* the channel's number for the one begun last */
 } idm_rank_sum;
 
 /* Local: makes room in `memory`, which then has the status, for vectors of up to `size` floats.

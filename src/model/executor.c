@@ -92,7 +92,7 @@ idm_status idm_executor_init(idm_executor *executor, const idm_graph *graph,
     if (!executor->memory.refused_bytes) allocate_scratch(executor, rows);
     IDM_TRY(idm_memory_status(
         &executor->memory, "the layers of model.bottom and model.top at this train.batch", error));
-    plan_stages(executor, 0);
+    plan_stages(executor, context->alone || allreduce ? 0 : IDM_MAX_BUCKETS - 1);
     if (context->alone) return IDM_OK;
     return context->channel->ops->reserve(
         context->channel, idm_rank_sum_channel_bytes(&executor->weights.sum), error);

@@ -48,6 +48,9 @@ static int count_misses(const idm_config *config, idm_comm *comm, const char *sh
     for (int step = 0; step < STEPS; step++) assert_ok(idm_trainer_step(trainer, NULL, &error));
     idm_cost costs[MOST_RANKS];
     predict(trainer, costs);
+    /* Most dense gradients leave during the backward pass. */
+    trainer->timings.sent_bytes[IDM_PHASE_DENSE_UPDATE] +=
+        trainer->timings.sent_bytes[IDM_PHASE_DENSE_BACKWARD];
     int misses = 0;
     int64_t elsewhere = comm->sent_bytes - before;
     for (int i = 0; i < IDM_SENDING_COUNT; i++) {

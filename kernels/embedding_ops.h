@@ -203,10 +203,19 @@ typedef struct idm_reduce_args {
     idm_key_layout layout;
     idm_sources sources;
     idm_shards shards;
-    float *out;        /* if set, group g's sum goes to out + g * shards.max_dim */
-    idm_update update; /* otherwise the sum is applied to the key's row */
-    uint64_t *digest;  /* if set, gains the terms of each updated row's new weights */
+    float *out;                /* if set, group g's sum goes to out + g * shards.max_dim */
+    idm_update update;         /* otherwise the sum is applied to the key's row */
+    uint64_t *digest;          /* if set, gains the terms of each updated row's new weights */
+    const idm_update *updates; /* if set, each shard's own, in place of `update` */
+    const uint64_t *gate;      /* if set and not 0 when the op runs, the op writes nothing */
 } idm_reduce_args;
+
+IDM_INLINE bool idm_is_gated(const uint64_t *gate) { return gate && *gate != 0; }
+
+IDM_INLINE const idm_update *idm_update_of(const idm_update *update, const idm_update *updates,
+                                           int64_t shard) {
+    return updates ? updates + shard : update;
+}
 
 /* The nondeterministic mode's group_bags and reduce: the same terms, added by float atomics in any
  * order, with no sort. */
@@ -218,7 +227,9 @@ typedef struct idm_scatter_args {
     float *out; /* if set, ids name its `out_rows` rows, max_dim apart, which receive the sums */
     int64_t out_rows;
     idm_update update; /* otherwise each row that is named is updated, once */
-    uint64_t *digest;  /* as in idm_reduce_args */
+    uint64_t *digest;  /* these three are as in idm_reduce_args */
+    const idm_update *updates;
+    const uint64_t *gate;
 } idm_scatter_args;
 
 /* One slot's place in a buffer that holds, owner after owner, all samples' vectors of that owner:

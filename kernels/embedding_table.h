@@ -1,8 +1,10 @@
-/* The ops on embedding tables that a backend provides. The two headers below describe each one. */
+/* The ops on embedding tables that a backend provides. The three headers below describe each one.
+ */
 #ifndef IDM_KERNELS_EMBEDDING_TABLE_H
 #define IDM_KERNELS_EMBEDDING_TABLE_H
 
 #include "kernels/embedding_ops.h"
+#include "kernels/routing_ops.h"
 #include "kernels/slice_ops.h"
 
 typedef struct idm_backend idm_backend;
@@ -30,6 +32,13 @@ typedef struct idm_embedding_ops {
     void (*shard_starts)(idm_backend *backend, const idm_shard_starts_args *args);
     void (*slice_sums)(idm_backend *backend, const idm_slice_args *args);
     void (*slice_finish)(idm_backend *backend, const idm_slice_args *args);
+
+    int64_t (*pack_scratch)(idm_backend *backend, const idm_pack_args *args);
+    void (*count_bags)(idm_backend *backend, const idm_pack_args *args, void *scratch);
+    void (*copy_bags)(idm_backend *backend, const idm_pack_args *args);
+    void (*label_keys)(idm_backend *backend, const idm_label_args *args);
+    void (*id_dots)(idm_backend *backend, const idm_id_dots_args *args);
+    void (*id_gradient)(idm_backend *backend, const idm_id_gradient_args *args);
 } idm_embedding_ops;
 
 #endif

@@ -49,8 +49,10 @@ typedef struct idm_slice_args {
     const idm_slice_link *links;
     float *values;     /* `slice_sums` writes those to send; `slice_finish` reads those received */
     float *gradients;  /* group g's is at g * shards.max_dim; not read for IDM_WEIGHT_SQUARES */
-    idm_update update; /* as in idm_reduce_args, but max_norm has been dealt with */
+    idm_update update; /* as in idm_reduce_args, but max_norm has already been applied */
     uint64_t *digest;
+    const idm_update *updates;
+    const uint64_t *gate; /* stops only the step that changes rows */
 } idm_slice_args;
 
 #endif

@@ -3,12 +3,13 @@
 #include "base/error.h"
 
 struct idm_crossing {
-    idm_route_context *context;
+    idm_embedding *tables;
     const idm_route_features *own;
-    bool any_max_norm; /* on any rank */
+    idm_workspace *space;
+    bool any_max_norm, any_rowwise; /* on any rank */
     int64_t *link_starts;
     idm_slice_args args; /* what all of a step's ops share */
-    idm_device_buffer shard_starts, links, sent, received, gradients, group_of_id;
+    idm_device_buffer shard_starts, links, sent, received, gradients;
     idm_extent *peers; /* two slices send each other equally many values */
     int64_t *cursors;  /* by rank */
 };
@@ -18,29 +19,33 @@ static int64_t slices_of(const idm_crossing *self, int64_t shard) {
 }
 
 static int owner_of(const idm_crossing *self, int64_t shard, int64_t slice) {
-    return idm_slice_owner(&self->context->plan[self->own->tables[shard]], slice,
-                           self->context->partition->ranks);
+    return idm_slice_owner(&self->tables->plan[self->own->tables[shard]], slice,
+                           self->tables->partition->ranks);
 }
 
-idm_crossing *idm_crossing_create(idm_route_context *context, const idm_route_features *own) {
-    const idm_embedding_spec *spec = context->spec;
-    idm_memory *memory = &context->memory;
+idm_crossing *idm_crossing_create(idm_embedding *tables, const idm_route_features *own,
+                                  idm_workspace *space) {
+    const idm_embedding_spec *spec = tables->spec;
+    idm_memory *memory = &space->memory;
     const int64_t shards = own->shards.count;
     idm_crossing *self = idm_allocate_host(memory, 1, sizeof *self);
     if (!self) return NULL;
-    self->context = context;
+    self->tables = tables;
     self->own = own;
-    self->peers = idm_allocate_host(memory, context->partition->ranks, sizeof(idm_extent));
-    self->cursors = idm_allocate_host(memory, context->partition->ranks, sizeof(int64_t));
+    self->space = space;
+    self->peers = idm_allocate_host(memory, tables->partition->ranks, sizeof(idm_extent));
+    self->cursors = idm_allocate_host(memory, tables->partition->ranks, sizeof(int64_t));
     self->link_starts = idm_allocate_host(memory, shards + 1, sizeof(int64_t));
     if (!self->link_starts) return NULL;
 
-    for (int64_t t = 0; t < spec->table_count; t++)
-        self->any_max_norm |=
-            idm_slices_cross(spec, context->plan, t) && spec->tables[t].max_norm > 0.0f;
+    for (int64_t t = 0; t < spec->table_count; t++) {
+        if (!idm_slices_cross(spec, tables->plan, t)) continue;
+        self->any_max_norm |= spec->tables[t].max_norm > 0.0f;
+        self->any_rowwise |= idm_optimizer_of(spec, t) == IDM_ROWWISE_ADAGRAD;
+    }
     for (int64_t s = 0; s < shards; s++)
         self->link_starts[s + 1] =
-            self->link_starts[s] + idm_stored_slices(context->storage, own->tables[s]);
+            self->link_starts[s] + idm_stored_slices(&tables->storage, own->tables[s]);
     idm_reserve_mirrored(memory, &self->shard_starts, shards + 1, sizeof(int64_t));
     idm_reserve_mirrored(memory, &self->links, self->link_starts[shards], sizeof(idm_slice_link));
     self->args = (idm_slice_args){
@@ -52,33 +57,17 @@ idm_crossing *idm_crossing_create(idm_route_context *context, const idm_route_fe
     return self;
 }
 
-void idm_crossing_reserve(idm_crossing *self, const idm_bags *bags) {
-    if (self->context->spec->atomics)
-        idm_reserve(&self->context->memory, &self->group_of_id, bags->id_count, sizeof(int64_t));
-}
+bool idm_crossing_has_max_norm(const idm_crossing *self) { return self->any_max_norm; }
 
-static idm_sources sources_of(const idm_crossing *self, const idm_terms *terms,
-                              const float *gradient) {
-    return idm_sources_for(self->context, self->own, terms, gradient, self->own->width, 0);
-}
-
-void idm_crossing_group(idm_crossing *self, const idm_bags *bags, const idm_terms *terms) {
-    idm_backend *backend = self->context->backend;
+void idm_crossing_count(idm_crossing *self, const idm_groups *groups) {
+    idm_backend *routing = self->space->routing;
     const int64_t shards = self->own->shards.count;
-    const idm_sources sources = sources_of(self, terms, NULL);
-    const idm_group_bags_args group = {.bags = *bags,
-                                       .layout = self->own->layout,
-                                       .unit = sources.unit,
-                                       .per_sample = sources.per_sample,
-                                       .groups = terms->groups,
-                                       .group_of_id = self->group_of_id.data,
-                                       .source_blocks = terms->source_blocks.data};
-    const idm_shard_starts_args starts = {terms->groups, self->own->layout, shards,
+    const idm_shard_starts_args starts = {*groups, self->own->layout, shards,
                                           self->shard_starts.data};
-    self->args.groups = terms->groups;
-    backend->ops->embedding.group_bags(backend, &group, self->context->scratch.data);
-    backend->ops->embedding.shard_starts(backend, &starts);
-    idm_mirror_download(backend, &self->shard_starts, (shards + 1) * IDM_SIZE_OF(int64_t));
+    self->args.groups = *groups;
+    if (shards == 0) return;
+    routing->ops->embedding.shard_starts(routing, &starts);
+    idm_mirror_download(routing, &self->shard_starts, (shards + 1) * IDM_SIZE_OF(int64_t));
 }
 
 static int64_t rows_of(const idm_crossing *self, int64_t shard) {
@@ -87,7 +76,7 @@ static int64_t rows_of(const idm_crossing *self, int64_t shard) {
 }
 
 static void rewind_cursors(idm_crossing *self) {
-    for (int rank = 0; rank < self->context->partition->ranks; rank++)
+    for (int rank = 0; rank < self->tables->partition->ranks; rank++)
         self->cursors[rank] = self->peers[rank].first;
 }
 
@@ -100,7 +89,7 @@ static int64_t take_place(idm_crossing *self, int64_t shard, int64_t slice) {
 
 /* A message runs by table, then by the sender's slice, then by the receiver's. */
 static void place_links(idm_crossing *self) {
-    const int64_t shards = self->own->shards.count, *tables = self->own->tables;
+    const int64_t shards = self->own->shards.count, *table_of = self->own->tables;
     idm_slice_link *links = self->links.host;
     rewind_cursors(self);
     for (int64_t s = 0; s < shards; s++)
@@ -108,7 +97,7 @@ static void place_links(idm_crossing *self) {
             links[self->link_starts[s] + to].send_at = take_place(self, s, to);
     rewind_cursors(self);
     for (int64_t first = 0, end = 0; first < shards; first = end) {
-        while (end < shards && tables[end] == tables[first]) end++;
+        while (end < shards && table_of[end] == table_of[first]) end++;
         for (int64_t from = 0; from < slices_of(self, first); from++)
             for (int64_t s = first; s < end; s++)
                 links[self->link_starts[s] + from].receive_at = take_place(self, s, from);
@@ -116,8 +105,8 @@ static void place_links(idm_crossing *self) {
 }
 
 void idm_crossing_arrange(idm_crossing *self, int64_t *bytes) {
-    idm_memory *memory = &self->context->memory;
-    const int ranks = self->context->partition->ranks;
+    idm_memory *memory = &self->space->memory;
+    const int ranks = self->tables->partition->ranks;
     const int64_t shards = self->own->shards.count;
     memset(self->peers, 0, (size_t)ranks * sizeof *self->peers);
     for (int64_t s = 0; s < shards; s++)
@@ -125,7 +114,7 @@ void idm_crossing_arrange(idm_crossing *self, int64_t *bytes) {
             self->peers[owner_of(self, s, slice)].count += rows_of(self, s);
     const int64_t values = idm_lay_end_to_end(self->peers, ranks);
     place_links(self);
-    idm_mirror_upload(self->context->backend, &self->links,
+    idm_mirror_upload(self->tables->backend, &self->links,
                       self->link_starts[shards] * IDM_SIZE_OF(idm_slice_link));
 
     self->args.group_count = ((const int64_t *)self->shard_starts.host)[shards];
@@ -142,16 +131,16 @@ static void finish(const idm_crossing *self, idm_row_sum sum) {
     args.sum = sum;
     args.values = self->received.data;
     if (args.group_count > 0)
-        self->context->backend->ops->embedding.slice_finish(self->context->backend, &args);
+        self->tables->backend->ops->embedding.slice_finish(self->tables->backend, &args);
 }
 
 static idm_status swap_sums(const idm_crossing *self, idm_row_sum sum, idm_error *error) {
-    idm_channel *channel = self->context->device->channel;
+    idm_channel *channel = self->tables->device->channel;
     idm_slice_args args = self->args;
     args.sum = sum;
     args.values = self->sent.data;
     if (args.group_count > 0)
-        self->context->backend->ops->embedding.slice_sums(self->context->backend, &args);
+        self->tables->backend->ops->embedding.slice_sums(self->tables->backend, &args);
     const idm_transfer transfer = {self->sent.data, self->peers, self->received.data, self->peers,
                                    sizeof(float)};
     return channel->ops->exchange(channel, &transfer, 1, error);
@@ -164,28 +153,21 @@ idm_status idm_crossing_share_norms(idm_crossing *self, idm_error *error) {
     return IDM_OK;
 }
 
-static void sum_gradients(const idm_crossing *self, const idm_bags *bags, const idm_terms *terms,
-                          const float *gradient) {
-    const idm_route_context *context = self->context;
-    idm_bags by_group = *bags;
-    by_group.ids = self->group_of_id.data;
-    const idm_sources sources = sources_of(self, terms, gradient);
-    idm_spread_gradient(context, self->own, bags, terms, NULL, gradient, self->own->width);
-    idm_sum_groups(context, self->own, &by_group, terms, &self->own->layout, &sources,
-                   self->gradients.data, self->args.group_count);
-}
-
-idm_status idm_crossing_update(idm_crossing *self, const idm_bags *bags, const idm_terms *terms,
-                               const float *gradient, const idm_update *update, idm_error *error) {
-    self->args.update = *update;
-    self->args.digest = self->context->digest;
-    if (self->args.group_count > 0) sum_gradients(self, bags, terms, gradient);
+idm_status idm_crossing_update(idm_crossing *self, const idm_terms *terms, const idm_bags *by_group,
+                               const idm_sources *sources, const idm_row_step *step,
+                               idm_error *error) {
+    self->args.update = step->update;
+    self->args.updates = step->updates;
+    self->args.gate = step->gate;
+    self->args.digest = step->digest;
+    if (self->args.group_count > 0)
+        idm_sum_groups(terms, by_group, &self->own->layout, sources, self->gradients.data,
+                       self->args.group_count);
     if (self->any_max_norm) {
         IDM_TRY(swap_sums(self, IDM_ALONG_WEIGHTS, error));
         finish(self, IDM_ALONG_WEIGHTS);
     }
-    if (update->optimizer == IDM_ROWWISE_ADAGRAD)
-        IDM_TRY(swap_sums(self, IDM_GRADIENT_SQUARES, error));
+    if (self->any_rowwise) IDM_TRY(swap_sums(self, IDM_GRADIENT_SQUARES, error));
     finish(self, IDM_GRADIENT_SQUARES);
     return IDM_OK;
 }

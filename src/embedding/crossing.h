@@ -1,28 +1,33 @@
-/* The sums over a row's columns, for tables whose column slices need them; see slice_ops.h. Each
- * costs one all-to-all of one value per distinct row and pair of slices. */
+/* Sums over all of a row's columns, for tables whose column slices lie on several ranks and which
+ * have max_norm or row-wise Adagrad. Each sum costs one all-to-all, of one value for each distinct
+ * row and pair of slices. */
 #ifndef IDM_EMBEDDING_CROSSING_H
 #define IDM_EMBEDDING_CROSSING_H
 
-#include "embedding/routes.h"
+#include "embedding/terms.h"
 
+/* The state of one batch's sums. */
 typedef struct idm_crossing idm_crossing;
 
-/* For this rank's slices, of which there may be none. NULL if memory runs out. */
-idm_crossing *idm_crossing_create(idm_route_context *context, const idm_route_features *own);
+/* For this rank's slices, of which there may be none. NULL if the workspace's memory runs out. */
+idm_crossing *idm_crossing_create(idm_embedding *tables, const idm_route_features *own,
+                                  idm_workspace *space);
 
-/* The steps, in order. `bags` are those of the whole global batch, with room in `terms`. */
-void idm_crossing_reserve(idm_crossing *self, const idm_bags *bags);
-void idm_crossing_group(idm_crossing *self, const idm_bags *bags, const idm_terms *terms);
+/* Whether the forward pass needs a sum, on any rank. */
+bool idm_crossing_has_max_norm(const idm_crossing *self);
 
-/* After a wait: makes room, and raises `bytes` to what one sum will move. */
+/* Queues on the routing stream the counting of each slice's distinct rows. */
+void idm_crossing_count(idm_crossing *self, const idm_groups *groups);
+
+/* Once the counts have come: makes room, and raises `bytes` to what one sum will move. */
 void idm_crossing_arrange(idm_crossing *self, int64_t *bytes);
 
-/* Collective: gives the rows in the bags the norms that pooling reads. */
+/* Collective: gives the counted rows the norms that pooling reads. */
 IDM_NODISCARD idm_status idm_crossing_share_norms(idm_crossing *self, idm_error *error);
 
-/* Collective: as idm_update_from_bags, for packed gradients. */
-IDM_NODISCARD idm_status idm_crossing_update(idm_crossing *self, const idm_bags *bags,
-                                             const idm_terms *terms, const float *gradient,
-                                             const idm_update *update, idm_error *error);
+/* Collective: sums the terms, as idm_sum_groups does, and updates the counted rows. */
+IDM_NODISCARD idm_status idm_crossing_update(idm_crossing *self, const idm_terms *terms,
+                                             const idm_bags *by_group, const idm_sources *sources,
+                                             const idm_row_step *step, idm_error *error);
 
 #endif

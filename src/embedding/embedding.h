@@ -1,4 +1,11 @@
-/* Embedding tables sharded over the ranks. All tables travel in one all-to-all per direction. */
+/* Embedding tables sharded over the ranks. All tables travel in one all-to-all per direction.
+ *
+ * A batch passes through a handle in this order: stage, distribute, forward, backward. Any number
+ * of handles may be live, and none changes a table; idm_embedding_update does. A handle keeps its
+ * buffers from one batch to the next, so a steady step allocates nothing.
+ *
+ * Staging and distribution depend on the ids alone. They run on the routing stream, and the host
+ * waits only for that stream, so they can run a step ahead of the rest. */
 #ifndef IDM_EMBEDDING_EMBEDDING_H
 #define IDM_EMBEDDING_EMBEDDING_H
 
@@ -7,21 +14,14 @@
 #include "runtime/partition.h"
 
 typedef struct idm_embedding idm_embedding;
-
-/* This rank's bags of one global batch, in host memory, laid out as idm_bags with a slot for every
- * feature. The ids are in range. `weights` is there if any feature is weighted. */
-typedef struct idm_lookup {
-    int64_t global_samples;
-    const int64_t *offsets, *ids;
-    const float *weights;
-    bool pinned; /* the arrays are, and they stay as they are until the next wait */
-} idm_lookup;
+typedef struct idm_routed idm_routed;
 
 /* Local: allocates this rank's rows, zeroed. The arguments must outlive the result. */
 IDM_NODISCARD idm_status idm_embedding_create(const idm_embedding_spec *spec,
                                               const idm_placement *plan, const idm_context *device,
                                               const idm_partition *partition, idm_embedding **out,
                                               idm_error *error);
+/* Destroy the handles first. */
 void idm_embedding_destroy(idm_embedding *embedding);
 
 /* Local: queues the drawing of the starting weights. */
@@ -37,32 +37,85 @@ IDM_NODISCARD idm_status idm_embedding_refresh(idm_embedding *embedding, idm_err
 /* From now on, updates add the new weights of this rank's rows to `digest`, unless it is NULL. */
 void idm_embedding_set_digest(idm_embedding *embedding, uint64_t *digest);
 
-/* Adds every table's weights to `list`, or that `state` of theirs if the optimizer has it. */
+/* From now on, an update changes no row if this word of backend memory is not 0 when the update
+ * runs. All ranks must see the same word. NULL removes the gate. */
+void idm_embedding_set_gate(idm_embedding *embedding, const uint64_t *gate);
+
+/* Adds every table's weights to `list`, or that `state` of theirs if their optimizer has it. */
 void idm_embedding_list_tensors(const idm_embedding *embedding, int state, idm_tensor_list *list);
 
-/* Collective, with one status on all ranks: queues the pooling of this rank's samples, and starts
- * the vectors on their way. On the host backend the lookup's arrays are read again by the update;
- * on others they are free after the end, unless pinned. */
-IDM_NODISCARD idm_status idm_embedding_begin_forward(idm_embedding *embedding,
-                                                     const idm_lookup *lookup, float *out,
-                                                     int64_t stride, idm_error *error);
+typedef enum idm_ids_place {
+    IDM_IDS_ON_BACKEND, /* read in place, until the batch's update has run */
+    IDM_IDS_PINNED,     /* pinned host memory, which stays as it is for as long */
+    IDM_IDS_TO_COPY     /* host memory, which is free again when staging returns */
+} idm_ids_place;
 
-/* The calls below that return a status are collective, and fail with IDM_ERR_COMM only. */
+/* This rank's bags of one global batch, laid out as idm_bags with a slot for every feature. The
+ * ids are in range. `weights` is there if any feature is weighted. */
+typedef struct idm_batch_ids {
+    int64_t global_samples, id_count;
+    const int64_t *offsets, *ids;
+    const float *weights;
+    idm_ids_place place;
+    bool inference_only; /* the same on all ranks: nothing is prepared for a backward pass */
+} idm_batch_ids;
 
-/* Then a sample's vectors lie side by side, in feature order, at out + sample * stride. */
-IDM_NODISCARD idm_status idm_embedding_end_forward(idm_embedding *embedding, float *out,
+/* Local: a handle whose output and gradient have `stride` floats from one sample to the next. */
+IDM_NODISCARD idm_status idm_routed_create(idm_embedding *embedding, int64_t stride,
+                                           idm_routed **out, idm_error *error);
+void idm_routed_destroy(idm_routed *batch);
+
+/* Local: returns the routing stream, after making it wait for the handle's last batch. Whoever
+ * fills IDM_IDS_ON_BACKEND arrays does so on that stream, or makes it wait for their own. */
+idm_backend *idm_routed_stream(idm_routed *batch);
+
+/* Local: starts the handle on a new batch, and queues the counting of its ids by owner. A failure
+ * is kept for the next call to report. */
+void idm_routed_stage(idm_routed *batch, const idm_batch_ids *ids);
+
+/* Collective, with one status on all ranks: waits for the counts, makes room, and queues the
+ * exchange of the ids and their sort. A rank that could not stage passes its failure as `status`,
+ * described in `error`; the others pass IDM_OK. */
+IDM_NODISCARD idm_status idm_routed_distribute(idm_routed *batch, idm_status status,
+                                               idm_error *error);
+
+/* The calls below are collective. They fail with IDM_ERR_COMM only, unless they say otherwise. */
+
+/* Queues the pooling, and starts the vectors on their way. After the end, a sample's vectors lie
+ * side by side, in feature order, at out + sample * stride. The first half can also run out of
+ * memory, with one status on all ranks, if column slices have max_norm. */
+IDM_NODISCARD idm_status idm_routed_begin_forward(idm_routed *batch, float *out, idm_error *error);
+IDM_NODISCARD idm_status idm_routed_end_forward(idm_routed *batch, idm_error *error);
+
+/* Takes `gradient`, which is laid out like the output, to the owners of the rows. No update may
+ * lie between a batch's forward pass and its own update. The gradient must stay as it is until that
+ * update has run, unless idm_routed_keep_gradients was called. */
+IDM_NODISCARD idm_status idm_routed_begin_backward(idm_routed *batch, const float *gradient,
                                                    idm_error *error);
+IDM_NODISCARD idm_status idm_routed_end_backward(idm_routed *batch, idm_error *error);
 
-/* Queues the part of the update that needs no gradient, at any time before it. */
-void idm_embedding_sort(idm_embedding *embedding);
+/* Before the backward pass, with one status on all ranks: asks it for the gradient of this batch's
+ * per-id weights too. Its end writes a float for each id to `per_id`, in backend memory; the ids of
+ * unweighted features get 0. Fails if no feature is weighted, or if memory runs out. */
+IDM_NODISCARD idm_status idm_routed_want_weight_gradient(idm_routed *batch, float *per_id,
+                                                         idm_error *error);
 
-/* These take `gradient`, which is laid out like the output, to the owners of the rows. */
-IDM_NODISCARD idm_status idm_embedding_begin_backward(idm_embedding *embedding, float *gradient,
-                                                      idm_error *error);
-IDM_NODISCARD idm_status idm_embedding_end_backward(idm_embedding *embedding, idm_error *error);
+/* Local: from now on the handle copies a gradient that it would otherwise read during the update.
+ * Only a rank that is alone needs the copy. */
+IDM_NODISCARD idm_status idm_routed_keep_gradients(idm_routed *batch, idm_error *error);
 
-/* Then this queues the update of the rows that the last forward named. */
-IDM_NODISCARD idm_status idm_embedding_update(idm_embedding *embedding, const float *gradient,
-                                              const idm_update *update, idm_error *error);
+/* A batch whose backward pass has ended, and its place in the sum of gradients. */
+typedef struct idm_summand {
+    idm_routed *batch;
+    int64_t part, number; /* each below 2^15 */
+} idm_summand;
+
+/* Queues one update of the rows that the batches name. A row's gradient is the tree over parts of
+ * the tree over numbers. `summands` ascend by (part, number), and `updates` holds one entry or one
+ * for each table. It can also run out of memory, with one status on all ranks and no row changed.
+ */
+IDM_NODISCARD idm_status idm_embedding_update(idm_embedding *embedding, const idm_summand *summands,
+                                              int64_t count, const idm_update *updates,
+                                              int64_t update_count, idm_error *error);
 
 #endif

@@ -27,7 +27,12 @@ typedef struct idm_embedding_spec {
     idm_optimizer optimizer;
     uint64_t rounding_seed; /* for fp16 and bf16 tables */
     bool atomics;           /* the nondeterministic mode: float atomics add up a row's gradient */
+    const idm_optimizer *optimizers; /* by table; if NULL, all have `optimizer` */
 } idm_embedding_spec;
+
+IDM_INLINE idm_optimizer idm_optimizer_of(const idm_embedding_spec *spec, int64_t table) {
+    return spec->optimizers ? spec->optimizers[table] : spec->optimizer;
+}
 
 IDM_INLINE bool idm_is_row_sharded(const idm_placement *placement) {
     return placement->sharding == IDM_SHARD_ROW || placement->sharding == IDM_SHARD_REPLICATED;
@@ -62,7 +67,8 @@ IDM_INLINE idm_extent idm_rows_on(const idm_placement *placement, int64_t rows, 
 IDM_INLINE bool idm_slices_cross(const idm_embedding_spec *spec, const idm_placement *plan,
                                  int64_t table) {
     return idm_slice_count(&plan[table], spec->tables[table].dim) > 1 &&
-           (spec->optimizer == IDM_ROWWISE_ADAGRAD || spec->tables[table].max_norm > 0.0f);
+           (idm_optimizer_of(spec, table) == IDM_ROWWISE_ADAGRAD ||
+            spec->tables[table].max_norm > 0.0f);
 }
 
 #endif

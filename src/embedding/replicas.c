@@ -5,9 +5,9 @@
 /* What all ranks together publish in one round of a refresh. */
 #define ROUND_BYTES ((int64_t)32 << 20)
 
-idm_replicas *idm_replicas_create(idm_route_context *context, const idm_route_features *owned) {
-    idm_memory *memory = &context->memory;
-    const int ranks = context->partition->ranks;
+idm_replicas *idm_replicas_create(idm_embedding *tables, const idm_route_features *owned) {
+    idm_memory *memory = &tables->memory;
+    const int ranks = tables->partition->ranks;
     idm_replicas *self = idm_allocate_host(memory, 1, sizeof *self);
     idm_shard *copies = idm_allocate_host(memory, owned->shards.count, sizeof *copies);
     int64_t *counts = idm_allocate_host(memory, ranks, sizeof *counts);
@@ -16,10 +16,10 @@ idm_replicas *idm_replicas_create(idm_route_context *context, const idm_route_fe
 
     int64_t most_rows = 1;
     for (int64_t s = 0; s < owned->shards.count; s++) {
-        copies[s] = context->storage->copies[owned->tables[s]];
+        copies[s] = tables->storage.copies[owned->tables[s]];
         most_rows = idm_max(most_rows, copies[s].rows);
     }
-    *self = (idm_replicas){.context = context,
+    *self = (idm_replicas){.tables = tables,
                            .owned = owned,
                            .copies = owned->shards,
                            .layout = owned->layout,
@@ -35,27 +35,24 @@ static int64_t row_bytes(const idm_replicas *self) {
     return self->copies.max_dim * IDM_SIZE_OF(float);
 }
 
-/* Its copies are its shards. */
-static bool is_only_rank(const idm_replicas *self) { return self->context->partition->ranks == 1; }
-
-idm_status idm_replicas_arrange(idm_replicas *self, int64_t count, int64_t *bytes,
-                                idm_error *error) {
-    if (is_only_rank(self)) return IDM_OK;
-    idm_comm *comm = self->context->device->comm;
-    IDM_TRY(comm->ops->all_gather(comm, &count, self->counts, sizeof count, error));
+idm_status idm_replicas_arrange(idm_replicas *self, idm_status status, int64_t count,
+                                int64_t *bytes, idm_error *error) {
+    idm_memory *memory = &self->tables->memory;
+    idm_comm *comm = self->tables->device->comm;
+    IDM_TRY(idm_comm_all_gather(comm, &count, self->counts, sizeof count, error));
     for (int rank = 0; rank < comm->size; rank++) self->receives[rank].count = self->counts[rank];
     self->total = idm_lay_end_to_end(self->receives, comm->size);
     for (int rank = 0; rank < comm->size; rank++) self->sends[rank] = self->receives[comm->rank];
-    idm_reserve(&self->context->memory, &self->keys, self->total, sizeof(uint64_t));
-    idm_reserve(&self->context->memory, &self->rows, self->total, row_bytes(self));
+    memory->refused_bytes = 0; /* an earlier batch may have been too large */
+    idm_reserve(memory, &self->keys, self->total, sizeof(uint64_t));
+    idm_reserve(memory, &self->rows, self->total, row_bytes(self));
     *bytes = idm_max(*bytes, (count + self->total) * (IDM_SIZE_OF(uint64_t) + row_bytes(self)));
-    return IDM_OK;
+    return status == IDM_OK ? idm_memory_status(memory, "replicated rows", error) : status;
 }
 
 idm_status idm_replicas_publish(idm_replicas *self, const uint64_t *keys, idm_error *error) {
-    if (is_only_rank(self)) return IDM_OK;
-    idm_backend *backend = self->context->backend;
-    idm_channel *channel = self->context->device->channel;
+    idm_backend *backend = self->tables->backend;
+    idm_channel *channel = self->tables->device->channel;
     const idm_extent mine = self->sends[0];
     const idm_gather_args gather = {.keys = keys,
                                     .count = mine.count,
@@ -85,7 +82,7 @@ static int64_t next_keys(const idm_replicas *self, row_cursor *at, uint64_t *key
     const idm_route_features *owned = self->owned;
     int64_t count = 0;
     while (count < most && at->shard < owned->shards.count) {
-        if (at->row < idm_stored_shard(self->context->storage, owned->tables[at->shard], 0)->rows)
+        if (at->row < idm_stored_shard(&self->tables->storage, owned->tables[at->shard], 0)->rows)
             keys[count++] = idm_key_of(&owned->layout, at->shard, at->row++, 0);
         else
             *at = (row_cursor){at->shard + 1, 0};
@@ -95,14 +92,13 @@ static int64_t next_keys(const idm_replicas *self, row_cursor *at, uint64_t *key
 
 static idm_status publish_in_rounds(idm_replicas *self, const idm_device_buffer *keys, int64_t most,
                                     idm_error *error) {
-    const idm_context *device = self->context->device;
+    const idm_context *device = self->tables->device;
     row_cursor at = {0, 0};
     do {
         const int64_t count = next_keys(self, &at, keys->host, most);
         int64_t bytes = 0;
         idm_mirror_upload(device->backend, keys, count * IDM_SIZE_OF(uint64_t));
-        IDM_TRY(idm_replicas_arrange(self, count, &bytes, error));
-        idm_status status = idm_memory_status(&self->context->memory, "replicated rows", error);
+        idm_status status = idm_replicas_arrange(self, IDM_OK, count, &bytes, error);
         if (status == IDM_OK) status = device->channel->ops->reserve(device->channel, bytes, error);
         IDM_TRY(idm_context_sync_and_agree(device, status, error));
         IDM_TRY(idm_replicas_publish(self, keys->data, error));
@@ -111,10 +107,10 @@ static idm_status publish_in_rounds(idm_replicas *self, const idm_device_buffer 
 }
 
 idm_status idm_replicas_refresh(idm_replicas *self, idm_error *error) {
-    if (is_only_rank(self)) return IDM_OK;
-    idm_comm *comm = self->context->device->comm;
+    if (self->tables->partition->ranks == 1) return IDM_OK; /* its copies are its shards */
+    idm_comm *comm = self->tables->device->comm;
     const int64_t most = idm_ceil_div(ROUND_BYTES / row_bytes(self), comm->size);
-    idm_memory memory = {.backend = self->context->backend};
+    idm_memory memory = {.backend = self->tables->backend};
     idm_device_buffer keys = {0};
     idm_reserve_mirrored(&memory, &keys, most, sizeof(uint64_t));
     idm_status status =

@@ -3,10 +3,10 @@
 #ifndef IDM_EMBEDDING_REPLICAS_H
 #define IDM_EMBEDDING_REPLICAS_H
 
-#include "embedding/routes.h"
+#include "embedding/selection.h"
 
 typedef struct idm_replicas {
-    idm_route_context *context;
+    idm_embedding *tables;
     const idm_route_features *owned; /* the shards that they copy */
     idm_shards copies;
     idm_key_layout layout;        /* of the copies' rows */
@@ -16,12 +16,13 @@ typedef struct idm_replicas {
 } idm_replicas;
 
 /* NULL if memory runs out. */
-idm_replicas *idm_replicas_create(idm_route_context *context, const idm_route_features *owned);
+idm_replicas *idm_replicas_create(idm_embedding *tables, const idm_route_features *owned);
 
 /* Collective: makes room for `count` rows of this rank and for the others', and raises `bytes` to
- * what sending them will move. Check the memory's status. */
-IDM_NODISCARD idm_status idm_replicas_arrange(idm_replicas *self, int64_t count, int64_t *bytes,
-                                              idm_error *error);
+ * what sending them will move. Returns this rank's own status: the one it came with, if that is a
+ * failure. */
+IDM_NODISCARD idm_status idm_replicas_arrange(idm_replicas *self, idm_status status, int64_t count,
+                                              int64_t *bytes, idm_error *error);
 
 /* Collective: queues the copying of that many rows, which `keys` name, to every rank. */
 IDM_NODISCARD idm_status idm_replicas_publish(idm_replicas *self, const uint64_t *keys,

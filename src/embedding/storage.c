@@ -58,12 +58,12 @@ static void *take_weights(slab *from, const idm_shard *shard) {
     return take_rows(from, shard, shard->dim * idm_dtype_bytes(shard->dtype));
 }
 
-static void lay_out_shard(idm_storage *self, int64_t slice, slab *from) {
+static void lay_out_shard(idm_storage *self, int64_t table, int64_t slice, slab *from) {
     const int64_t slices = self->first_slice[self->spec->table_count];
     idm_shard *shard = &self->shards[slice];
     self->arrays[slice] = shard->weights = take_weights(from, shard);
     for (int i = 0; i < IDM_MAX_STATES; i++) {
-        const int64_t width = idm_state_width(self->spec->optimizer, i, shard->dim);
+        const int64_t width = idm_state_width(idm_optimizer_of(self->spec, table), i, shard->dim);
         if (width) shard->state[i] = take_rows(from, shard, width * IDM_SIZE_OF(float));
         self->arrays[(i + 1) * slices + slice] = shard->state[i];
     }
@@ -74,7 +74,7 @@ static void lay_out_shard(idm_storage *self, int64_t slice, slab *from) {
 static int64_t lay_out(idm_storage *self, slab from) {
     for (int64_t t = 0; t < self->spec->table_count; t++) {
         for (int64_t slice = self->first_slice[t]; slice < self->first_slice[t + 1]; slice++)
-            lay_out_shard(self, slice, &from);
+            lay_out_shard(self, t, slice, &from);
         self->copies[t].weights = self->device->comm->size == 1
                                       ? idm_stored_shard(self, t, 0)->weights
                                       : take_weights(&from, &self->copies[t]);
@@ -145,6 +145,6 @@ void idm_storage_list_tensors(const idm_storage *self, int state, idm_tensor_lis
                                    .slice_cols = idm_stored_shard(self, t, 0)->dim,
                                    .slice_data = arrays + self->first_slice[t]};
         idm_list_parameter(list, tensor, idm_format(WEIGHTS_NAME, table->name),
-                           self->spec->optimizer, state);
+                           idm_optimizer_of(self->spec, t), state);
     }
 }

@@ -133,18 +133,19 @@ static idm_status keep(idm_host_buffer *buffer, const void *array, int64_t count
     return IDM_OK;
 }
 
-static idm_status keep_lookup(idm_tables *tables, int64_t bags, idm_lookup *lookup,
+static idm_status keep_lookup(idm_tables *tables, int64_t bags, idm_batch_ids *lookup,
                               idm_error *error) {
     const int64_t ids = lookup->offsets[bags], weights = tables->description.weighted ? ids : 0;
     IDM_TRY(keep(&tables->offsets, lookup->offsets, bags + 1, sizeof(int64_t), error));
     IDM_TRY(keep(&tables->weights, lookup->weights, weights, sizeof(float), error));
     lookup->offsets = tables->offsets.data;
+    lookup->place = IDM_IDS_ON_BACKEND;
     lookup->ids = tables->ids.data;
     lookup->weights = tables->weights.data;
     return IDM_OK;
 }
 
-idm_status idm_read_input(idm_tables *tables, const idm_tables_input *input, idm_lookup *lookup,
+idm_status idm_read_input(idm_tables *tables, const idm_tables_input *input, idm_batch_ids *lookup,
                           idm_extent *samples, idm_error *error) {
     static const int64_t no_bags[] = {0};
     idm_tables_input known;
@@ -154,8 +155,9 @@ idm_status idm_read_input(idm_tables *tables, const idm_tables_input *input, idm
     IDM_TRY(idm_tables_samples(tables, known.batch, &mine, error));
     IDM_TRY(check_bags(tables, &known, mine, error));
     *samples = mine;
-    *lookup = (idm_lookup){known.batch, mine.count ? known.offsets : no_bags, known.ids,
-                           known.weights, false};
+    *lookup = (idm_batch_ids){known.batch, known.id_count, mine.count ? known.offsets : no_bags,
+                              known.ids,   known.weights,  IDM_IDS_TO_COPY,
+                              false};
     if (!tables->device->backend->is_host) return IDM_OK;
     return keep_lookup(tables, mine.count * tables->description.spec.feature_count, lookup, error);
 }

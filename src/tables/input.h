@@ -7,6 +7,7 @@
 /* Local. On the host backend, whose backward pass reads them again, the arrays of `lookup` are the
  * tables' own copies. `samples` receives the number of this rank's. */
 IDM_NODISCARD idm_status idm_read_input(idm_tables *tables, const idm_tables_input *input,
-                                        idm_lookup *lookup, idm_extent *samples, idm_error *error);
+                                        idm_batch_ids *lookup, idm_extent *samples,
+                                        idm_error *error);
 
 #endif

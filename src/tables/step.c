@@ -29,7 +29,7 @@ static idm_status find_vectors(idm_tables *tables, const char *name, const float
 static idm_status forward(idm_tables *tables, const idm_tables_input *input, float *pooled,
                           idm_place place, idm_error *error) {
     const idm_context *device = tables->device;
-    idm_lookup lookup = {0};
+    idm_batch_ids lookup = {0};
     float *out = NULL;
     tables->awaits_backward = false;
     /* Copies of the last batch may still be reading the pinned memory that this one needs. */
@@ -39,9 +39,10 @@ static idm_status forward(idm_tables *tables, const idm_tables_input *input, flo
     const idm_common batch = {"batch", lookup.global_samples, false};
     IDM_TRY(idm_agree_on_call(device->comm, IDM_CALL_FORWARD, status, &batch, 1, error));
 
-    IDM_TRY(idm_embedding_begin_forward(tables->embedding, &lookup, out, tables->description.width,
-                                        error));
-    IDM_TRY(idm_embedding_end_forward(tables->embedding, out, error));
+    idm_routed_stage(tables->routed, &lookup);
+    IDM_TRY(idm_routed_distribute(tables->routed, IDM_OK, error));
+    IDM_TRY(idm_routed_begin_forward(tables->routed, out, error));
+    IDM_TRY(idm_routed_end_forward(tables->routed, error));
     if (out != pooled && tables->samples.count > 0) {
         idm_mirror_download(device->backend, &tables->vectors, vector_bytes(tables));
         status = device->channel->ops->wait(device->channel, error);
@@ -85,10 +86,10 @@ static idm_status backward(idm_tables *tables, const float *gradient, idm_place 
     tables->awaits_backward = false;
     const idm_update update =
         idm_update_at(description->spec.optimizer, lr, description->eps, ++tables->steps_done);
-    IDM_TRY(idm_embedding_begin_backward(tables->embedding, source, error));
-    idm_embedding_sort(tables->embedding);
-    IDM_TRY(idm_embedding_end_backward(tables->embedding, error));
-    return idm_embedding_update(tables->embedding, source, &update, error);
+    IDM_TRY(idm_routed_begin_backward(tables->routed, source, error));
+    IDM_TRY(idm_routed_end_backward(tables->routed, error));
+    return idm_embedding_update(tables->embedding, &(idm_summand){tables->routed, 0, 0}, 1, &update,
+                                1, error);
 }
 
 idm_status idm_tables_forward(idm_tables *tables, const idm_tables_input *input, float *pooled,

@@ -46,6 +46,8 @@ static idm_status allocate_rows(idm_tables *tables, idm_sharding sharding, idm_e
     IDM_TRY(idm_plan_check_memory(spec, tables->plan, tables->device, error));
     IDM_TRY(idm_embedding_create(spec, tables->plan, tables->device, &tables->partition,
                                  &tables->embedding, error));
+    IDM_TRY(
+        idm_routed_create(tables->embedding, tables->description.width, &tables->routed, error));
     idm_embedding_initialise(tables->embedding, tables->description.seed);
     return IDM_OK;
 }
@@ -99,6 +101,7 @@ idm_status idm_tables_create(const idm_tables_config *config, idm_comm *comm,
 void idm_tables_destroy(idm_tables *tables) {
     if (!tables) return;
     const idm_float_mode mode = idm_float_mode_enter();
+    idm_routed_destroy(tables->routed);
     idm_embedding_destroy(tables->embedding);
     idm_memory_release(&tables->memory);
     idm_context_destroy(tables->device);

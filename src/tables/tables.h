@@ -23,6 +23,7 @@ struct idm_tables {
     idm_partition partition;
     idm_placement *plan;
     idm_embedding *embedding;
+    idm_routed *routed;
     idm_extent *sends, *receives; /* by rank, for whoever needs them */
 
     /* The same on all ranks. */

@@ -59,18 +59,24 @@ static idm_status forward(idm_trainer *trainer, const idm_batch *batch, int64_t 
                           idm_error *error) {
     idm_model *model = trainer->model;
     const bool is_host = trainer->device->backend->is_host;
-    const idm_model_embeddings pooled = idm_model_embeddings_of(model);
-    const idm_lookup lookup = {samples, batch->offsets, batch->ids, batch->weights,
-                               batch->gpu != NULL};
+    const int64_t bags =
+        trainer->spec.feature_count *
+        idm_samples_of(&trainer->partition, trainer->device->comm->rank, samples).count;
+    const idm_batch_ids ids = {
+        samples,    batch->offsets[bags], batch->offsets,
+        batch->ids, batch->weights,       is_host || batch->gpu ? IDM_IDS_PINNED : IDM_IDS_TO_COPY,
+        false};
     /* A GPU runs the bottom while the host routes the ids, and a CPU while the vectors travel. */
     if (!is_host) forward_bottom(trainer, batch, samples);
     begin_phase(trainer, IDM_PHASE_EMBEDDING_FORWARD);
-    IDM_TRY(idm_embedding_begin_forward(trainer->embedding, &lookup, pooled.values, pooled.stride,
-                                        error));
+    idm_routed_stage(trainer->routed, &ids);
+    IDM_TRY(idm_routed_distribute(trainer->routed, IDM_OK, error));
+    IDM_TRY(
+        idm_routed_begin_forward(trainer->routed, idm_model_embeddings_of(model).values, error));
     end_phase(trainer, IDM_PHASE_EMBEDDING_FORWARD);
     if (is_host) forward_bottom(trainer, batch, samples);
     begin_phase(trainer, IDM_PHASE_EMBEDDING_FORWARD);
-    IDM_TRY(idm_embedding_end_forward(trainer->embedding, pooled.values, error));
+    IDM_TRY(idm_routed_end_forward(trainer->routed, error));
     end_phase(trainer, IDM_PHASE_EMBEDDING_FORWARD);
     begin_phase(trainer, IDM_PHASE_DENSE_FORWARD);
     idm_model_forward_top(model);
@@ -98,15 +104,14 @@ static idm_status backward_bottom(idm_trainer *trainer, idm_error *error) {
     const bool is_host = trainer->device->backend->is_host;
     float *gradient = idm_model_embeddings_of(trainer->model).gradients;
     begin_phase(trainer, IDM_PHASE_EMBEDDING_BACKWARD);
-    if (is_host) IDM_TRY(idm_embedding_begin_backward(trainer->embedding, gradient, error));
-    idm_embedding_sort(trainer->embedding);
+    if (is_host) IDM_TRY(idm_routed_begin_backward(trainer->routed, gradient, error));
     end_phase(trainer, IDM_PHASE_EMBEDDING_BACKWARD);
     begin_phase(trainer, IDM_PHASE_DENSE_BACKWARD);
     IDM_TRY(idm_model_backward_bottom(trainer->model, error));
     end_phase(trainer, IDM_PHASE_DENSE_BACKWARD);
     begin_phase(trainer, IDM_PHASE_EMBEDDING_BACKWARD);
-    if (!is_host) IDM_TRY(idm_embedding_begin_backward(trainer->embedding, gradient, error));
-    IDM_TRY(idm_embedding_end_backward(trainer->embedding, error));
+    if (!is_host) IDM_TRY(idm_routed_begin_backward(trainer->routed, gradient, error));
+    IDM_TRY(idm_routed_end_backward(trainer->routed, error));
     end_phase(trainer, IDM_PHASE_EMBEDDING_BACKWARD);
     return IDM_OK;
 }
@@ -114,8 +119,8 @@ static idm_status backward_bottom(idm_trainer *trainer, idm_error *error) {
 static idm_status update_tables(idm_trainer *trainer, idm_error *error) {
     const idm_update update = update_at(&trainer->config->table_optimizer, trainer->steps_done + 1);
     begin_phase(trainer, IDM_PHASE_EMBEDDING_BACKWARD);
-    IDM_TRY(idm_embedding_update(
-        trainer->embedding, idm_model_embeddings_of(trainer->model).gradients, &update, error));
+    IDM_TRY(idm_embedding_update(trainer->embedding, &(idm_summand){trainer->routed, 0, 0}, 1,
+                                 &update, 1, error));
     end_phase(trainer, IDM_PHASE_EMBEDDING_BACKWARD);
     return IDM_OK;
 }

@@ -41,6 +41,8 @@ static idm_status allocate_parts(idm_trainer *trainer, idm_error *error) {
                              trainer->nondeterminism.allreduce, &trainer->model, error));
     IDM_TRY(idm_embedding_create(&trainer->spec, trainer->plan, trainer->device, partition,
                                  &trainer->embedding, error));
+    IDM_TRY(idm_routed_create(trainer->embedding, idm_model_embeddings_of(trainer->model).stride,
+                              &trainer->routed, error));
     trainer->batches[0] = trainer->batches[1] = idm_trainer_new_batch(trainer);
     return IDM_OK;
 }
@@ -136,6 +138,7 @@ void idm_trainer_destroy(idm_trainer *trainer) {
     idm_batch_release(&trainer->batches[0]);
     idm_batch_release(&trainer->batches[1]);
     idm_model_destroy(trainer->model);
+    idm_routed_destroy(trainer->routed);
     idm_embedding_destroy(trainer->embedding);
     idm_data_close(trainer->data);
     idm_memory_release(&trainer->memory);

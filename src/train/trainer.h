@@ -37,6 +37,7 @@ struct idm_trainer {
     idm_data *data;
     idm_partition partition;
     idm_embedding *embedding;
+    idm_routed *routed;
     idm_model *model;
     struct idm_tracer *tracer; /* in `memory`; NULL unless steps are traced */
 

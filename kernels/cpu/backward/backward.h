@@ -18,4 +18,7 @@ void IDM_ISA(idm_shard_starts)(idm_backend *backend, const idm_shard_starts_args
 void IDM_ISA(idm_slice_sums)(idm_backend *backend, const idm_slice_args *args);
 void IDM_ISA(idm_slice_finish)(idm_backend *backend, const idm_slice_args *args);
 
+void IDM_ISA(idm_id_dots)(idm_backend *backend, const idm_id_dots_args *args);
+void IDM_ISA(idm_id_gradient)(idm_backend *backend, const idm_id_gradient_args *args);
+
 #endif

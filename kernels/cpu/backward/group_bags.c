@@ -1,4 +1,4 @@
-/* The trainer's two kinds of terms, dealt for idm_group. */
+/* The tables' two kinds of terms, from bags and from keys, put into buckets for idm_group. */
 #include "kernels/cpu/backward/group_bags.h"
 #include "kernels/cpu/backward/group.h"
 

@@ -1,6 +1,7 @@
 #include "kernels/cpu/backward/backward.h"
 #include "kernels/cpu/backward/gradients.h"
 #include "kernels/cpu/backward/group_bags.h"
+#include "kernels/cpu/backward/packing.h"
 
 idm_gradient_op IDM_ISA_FP64(idm_data_gradient), IDM_ISA_FP64(idm_factor_gradient),
     IDM_ISA_FP64(idm_extremum_gradient);
@@ -43,6 +44,12 @@ void IDM_ISA(idm_install_backward)(idm_backend_ops *ops) {
     ops->embedding.shard_starts = IDM_ISA(idm_shard_starts);
     ops->embedding.slice_sums = IDM_ISA(idm_slice_sums);
     ops->embedding.slice_finish = IDM_ISA(idm_slice_finish);
+    ops->embedding.pack_scratch = idm_cpu_pack_scratch;
+    ops->embedding.count_bags = idm_cpu_count_bags;
+    ops->embedding.copy_bags = idm_cpu_copy_bags;
+    ops->embedding.label_keys = idm_cpu_label_keys;
+    ops->embedding.id_dots = IDM_ISA(idm_id_dots);
+    ops->embedding.id_gradient = IDM_ISA(idm_id_gradient);
     ops->segment.data_gradient = data_gradient;
     ops->segment.factor_gradient = factor_gradient;
     ops->segment.extremum_gradient = extremum_gradient;

@@ -43,6 +43,11 @@ IDM_INLINE int64_t row_of(const idm_reduce_args *args, int64_t group) {
     return idm_key_row(&args->layout, args->groups.keys[group]);
 }
 
+IDM_INLINE const idm_update *update_of(const idm_reduce_args *args, int64_t group) {
+    return idm_update_of(&args->update, args->updates,
+                         idm_key_shard(&args->layout, args->groups.keys[group]));
+}
+
 static void reduce_share(const reduce_job *job, int64_t share, int worker) {
     const idm_reduce_args args = *job->args;
     float *row = job->rows + job->row_floats * 2 * worker;
@@ -54,12 +59,14 @@ static void reduce_share(const reduce_job *job, int64_t share, int worker) {
         if (idm_is_hot(&job->shares, &args.groups, group)) continue;
         const idm_shard *shard = shard_of(&args, group);
         if (!args.out && group + GROUPS_AHEAD < end)
-            idm_prefetch_for_update(args.update.optimizer, shard_of(&args, group + GROUPS_AHEAD),
+            idm_prefetch_for_update(update_of(&args, group + GROUPS_AHEAD)->optimizer,
+                                    shard_of(&args, group + GROUPS_AHEAD),
                                     row_of(&args, group + GROUPS_AHEAD));
         idm_sum_terms(IDM_FP32, &input, starts[group], starts[group + 1], shard->dim,
                       args.out ? args.out + group * args.shards.max_dim : row);
         if (args.out) continue;
-        idm_update_row(&args.update, shard, row_of(&args, group), row, row + job->row_floats);
+        idm_update_row(update_of(&args, group), shard, row_of(&args, group), row,
+                       row + job->row_floats);
         if (args.digest) digest += IDM_ISA(idm_row_digest)(shard, row_of(&args, group));
     }
     idm_add_to_digest(args.digest, digest, worker);
@@ -90,7 +97,7 @@ static void finish_hot_group(void *context, int64_t first, int worker) {
     (job->shares.pieces + first, job->piece_sums + first * job->row_floats, job->row_floats,
      shard->dim, IDM_FP32, args->out ? args->out + group * args->shards.max_dim : row);
     if (args->out) return;
-    idm_update_row(&args->update, shard, row_of(args, group), row, row + job->row_floats);
+    idm_update_row(update_of(args, group), shard, row_of(args, group), row, row + job->row_floats);
     if (args->digest)
         idm_add_to_digest(args->digest, IDM_ISA(idm_row_digest)(shard, row_of(args, group)),
                           worker);
@@ -98,7 +105,7 @@ static void finish_hot_group(void *context, int64_t first, int worker) {
 
 void IDM_ISA(idm_reduce)(idm_backend *backend, const idm_reduce_args *args, void *scratch) {
     const idm_cpu *cpu = idm_cpu_of(backend);
-    if (args->groups.term_count == 0) return;
+    if (args->groups.term_count == 0 || idm_is_gated(args->gate)) return;
     reduce_job job = {.args = args};
     carve(&job, cpu, args->shards.max_dim, scratch);
     idm_cut_shares(&job.shares, cpu, &args->groups, &args->sources, args->shards.max_dim);

@@ -150,16 +150,17 @@ static void update_chunk(void *context, int64_t chunk, int worker) {
     for (int64_t place = first - ROWS_AHEAD; place < end; place++) {
         if (place + ROWS_AHEAD < end) {
             const uint64_t later = job->keys[place + ROWS_AHEAD];
-            idm_prefetch_for_update(args.update.optimizer,
-                                    &args.shards.items[idm_key_shard(layout, later)],
-                                    idm_key_row(layout, later));
+            const int64_t index = idm_key_shard(layout, later);
+            idm_prefetch_for_update(idm_update_of(&args.update, args.updates, index)->optimizer,
+                                    &args.shards.items[index], idm_key_row(layout, later));
             idm_prefetch_floats(job->sums + (place + ROWS_AHEAD) * job->sum_stride,
                                 job->sum_stride);
         }
         if (place < first) continue;
         const idm_shard *shard = &args.shards.items[idm_key_shard(layout, job->keys[place])];
         const int64_t row = idm_key_row(layout, job->keys[place]);
-        idm_update_row(&args.update, shard, row, job->sums + place * job->sum_stride,
+        idm_update_row(idm_update_of(&args.update, args.updates, shard - args.shards.items), shard,
+                       row, job->sums + place * job->sum_stride,
                        job->spares + worker * job->row_floats);
         if (args.digest) digest += IDM_ISA(idm_row_digest)(shard, row);
     }
@@ -168,6 +169,7 @@ static void update_chunk(void *context, int64_t chunk, int worker) {
 
 void IDM_ISA(idm_scatter)(idm_backend *backend, const idm_scatter_args *args, void *scratch) {
     const idm_cpu *cpu = idm_cpu_of(backend);
+    if (idm_is_gated(args->gate)) return;
     if (args->out)
         idm_cpu_clear(cpu, args->out, args->out_rows * args->shards.max_dim * IDM_SIZE_OF(float));
     if (args->bags.id_count == 0) return;

@@ -37,6 +37,10 @@ IDM_INLINE slice_row row_of(const idm_slice_args *args, int64_t group) {
     return (slice_row){&args->shards.items[index], index, idm_key_row(&args->layout, key)};
 }
 
+IDM_INLINE const idm_update *update_of(const idm_slice_args *args, slice_row at) {
+    return idm_update_of(&args->update, args->updates, at.index);
+}
+
 IDM_INLINE float *gradient_of(const idm_slice_args *args, int64_t group) {
     return args->gradients + group * args->shards.max_dim;
 }
@@ -49,7 +53,7 @@ IDM_INLINE void prefetch_weights(slice_row at) {
 /* The gradient that the optimizer sees. With weight decay it is built in `room`. */
 IDM_INLINE const float *decayed_gradient_of(const idm_slice_args *args, int64_t group, slice_row at,
                                             float *room) {
-    const float decay = args->update.weight_decay, *gradient = gradient_of(args, group);
+    const float decay = update_of(args, at)->weight_decay, *gradient = gradient_of(args, group);
     if (decay == 0.0f) return gradient;
     IDM_ISA(idm_decay_row)(decay, at.shard, at.row, gradient, room);
     return room;
@@ -71,7 +75,8 @@ static void write_sums(void *context, int64_t task, int worker) {
     (void)worker;
     const slice_job *job = context;
     const idm_slice_args args = *job->args;
-    const bool reads_weights = args.sum != IDM_GRADIENT_SQUARES || args.update.weight_decay != 0.0f;
+    const bool reads_weights =
+        args.sum != IDM_GRADIENT_SQUARES || args.updates || args.update.weight_decay != 0.0f;
     _Alignas(IDM_LINE) float room[IDM_MAX_DIM];
     const int64_t end = idm_part_start(args.group_count, job->tasks, task + 1);
     for (int64_t group = idm_part_start(args.group_count, job->tasks, task); group < end; group++) {
@@ -125,17 +130,19 @@ static void finish_norms(void *context, int64_t task, int worker) {
 static void finish_updates(void *context, int64_t task, int worker) {
     const slice_job *job = context;
     const idm_slice_args args = *job->args;
-    const bool is_rowwise = args.update.optimizer == IDM_ROWWISE_ADAGRAD;
+    if (idm_is_gated(args.gate)) return;
     _Alignas(IDM_LINE) float spare[IDM_MAX_DIM], room[IDM_MAX_DIM];
     uint64_t digest = 0;
     const int64_t end = idm_part_start(args.group_count, job->tasks, task + 1);
     for (int64_t group = idm_part_start(args.group_count, job->tasks, task); group < end; group++) {
         const slice_row later = row_of(&args, idm_min(group + GROUPS_AHEAD, end - 1));
-        idm_prefetch_for_update(args.update.optimizer, later.shard, later.row);
+        idm_prefetch_for_update(update_of(&args, later)->optimizer, later.shard, later.row);
         const slice_row at = row_of(&args, group);
-        const float squares = is_rowwise ? whole_sum(&args, group, at) : 0.0f;
+        const idm_update update = *update_of(&args, at);
+        const float squares =
+            update.optimizer == IDM_ROWWISE_ADAGRAD ? whole_sum(&args, group, at) : 0.0f;
         const float *gradient = decayed_gradient_of(&args, group, at, room);
-        IDM_ISA(idm_step_row)(args.update, at.shard, at.row, gradient, squares, spare);
+        IDM_ISA(idm_step_row)(update, at.shard, at.row, gradient, squares, spare);
         if (args.digest) digest += IDM_ISA(idm_row_digest)(at.shard, at.row);
     }
     idm_add_to_digest(args.digest, digest, worker);

@@ -22,6 +22,12 @@ void install_backward(idm_backend_ops &ops) {
     ops.embedding.shard_starts = shard_starts;
     ops.embedding.slice_sums = slice_sums;
     ops.embedding.slice_finish = slice_finish;
+    ops.embedding.pack_scratch = pack_scratch;
+    ops.embedding.count_bags = count_bags;
+    ops.embedding.copy_bags = copy_bags;
+    ops.embedding.label_keys = label_keys;
+    ops.embedding.id_dots = id_dots;
+    ops.embedding.id_gradient = id_gradient;
     ops.segment.data_gradient = data_gradient;
     ops.segment.factor_gradient = factor_gradient;
     ops.segment.extremum_gradient = extremum_gradient;

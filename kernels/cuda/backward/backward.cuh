@@ -19,6 +19,13 @@ void shard_starts(idm_backend *backend, const idm_shard_starts_args *args);
 void slice_sums(idm_backend *backend, const idm_slice_args *args);
 void slice_finish(idm_backend *backend, const idm_slice_args *args);
 
+int64_t pack_scratch(idm_backend *backend, const idm_pack_args *args);
+void count_bags(idm_backend *backend, const idm_pack_args *args, void *scratch);
+void copy_bags(idm_backend *backend, const idm_pack_args *args);
+void label_keys(idm_backend *backend, const idm_label_args *args);
+void id_dots(idm_backend *backend, const idm_id_dots_args *args);
+void id_gradient(idm_backend *backend, const idm_id_gradient_args *args);
+
 idm_gradient_op data_gradient, factor_gradient, extremum_gradient;
 
 /* data_gradient with `atomics`, for one entry or more. */

@@ -40,8 +40,9 @@ struct TableJob {
     IDM_DEVICE void apply(const Team &team, int64_t group, Digest &digest, SumAt sum_at) const {
         const uint64_t key = read(args.groups.keys + group);
         update_row<Width, Plain>(team, shard_of(key),
-                                 args.out ? group : idm_key_row(&args.layout, key), args.update,
-                                 args.out, args.shards.max_dim, digest, sum_at);
+                                 args.out ? group : idm_key_row(&args.layout, key),
+                                 update_of<Plain>(args, idm_key_shard(&args.layout, key)), args.out,
+                                 args.shards.max_dim, digest, sum_at);
     }
 
     /* Long groups are few, so each can have an atomic of its own. */
@@ -59,7 +60,8 @@ __global__ void __launch_bounds__(block_threads, Job::plain ? 3 : 2)
     const Team team(lane_bits);
     BlockDigest digest(job.args.digest);
     /* In 32 bits, which spares registers. */
-    const auto groups = static_cast<uint32_t>(read(job.args.groups.count));
+    const auto groups =
+        idm_is_gated(job.args.gate) ? 0 : static_cast<uint32_t>(read(job.args.groups.count));
     const auto teams = static_cast<uint32_t>(team.count);
     for (auto group = static_cast<uint32_t>(team.index); group < groups; group += teams) {
         const Terms terms = job.terms_of(group);

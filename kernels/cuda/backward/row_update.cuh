@@ -186,6 +186,13 @@ IDM_DEVICE void update_row(const Team &team, const idm_shard *shard, int64_t row
     }
 }
 
+/* One shard's optimizer. The Plain kernels run only when all shards have the same one. */
+template <bool Plain, class Args>
+IDM_DEVICE idm_update update_of(const Args &args, int64_t shard) {
+    if (!Plain && args.updates) return read(args.updates + shard);
+    return args.update;
+}
+
 /* Calls `use(width, plain)` with the constants that update_row exists for. */
 template <class Args, class Use>
 void with_row_update(const Args &args, Use use) {
@@ -195,7 +202,7 @@ void with_row_update(const Args &args, Use use) {
         !allows_vectors(args.out, shards.unit | shards.max_dim))
         use(std::integral_constant<int, 1>{}, std::false_type{});
     else if (args.out || !(shards.any_fp16 || shards.any_bf16 || shards.any_max_norm ||
-                           args.update.weight_decay != 0.0f))
+                           args.updates || args.update.weight_decay != 0.0f))
         use(Wide{}, std::true_type{});
     else
         use(Wide{}, std::false_type{});

@@ -1,4 +1,5 @@
-/* The nondeterministic mode's gradients: terms are added by float atomics, in any order, with no sort. */
+/* The nondeterministic mode's gradients: terms are added by float atomics, in any order, with no
+ * sort. */
 #include "kernels/cuda/backward/backward.cuh"
 #include "kernels/cuda/backward/factors.cuh"
 #include "kernels/cuda/backward/row_update.cuh"
@@ -129,16 +130,18 @@ __global__ void __launch_bounds__(block_threads)
 
 /* A team per place. */
 template <int Width, bool Plain>
-__global__ void __launch_bounds__(block_threads, 3)
+__global__ void __launch_bounds__(block_threads, Plain ? 3 : 2)
     update_rows(idm_scatter_args args, Places places, int lane_bits) {
     const Team team(lane_bits);
     BlockDigest digest(args.digest);
-    const auto count = static_cast<int64_t>(read(places.count()));
+    const auto count = idm_is_gated(args.gate) ? 0 : static_cast<int64_t>(read(places.count()));
     for (int64_t place = team.index; place < count; place += team.count) {
         const uint64_t key = read(places.key_of_place + place);
         const float *sum = places.sums + place * args.shards.max_dim;
         update_row<Width, Plain>(team, args.shards.items + idm_key_shard(&args.layout, key),
-                                 idm_key_row(&args.layout, key), args.update, nullptr, 0, digest,
+                                 idm_key_row(&args.layout, key),
+                                 update_of<Plain>(args, idm_key_shard(&args.layout, key)), nullptr,
+                                 0, digest,
                                  [&](int column) { return read_vector<Width>(sum + column); });
     }
     digest.deliver();

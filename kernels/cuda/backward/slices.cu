@@ -66,14 +66,14 @@ __global__ void __launch_bounds__(block_threads, 4) sum_slices(idm_slice_args ar
     const Team team(lane_bits);
     for (int64_t group = team.index; group < args.group_count; group += team.count) {
         const SliceRow slice(args, group);
+        const idm_update update = update_of<false>(args, slice.shard_index);
         const float sum = team.tree_over_columns<float, Width>(slice.dim, [&](int64_t column) {
             Floats<Width> left = {}, right = {};
-            if (args.sum != IDM_GRADIENT_SQUARES || args.update.weight_decay != 0.0f)
+            if (args.sum != IDM_GRADIENT_SQUARES || update.weight_decay != 0.0f)
                 left = slice.weights_at<Width>(column);
             if (args.sum != IDM_WEIGHT_SQUARES)
                 right = read_vector<Width>(args.gradients + group * args.shards.max_dim + column);
-            if (args.sum == IDM_GRADIENT_SQUARES)
-                left = right = with_decay(args.update, left, right);
+            if (args.sum == IDM_GRADIENT_SQUARES) left = right = with_decay(update, left, right);
             if (args.sum == IDM_WEIGHT_SQUARES) right = left;
             IDM_UNROLL
             for (int i = 0; i < Width; i++) left.at[i] *= right.at[i];
@@ -118,9 +118,10 @@ __global__ void __launch_bounds__(block_threads, 3)
     update_slices(idm_slice_args args, int lane_bits) {
     const Team team(lane_bits);
     BlockDigest digest(args.digest);
-    for (int64_t group = team.index; group < args.group_count; group += team.count) {
+    const int64_t groups = idm_is_gated(args.gate) ? 0 : args.group_count;
+    for (int64_t group = team.index; group < groups; group += team.count) {
         const SliceRow slice(args, group);
-        idm_update update = args.update;
+        idm_update update = update_of<false>(args, slice.shard_index);
         if (update.optimizer == IDM_ROWWISE_ADAGRAD) {
             const auto table_dim = static_cast<int>(read(&slice.shard->table_dim));
             update.rate = rowwise_rate(

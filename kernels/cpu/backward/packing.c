@@ -1,0 +1,81 @@
+/* A task takes a range of samples, and writes one piece of each owner's bags. */
+#include "kernels/cpu/backward/packing.h"
+
+enum { GRAIN = 8192 };
+
+typedef struct pack_job {
+    const idm_pack_args *args;
+    int64_t tasks;
+} pack_job;
+
+static void run_on_samples(idm_backend *backend, const idm_pack_args *args, int64_t work,
+                           idm_task_fn *task) {
+    const idm_cpu *cpu = idm_cpu_of(backend);
+    pack_job job = {args, idm_cpu_tasks(cpu, work, GRAIN)};
+    idm_threads_run(cpu->threads, job.tasks, task, &job);
+}
+
+IDM_INLINE void copy_bag(const idm_pack_args *args, int64_t from, int64_t to, int64_t count) {
+    if (count == 1) /* the usual case, and too short for a call */
+        args->packed_ids[to] = args->ids[from];
+    else if (count > 1)
+        memcpy(args->packed_ids + to, args->ids + from, (size_t)count * sizeof(int64_t));
+    for (int64_t i = 0; args->weights && i < count; i++)
+        args->packed_weights[to + i] = args->weights[from + i];
+}
+
+IDM_INLINE void walk_bags(const pack_job *job, int64_t task, bool copies) {
+    const idm_pack_args args = *job->args;
+    const int64_t begin = idm_part_start(args.samples, job->tasks, task);
+    const int64_t end = idm_part_start(args.samples, job->tasks, task + 1);
+    for (int64_t owner = 0; owner < args.owners; owner++) {
+        const int64_t first = args.owner_moves[owner], last = args.owner_moves[owner + 1];
+        int64_t bag = args.samples * first + begin * (last - first);
+        for (int64_t sample = begin; sample < end; sample++) {
+            const int64_t *offsets = args.offsets + sample * args.features;
+            for (int64_t m = first; m < last; m++, bag++) {
+                const int64_t *bounds = offsets + args.moves[m].feature;
+                if (copies)
+                    copy_bag(&args, bounds[0], args.packed_offsets[bag], bounds[1] - bounds[0]);
+                else
+                    args.packed_lengths[bag] = (uint32_t)(bounds[1] - bounds[0]);
+            }
+        }
+    }
+}
+
+static void write_lengths(void *context, int64_t task, int worker) {
+    (void)worker;
+    walk_bags(context, task, false);
+}
+
+static void write_ids(void *context, int64_t task, int worker) {
+    (void)worker;
+    walk_bags(context, task, true);
+}
+
+int64_t idm_cpu_pack_scratch(idm_backend *backend, const idm_pack_args *args) {
+    (void)backend, (void)args;
+    return 0;
+}
+
+void idm_cpu_count_bags(idm_backend *backend, const idm_pack_args *args, void *scratch) {
+    const idm_offsets_args scan = {args->packed_lengths, args->samples * args->move_count,
+                                   args->packed_offsets};
+    run_on_samples(backend, args, scan.count, write_lengths);
+    idm_cpu_offsets(backend, &scan, scratch);
+    for (int64_t owner = 0; owner <= args->owners; owner++)
+        args->owner_starts[owner] = args->packed_offsets[args->samples * args->owner_moves[owner]];
+}
+
+void idm_cpu_copy_bags(idm_backend *backend, const idm_pack_args *args) {
+    run_on_samples(backend, args, args->samples * args->move_count + args->packed_count, write_ids);
+}
+
+void idm_cpu_label_keys(idm_backend *backend, const idm_label_args *args) {
+    (void)backend;
+    for (int64_t i = 0; i < args->count; i++) {
+        args->out_keys[i] = args->keys[i];
+        args->out_labels[i] = args->label;
+    }
+}

@@ -1,0 +1,185 @@
+/* A batch's handle, and the way of its ids to the owners of their rows. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "embedding/routes.h"
+
+void *idm_leg_allocate(const idm_route *route, idm_routed *batch, int64_t size) {
+    idm_memory *memory = &batch->space.memory;
+    const int ranks = route->tables->partition->ranks;
+    idm_leg *leg = idm_allocate_host(memory, 1, size);
+    idm_extent *extents = idm_allocate_host(memory, ranks, 2 * IDM_SIZE_OF(idm_extent));
+    if (!leg || !extents) return NULL;
+    *leg = (idm_leg){.route = route, .batch = batch, .sends = extents, .receives = extents + ranks};
+    idm_packed_init(leg);
+    idm_owned_init(&leg->owned, route, &batch->space);
+    return leg;
+}
+
+idm_status idm_routed_create(idm_embedding *embedding, int64_t stride, idm_routed **out,
+                             idm_error *error) {
+    *out = NULL;
+    idm_routed *batch = calloc(1, sizeof *batch);
+    if (!batch) return idm_out_of_memory(error, "a lookup");
+    *batch = (idm_routed){.tables = embedding, .stride = stride};
+    idm_workspace_init(&batch->space, embedding->device);
+    for (int i = 0; i < embedding->route_count; i++)
+        batch->legs[i] = embedding->routes[i]->ops->create_leg(embedding->routes[i], batch);
+    idm_record_on(batch->space.backend, batch->space.used);
+    const idm_status status = idm_memory_status(&batch->space.memory, "a lookup", error);
+    if (status == IDM_OK)
+        *out = batch;
+    else
+        idm_routed_destroy(batch);
+    return status;
+}
+
+void idm_routed_destroy(idm_routed *batch) {
+    if (!batch) return;
+    idm_workspace_destroy(&batch->space);
+    free(batch);
+}
+
+idm_backend *idm_routed_stream(idm_routed *batch) {
+    idm_workspace_reuse(&batch->space);
+    return batch->space.routing;
+}
+
+/* Returns a backend array with the `count` items of a host array. */
+static const void *upload(idm_routed *batch, idm_device_buffer *buffer, const void *items,
+                          int64_t count, int64_t size) {
+    idm_workspace *space = &batch->space;
+    const bool is_pinned = batch->ids.place == IDM_IDS_PINNED;
+    if (is_pinned && space->backend->is_host) return items;
+    (is_pinned ? idm_grow : idm_grow_mirrored)(space, buffer, count, size);
+    if (space->memory.refused_bytes || count == 0) return buffer->data;
+    if (is_pinned) {
+        space->routing->ops->upload(space->routing, buffer->data, items, count * size);
+    } else {
+        memcpy(buffer->host, items, (size_t)(count * size));
+        idm_mirror_upload(space->routing, buffer, count * size);
+    }
+    return buffer->data;
+}
+
+static void upload_ids(idm_routed *batch) {
+    idm_batch_ids *ids = &batch->ids;
+    const int64_t bags = batch->samples.count * batch->tables->spec->feature_count;
+    /* The last batch's upload may still be reading the pinned copy. */
+    if (ids->place == IDM_IDS_TO_COPY)
+        batch->status = idm_host_await(&batch->space, batch->space.routed, &batch->error);
+    if (batch->status != IDM_OK) return;
+    ids->offsets = upload(batch, &batch->offsets, ids->offsets, bags + 1, sizeof(int64_t));
+    ids->ids = upload(batch, &batch->id_copy, ids->ids, ids->id_count, sizeof(int64_t));
+    if (batch->tables->weighted)
+        ids->weights = upload(batch, &batch->weights, ids->weights, ids->id_count, sizeof(float));
+}
+
+static idm_status check_size(const idm_routed *batch, idm_error *error) {
+    const int64_t samples = idm_round_up(batch->ids.global_samples, IDM_BLOCK);
+    const int64_t per_sample = batch->stride / idm_gcd(batch->tables->unit, batch->stride);
+    if (idm_size_mul(samples, per_sample) <= UINT32_MAX) return IDM_OK;
+    return idm_fail(error, IDM_ERR_INVALID,
+                    "a batch of %" PRId64 " samples with %" PRId64
+                    " features has more than 2^32 pooled vectors; use a smaller batch",
+                    batch->ids.global_samples, batch->tables->spec->feature_count);
+}
+
+void idm_routed_stage(idm_routed *batch, const idm_batch_ids *ids) {
+    const idm_embedding *tables = batch->tables;
+    idm_workspace *space = &batch->space;
+    idm_workspace_reuse(space);
+    batch->ids = *ids;
+    batch->samples =
+        idm_samples_of(tables->partition, tables->device->comm->rank, ids->global_samples);
+    batch->awaits_counts = batch->wants_weight_gradient = false;
+    batch->status = check_size(batch, &batch->error);
+    if (batch->status == IDM_OK && ids->place != IDM_IDS_ON_BACKEND) upload_ids(batch);
+    for (int i = 0; i < tables->route_count; i++)
+        if (batch->status == IDM_OK && !space->memory.refused_bytes)
+            batch->awaits_counts |= tables->routes[i]->ops->stage(batch->legs[i]);
+    idm_record_on(space->routing, space->routed);
+}
+
+/* Local: finishes the packing, and sets how many ids or requests each leg sends to each rank. */
+static idm_status count_sends(idm_routed *batch, idm_error *error) {
+    const idm_embedding *tables = batch->tables;
+    idm_workspace *space = &batch->space;
+    if (batch->status != IDM_OK) return idm_fail(error, batch->status, "%s", batch->error.message);
+    IDM_TRY(idm_memory_status(&space->memory, "a batch's ids", error));
+    if (batch->awaits_counts) IDM_TRY(idm_host_await(space, space->routed, error));
+    bool awaits_requests = false;
+    for (int i = 0; i < tables->route_count; i++)
+        awaits_requests |= tables->routes[i]->ops->pack(batch->legs[i]);
+    idm_record_on(space->routing, space->routed);
+    IDM_TRY(idm_memory_status(&space->memory, "a batch's ids", error));
+    if (awaits_requests) IDM_TRY(idm_host_await(space, space->routed, error));
+    for (int i = 0; i < tables->route_count; i++)
+        if (tables->routes[i]->ops->count) tables->routes[i]->ops->count(batch->legs[i]);
+    return IDM_OK;
+}
+
+/* Tells every rank how many ids it will get. A rank that has failed sends none. */
+static idm_status swap_counts(idm_routed *batch, bool failed, idm_error *error) {
+    idm_embedding *tables = batch->tables;
+    idm_comm *comm = tables->device->comm;
+    const int routes = tables->route_count;
+    for (int64_t rank = 0; rank < comm->size; rank++)
+        for (int i = 0; i < routes; i++)
+            tables->sent_counts[rank * routes + i] = failed ? 0 : batch->legs[i]->sends[rank].count;
+    const idm_transfer counts = {tables->sent_counts, tables->one_each, tables->told_counts,
+                                 tables->one_each, routes * IDM_SIZE_OF(int64_t)};
+    IDM_TRY(idm_comm_exchange(comm, &counts, 1, error));
+    for (int i = 0; i < routes; i++) {
+        idm_leg *leg = batch->legs[i];
+        for (int64_t rank = 0; rank < comm->size; rank++)
+            leg->receives[rank].count = tables->told_counts[rank * routes + i];
+        leg->sent = idm_lay_end_to_end(leg->sends, comm->size);
+        leg->received = idm_lay_end_to_end(leg->receives, comm->size);
+    }
+    return IDM_OK;
+}
+
+static idm_status reserve_legs(idm_routed *batch, idm_error *error) {
+    idm_channel *channel = batch->space.channel;
+    int64_t bytes = 0;
+    for (int i = 0; i < batch->tables->route_count; i++)
+        bytes += batch->tables->routes[i]->ops->reserve(batch->legs[i]);
+    IDM_TRY(idm_memory_status(&batch->space.memory, "a batch's ids", error));
+    return channel->ops->reserve(channel, bytes, error);
+}
+
+/* The channel queues on the backend's stream, which keeps all transfers in one order. */
+static idm_status exchange_ids(idm_routed *batch, idm_error *error) {
+    const idm_embedding *tables = batch->tables;
+    idm_workspace *space = &batch->space;
+    idm_transfer transfers[IDM_MAX_TRANSFERS];
+    int count = 0;
+    for (int i = 0; i < tables->route_count; i++) {
+        const idm_route_ops *ops = tables->routes[i]->ops;
+        if (ops->id_transfers) count += ops->id_transfers(batch->legs[i], transfers + count);
+    }
+    if (count == 0) return IDM_OK;
+    idm_stream_await(space->backend, space->routed);
+    IDM_TRY(space->channel->ops->exchange(space->channel, transfers, count, error));
+    for (int i = 0; i < tables->route_count; i++)
+        if (tables->routes[i]->ops->unpack) tables->routes[i]->ops->unpack(batch->legs[i]);
+    idm_record_on(space->backend, space->used);
+    idm_stream_await(space->routing, space->used);
+    return IDM_OK;
+}
+
+idm_status idm_routed_distribute(idm_routed *batch, idm_status status, idm_error *error) {
+    const idm_embedding *tables = batch->tables;
+    if (status == IDM_OK) status = count_sends(batch, error);
+    if (status == IDM_ERR_COMM) return status;
+    IDM_TRY(swap_counts(batch, status != IDM_OK, error));
+    if (status == IDM_OK) status = reserve_legs(batch, error);
+    IDM_TRY(idm_agree(tables->device->comm, status, error));
+
+    IDM_TRY(exchange_ids(batch, error));
+    for (int i = 0; i < tables->route_count; i++) tables->routes[i]->ops->sort(batch->legs[i]);
+    idm_record_on(batch->space.routing, batch->space.sorted);
+    return IDM_OK;
+}

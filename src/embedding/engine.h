@@ -1,0 +1,71 @@
+/* The structs behind embedding.h, which the files of this folder share. */
+#ifndef IDM_EMBEDDING_ENGINE_H
+#define IDM_EMBEDDING_ENGINE_H
+
+#include "embedding/embedding.h"
+#include "embedding/storage.h"
+#include "embedding/workspace.h"
+
+/* The tables of one kind share a route. The first two kinds take the table route. */
+typedef enum idm_route_kind {
+    IDM_ROUTE_TABLES, /* whole tables, and column slices that need nothing from each other */
+    IDM_ROUTE_CROSSING,
+    IDM_ROUTE_ROWS,
+    IDM_ROUTE_REPLICAS,
+    IDM_ROUTE_KINDS
+} idm_route_kind;
+
+typedef struct idm_route idm_route;
+typedef struct idm_leg idm_leg;
+typedef struct idm_updater idm_updater;
+
+struct idm_embedding {
+    const idm_embedding_spec *spec;
+    const idm_placement *plan;
+    const idm_context *device;
+    const idm_partition *partition;
+    idm_backend *backend;
+    idm_memory memory;
+    idm_storage storage;
+    int64_t *columns;         /* by feature: where its vector starts in the output */
+    int64_t unit;             /* divides every slice's dim */
+    int key_bits;             /* of the longest sort key */
+    int64_t width;            /* of all vectors of a sample */
+    bool reads_gradient_late; /* some route reads the caller's gradient during the update */
+    bool weighted;            /* some feature is */
+    idm_route *routes[IDM_ROUTE_KINDS];
+    int route_count;
+
+    int64_t *sent_counts, *told_counts; /* [rank][route] */
+    idm_extent *one_each;
+
+    idm_updater *updater;
+    uint64_t *digest;
+    const uint64_t *gate;
+};
+
+struct idm_routed {
+    idm_embedding *tables;
+    idm_workspace space;
+    int64_t stride;
+    idm_leg *legs[IDM_ROUTE_KINDS]; /* one for each of the tables' routes */
+
+    idm_batch_ids ids;                           /* in backend memory */
+    idm_device_buffer offsets, id_copy, weights; /* for ids that came in host memory */
+    idm_extent samples;                          /* of this rank */
+    bool awaits_counts;                          /* staging has queued a download */
+    idm_status status;                           /* of the staging */
+    idm_error error;
+    int64_t exchange; /* the channel's number for the one that was begun last */
+    float *out;
+    const float *gradient;
+    float *kept_gradient; /* or NULL */
+    bool wants_weight_gradient;
+    float *weight_gradient;
+};
+
+/* The state of updates. The result lives in the tables' memory, and is NULL if that runs out. */
+idm_updater *idm_updater_create(idm_embedding *tables);
+void idm_updater_destroy(idm_updater *updater);
+
+#endif

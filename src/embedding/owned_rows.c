@@ -1,0 +1,162 @@
+#include "base/error.h"
+#include "embedding/routes.h"
+
+void idm_owned_init(idm_owned_rows *rows, const idm_route *route, idm_workspace *space) {
+    *rows = (idm_owned_rows){
+        .route = route,
+        .terms = {.space = space, .own = &route->own, .atomics = route->tables->spec->atomics}};
+    if (route->kind == IDM_ROUTE_CROSSING)
+        rows->crossing = idm_crossing_create(route->tables, &route->own, space);
+}
+
+static bool has_shards(const idm_owned_rows *rows) { return rows->route->own.shards.count > 0; }
+
+/* The nondeterministic mode adds up the terms of bags with no sort. */
+static bool scatters(const idm_owned_rows *rows) { return rows->terms.atomics && rows->bags.slots; }
+
+static bool sorts_bags(const idm_owned_rows *rows, bool trains) {
+    if (rows->crossing) return trains || idm_crossing_has_max_norm(rows->crossing);
+    return trains && !scatters(rows);
+}
+
+void idm_owned_reserve_bags(idm_owned_rows *rows, const idm_bags *bags, bool trains) {
+    idm_workspace *space = rows->terms.space;
+    idm_backend *backend = space->backend;
+    rows->bags = *bags;
+    if (!has_shards(rows)) return;
+    if (!trains && !sorts_bags(rows, trains)) {
+        idm_grow(space, &space->scratch,
+                 backend->ops->embedding.forward_scratch(backend, bags, &rows->route->own.shards),
+                 1);
+        return;
+    }
+    idm_reserve_terms(&rows->terms, bags, sorts_bags(rows, trains));
+    if (rows->crossing && scatters(rows))
+        idm_grow(space, &rows->group_of_id, bags->id_count, sizeof(int64_t));
+}
+
+void idm_owned_reserve_keys(idm_owned_rows *rows, int64_t count) {
+    const idm_bags requests = {.slot_count = 1, .id_count = count};
+    if (has_shards(rows)) idm_reserve_terms(&rows->terms, &requests, true);
+}
+
+void idm_owned_download_count(const idm_owned_rows *rows) {
+    if (rows->terms.groups.term_count > 0)
+        idm_mirror_download(rows->terms.space->routing, &rows->terms.count, sizeof(int64_t));
+}
+
+int64_t idm_owned_count(const idm_owned_rows *rows) {
+    return rows->terms.groups.term_count > 0 ? *(const int64_t *)rows->terms.count.host : 0;
+}
+
+static bool publishes(const idm_owned_rows *rows) {
+    return rows->route->replicas && rows->route->tables->partition->ranks > 1;
+}
+
+static void count_rows(idm_owned_rows *rows) {
+    rows->is_arranged = false;
+    if (rows->crossing) idm_crossing_count(rows->crossing, &rows->terms.groups);
+    if (publishes(rows)) idm_owned_download_count(rows);
+}
+
+static idm_sources sources_in(const idm_owned_rows *rows, const float *gradient, int64_t stride) {
+    return idm_sources_for(&rows->terms, gradient, stride, 0, idm_blocks_in(rows->bags.samples));
+}
+
+void idm_owned_sort_bags(idm_owned_rows *rows, int64_t stride, bool trains) {
+    if (!sorts_bags(rows, trains)) return;
+    if (has_shards(rows)) {
+        const idm_sources sources = sources_in(rows, NULL, stride);
+        idm_group_bags(&rows->terms, &rows->bags, &rows->route->own.layout, &sources, 0,
+                       rows->group_of_id.data);
+    }
+    count_rows(rows);
+}
+
+void idm_owned_sort_keys(idm_owned_rows *rows, const uint64_t *keys) {
+    const idm_workspace *space = rows->terms.space;
+    const idm_group_keys_args args = {keys, idm_key_bits(&rows->route->own.layout),
+                                      rows->terms.groups};
+    if (has_shards(rows))
+        space->routing->ops->embedding.group_keys(space->routing, &args,
+                                                  idm_routing_scratch(space));
+    count_rows(rows);
+}
+
+bool idm_owned_awaits_room(const idm_owned_rows *rows) {
+    return publishes(rows) || (rows->crossing && !rows->is_arranged);
+}
+
+idm_status idm_owned_arrange(idm_owned_rows *const *rows, int count, idm_status status,
+                             idm_error *error) {
+    idm_workspace *space = rows[0]->terms.space;
+    idm_channel *channel = space->channel;
+    if (status == IDM_OK) status = idm_host_await(space, space->sorted, error);
+    if (status == IDM_ERR_COMM) return status;
+    int64_t bytes = 0;
+    for (int i = 0; i < count; i++) {
+        if (!idm_owned_awaits_room(rows[i])) continue;
+        if (rows[i]->crossing) {
+            if (status == IDM_OK) idm_crossing_arrange(rows[i]->crossing, &bytes);
+            continue;
+        }
+        status =
+            idm_replicas_arrange(rows[i]->route->replicas, status,
+                                 status == IDM_OK ? idm_owned_count(rows[i]) : 0, &bytes, error);
+        if (status == IDM_ERR_COMM) return status;
+    }
+    idm_record_on(space->backend, space->used);
+    if (status == IDM_OK) status = idm_memory_status(&space->memory, "a batch's rows", error);
+    if (status == IDM_OK) status = channel->ops->reserve(channel, bytes, error);
+    IDM_TRY(idm_agree(channel->comm, status, error));
+    for (int i = 0; i < count; i++) rows[i]->is_arranged = true;
+    return IDM_OK;
+}
+
+idm_sources idm_owned_sources(const idm_owned_rows *rows, const float *gradient, int64_t stride) {
+    if (!has_shards(rows)) return (idm_sources){0};
+    const idm_pool_args pooled = {
+        .bags = rows->bags, .shards = rows->route->own.shards, .out_stride = stride};
+    idm_spread_gradient(&rows->terms, &pooled, gradient);
+    return sources_in(rows, gradient, stride);
+}
+
+static void update_in_one_pass(const idm_owned_rows *rows, const idm_sources *sources,
+                               const idm_row_step *step) {
+    const idm_route_features *own = &rows->route->own;
+    const idm_workspace *space = rows->terms.space;
+    idm_backend *backend = space->backend;
+    if (scatters(rows)) {
+        const idm_scatter_args scatter = {.bags = rows->bags,
+                                          .layout = own->layout,
+                                          .sources = *sources,
+                                          .shards = own->shards,
+                                          .update = step->update,
+                                          .digest = step->digest,
+                                          .updates = step->updates,
+                                          .gate = step->gate};
+        backend->ops->embedding.scatter(backend, &scatter, space->scratch.data);
+        return;
+    }
+    const idm_reduce_args reduce = {.groups = rows->terms.groups,
+                                    .layout = own->layout,
+                                    .sources = *sources,
+                                    .shards = own->shards,
+                                    .update = step->update,
+                                    .digest = step->digest,
+                                    .updates = step->updates,
+                                    .gate = step->gate};
+    backend->ops->embedding.reduce(backend, &reduce, space->scratch.data);
+}
+
+idm_status idm_owned_update(idm_owned_rows *rows, const idm_sources *sources,
+                            const idm_row_step *step, idm_error *error) {
+    if (rows->crossing) {
+        idm_bags by_group = rows->bags;
+        by_group.ids = rows->group_of_id.data;
+        return idm_crossing_update(rows->crossing, &rows->terms, &by_group, sources, step, error);
+    }
+    if (has_shards(rows)) update_in_one_pass(rows, sources, step);
+    if (!publishes(rows)) return IDM_OK;
+    return idm_replicas_publish(rows->route->replicas, rows->terms.groups.keys, error);
+}

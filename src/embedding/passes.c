@@ -1,0 +1,76 @@
+/* A distributed batch's forward and backward pass. Neither changes a row. */
+#include "base/error.h"
+#include "embedding/routes.h"
+
+static idm_status end_exchange(const idm_routed *batch, idm_error *error) {
+    return idm_channel_end_exchanges_up_to(batch->space.channel, batch->exchange, error);
+}
+
+static idm_status begin_exchange(idm_routed *batch, bool backward, idm_error *error) {
+    const idm_embedding *tables = batch->tables;
+    idm_transfer transfers[IDM_ROUTE_KINDS];
+    int count = 0;
+    for (int i = 0; i < tables->route_count; i++) {
+        const idm_route_ops *ops = tables->routes[i]->ops;
+        if (ops->vector_transfer)
+            count += ops->vector_transfer(batch->legs[i], backward, transfers + count);
+    }
+    for (int i = 0; i < count && backward; i++) {
+        const idm_transfer t = transfers[i];
+        transfers[i] =
+            (idm_transfer){t.receive, t.receives, (void *)t.send, t.sends, t.element_size};
+    }
+    IDM_TRY(idm_channel_begin_exchange(batch->space.channel, transfers, count, error));
+    batch->exchange = idm_channel_last_exchange(batch->space.channel);
+    idm_record_on(batch->space.backend, batch->space.used);
+    return IDM_OK;
+}
+
+/* Column slices with max_norm need their rows' norms from each other before they can pool. */
+static idm_status share_norms(idm_owned_rows *rows, idm_error *error) {
+    const idm_workspace *space = rows->terms.space;
+    if (!rows->crossing || !idm_crossing_has_max_norm(rows->crossing)) return IDM_OK;
+    if (idm_owned_awaits_room(rows)) IDM_TRY(idm_owned_arrange(&rows, 1, IDM_OK, error));
+    idm_stream_await(space->backend, space->sorted);
+    return idm_crossing_share_norms(rows->crossing, error);
+}
+
+idm_status idm_routed_begin_forward(idm_routed *batch, float *out, idm_error *error) {
+    const idm_embedding *tables = batch->tables;
+    batch->out = out;
+    idm_stream_await(batch->space.backend, batch->space.routed);
+    for (int i = 0; i < tables->route_count; i++) {
+        IDM_TRY(share_norms(&batch->legs[i]->owned, error));
+        tables->routes[i]->ops->serve(batch->legs[i]);
+    }
+    return begin_exchange(batch, false, error);
+}
+
+idm_status idm_routed_end_forward(idm_routed *batch, idm_error *error) {
+    const idm_embedding *tables = batch->tables;
+    IDM_TRY(end_exchange(batch, error));
+    for (int i = 0; i < tables->route_count; i++)
+        if (tables->routes[i]->ops->finish) tables->routes[i]->ops->finish(batch->legs[i]);
+    idm_record_on(batch->space.backend, batch->space.used);
+    return IDM_OK;
+}
+
+idm_status idm_routed_keep_gradients(idm_routed *batch, idm_error *error) {
+    idm_memory *memory = &batch->space.memory;
+    if (batch->kept_gradient || !batch->tables->reads_gradient_late) return IDM_OK;
+    batch->kept_gradient = idm_allocate(
+        memory, idm_size_mul(idm_most_samples(batch->tables), batch->stride), sizeof(float));
+    return idm_memory_status(memory, "a copy of the gradient", error);
+}
+
+idm_status idm_routed_begin_backward(idm_routed *batch, const float *gradient, idm_error *error) {
+    const idm_embedding *tables = batch->tables;
+    batch->gradient = gradient;
+    for (int i = 0; i < tables->route_count; i++) tables->routes[i]->ops->collect(batch->legs[i]);
+    return begin_exchange(batch, true, error);
+}
+
+idm_status idm_routed_end_backward(idm_routed *batch, idm_error *error) {
+    IDM_TRY(end_exchange(batch, error));
+    return batch->wants_weight_gradient ? idm_finish_weight_gradient(batch, error) : IDM_OK;
+}

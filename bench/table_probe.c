@@ -16,10 +16,11 @@ static int64_t reported(const table_probe *probe, idm_status status) {
 }
 
 table_probe *table_open(int64_t rows, int64_t dim, int64_t is_fp16, int64_t bags, int64_t threads) {
-    const idm_table table = {sizeof table, "table", rows, dim, is_fp16 ? IDM_FP16 : IDM_FP32, 0};
+    const idm_table table = {sizeof table, "table", rows, dim, is_fp16 ? IDM_FP16 : IDM_FP32,
+                             .max_norm = 0};
     const idm_feature feature = {.size = sizeof feature, .pooling = IDM_SUM};
-    const idm_tables_config config = {sizeof config, &table, 1, &feature, 1,
-                                      IDM_ADAGRAD,   0,      1, bags};
+    const idm_tables_config config = {sizeof config, &table, 1, &feature,         1,
+                                      IDM_ADAGRAD,   0,      1, .max_batch = bags};
     const idm_tables_options options = {
         .size = sizeof options, .device = "cpu", .threads = threads};
     table_probe *probe = calloc(1, sizeof *probe);
@@ -46,7 +47,7 @@ int64_t table_read(table_probe *probe, const int64_t *rows, int64_t count, float
 int64_t table_forward(table_probe *probe, const int64_t *offsets, const int64_t *ids,
                       float *pooled) {
     const idm_tables_input input = {sizeof input,         probe->bags, offsets,
-                                    offsets[probe->bags], ids,         NULL};
+                                    offsets[probe->bags], ids,         .weights = NULL};
     return reported(probe,
                     idm_tables_forward(probe->tables, &input, pooled, IDM_ON_HOST, &probe->error));
 }

@@ -7,6 +7,7 @@
 #include "idembed/config.h"
 #include "idembed/context.h"
 #include "idembed/engine.h"
+#include "idembed/lookup.h"
 #include "idembed/predict.h"
 #include "idembed/run.h"
 #include "idembed/segment.h"

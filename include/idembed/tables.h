@@ -9,6 +9,9 @@
  * further steps may fail too, but the tables can still be saved. After IDM_ERR_DEVICE or
  * IDM_ERR_COMM they refuse all work, and can only be destroyed.
  *
+ * A call returns with no transfer between GPUs left queued, so the caller may use NCCL itself.
+ * idembed/lookup.h has the general form of the forward and the backward call.
+ *
  * A struct that begins with `size` may grow: zero it, and set `size` to its sizeof. In an array,
  * do so for every element. */
 #ifndef IDEMBED_TABLES_H
@@ -18,7 +21,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "idembed/comm.h"
+#include "idembed/context.h"
 #include "idembed/types.h"
 
 IDM_BEGIN_C
@@ -28,6 +31,13 @@ typedef struct idm_tables idm_tables;
 /* Block b holds the samples of the global batch from b * IDM_BLOCK_SAMPLES on. */
 enum { IDM_BLOCK_SAMPLES = 64 };
 
+typedef struct idm_table_optimizer {
+    size_t size;
+    idm_optimizer type;
+    double eps;          /* 0 for 1e-8 */
+    double weight_decay; /* times a row, it is added to the row's gradient */
+} idm_table_optimizer;
+
 typedef struct idm_table {
     size_t size;
     const char *name; /* up to 255 bytes of UTF-8; it keys the starting weights */
@@ -35,6 +45,8 @@ typedef struct idm_table {
     int64_t dim;      /* up to 4096 */
     idm_dtype dtype;  /* fp32, fp16 or bf16 */
     double max_norm;  /* pooling scales a longer row down to this; 0 for none */
+    const idm_table_optimizer *optimizer; /* NULL for the config's */
+    const char *origin; /* where the user described the table, for messages; may be NULL */
 } idm_table;
 
 /* One bag of ids in every sample. Features may share a table, and every table needs one. */
@@ -56,9 +68,16 @@ typedef struct idm_tables_config {
     double eps;        /* 0 for 1e-8 */
     uint64_t seed;     /* of the starting weights, and of the rounding of fp16 and bf16 rows */
     int64_t max_batch; /* the most samples in a global batch, up to 2^24; it changes no bit */
+    double weight_decay;
+    const uint64_t *rounding_seed; /* if set, it takes the place of `seed` for the rounding */
+    bool start_at_zero;            /* no weights are drawn, which saves time before a load */
+    /* 0 pools each bag. Otherwise the output has one row for each id, in the order of the ids, and
+     * a bag holds at most this many. The tables must then have one dim, and the features no
+     * weights and IDM_SUM. Memory and traffic grow with this number, not with the bags' lengths. */
+    int64_t max_length;
 } idm_tables_config;
 
-/* NULL, 0 and "auto" let the library choose. The last three are the same on all ranks. */
+/* NULL, 0 and "auto" let the library choose. From `comm` on, they are the same on all ranks. */
 typedef struct idm_tables_options {
     size_t size;
     const char *device;   /* "cpu" or "cuda" */
@@ -69,21 +88,47 @@ typedef struct idm_tables_options {
     /* The nondeterministic mode, and the one option that changes bits: "atomics" for the rows'
      * gradients, "allreduce" for the sums over samples, or "all". NULL for neither. */
     const char *nondeterministic;
+    /* In place of `sharding`: a plan file, which rank 0 reads, or one placement for each table. */
+    const char *plan;
+    const idm_placement *placements;
+    /* The caller vouches for the ids, the gradients and the ranks' agreement; see idembed/lookup.h.
+     */
+    bool unchecked;
 } idm_tables_options;
-
-/* This rank's bags of one global batch, in host memory. Bag b is feature b % feature_count of this
- * rank's sample b / feature_count, and has the entries from offsets[b] to offsets[b + 1]. */
-typedef struct idm_tables_input {
-    size_t size;
-    int64_t batch;          /* samples over all ranks, from 1 to max_batch */
-    const int64_t *offsets; /* from 0 to id_count; not read on a rank with no samples */
-    int64_t id_count;
-    const int64_t *ids;   /* row numbers */
-    const float *weights; /* one per id, read for weighted features only, and finite there */
-} idm_tables_input;
 
 /* Where an array is. On the CPU the two are the same. */
 typedef enum idm_place { IDM_ON_HOST, IDM_ON_DEVICE } idm_place;
+
+/* The samples of a global batch that one rank has. The ranks' shares follow each other in rank
+ * order, and cover the batch. `first` is not read if `count` is 0. */
+typedef struct idm_share {
+    int64_t first, count;
+} idm_share;
+
+/* This rank's bags of one global batch. A bag is one feature of one sample.
+ *
+ * Set one of `offsets`, `lengths` and `lengths64`, and one of `ids` and `ids32`. With `offsets`,
+ * the bags are sample-major: bag sample * feature_count + feature has the ids from its offset to
+ * the next. With lengths they are feature-major, as in TorchRec: bag feature * samples + sample has
+ * that many ids, after those of the bag before. A rank with no samples needs no arrays. */
+typedef struct idm_tables_input {
+    size_t size;
+    int64_t batch;          /* samples over all ranks, from 1 to max_batch */
+    const int64_t *offsets; /* from 0 to id_count */
+    int64_t id_count;
+    const int64_t *ids;   /* row numbers */
+    const float *weights; /* one per id, read for weighted features only, and finite there */
+    const int32_t *lengths;
+    const int64_t *lengths64;
+    const int32_t *ids32;
+    const idm_share *share; /* on all ranks or none; NULL for that of idm_tables_share */
+    idm_place place;        /* of the arrays; a GPU's are read in the order of the stream */
+    bool pinned;            /* for unchecked tables: the host arrays are page-locked */
+    /* The rest is the same on all ranks. */
+    bool inference_only; /* no backward call will follow */
+    /* The place of this lookup in the sum of an update, each from 0 to 32767. */
+    int64_t part, number;
+} idm_tables_input;
 
 /* Collective: shards the tables, and draws their starting weights from ±1/sqrt(rows).
  *
@@ -92,14 +137,25 @@ IDM_API IDM_NODISCARD idm_status idm_tables_create(const idm_tables_config *conf
                                                    const idm_tables_options *options,
                                                    idm_tables **out, idm_error *error);
 
-/* Collective. Accepts NULL. */
+/* The same in the caller's context, which must outlive the tables. The context decides the device,
+ * the instruction set, the threads and the transport, so leave those options 0. */
+IDM_API IDM_NODISCARD idm_status idm_tables_create_in(idm_context *context,
+                                                      const idm_tables_config *config,
+                                                      const idm_tables_options *options,
+                                                      idm_tables **out, idm_error *error);
+
+/* Collective: destroys the tables, and any of their lookups that are left. Accepts NULL. */
 IDM_API void idm_tables_destroy(idm_tables *tables);
 
 /* What the user should hear about the options, the same on all ranks; usually empty. */
 IDM_API const char *idm_tables_warning(const idm_tables *tables);
 
-/* The floats in one sample's pooled vectors, which lie side by side in feature order. */
+/* The floats in one sample's pooled vectors, which lie side by side in feature order. With
+ * max_length, the floats in one row. */
 IDM_API int64_t idm_tables_width(const idm_tables *tables);
+
+/* One for each table, which the tables own. */
+IDM_API const idm_placement *idm_tables_placements(const idm_tables *tables);
 
 /* The updates so far, those before a loaded file was saved included. */
 IDM_API int64_t idm_tables_steps_done(const idm_tables *tables);
@@ -109,7 +165,8 @@ IDM_API int64_t idm_tables_steps_done(const idm_tables *tables);
 IDM_API int idm_tables_gpu(const idm_tables *tables);
 IDM_API void *idm_tables_stream(const idm_tables *tables);
 
-/* Local: this rank has the `count` samples from `first` on of a global batch of `batch`.
+/* Local: by default, this rank has the `count` samples from `first` on of a global batch of
+ * `batch`. Any other share costs an exchange with the ranks that have these.
  *
  * They are whole blocks, but for the batch's last. A rank may have none; it still joins every
  * collective call, and may pass NULL for its arrays of samples. */
@@ -119,18 +176,21 @@ IDM_API IDM_NODISCARD idm_status idm_tables_share(const idm_tables *tables, int6
 /* Collective: pools this rank's bags into `pooled`, [its samples][idm_tables_width].
  *
  * All of the input is checked, and is free again on return. Output on the host is complete then;
- * on a GPU it is queued on the stream. No backward call need follow. */
+ * on a GPU it is queued on the stream. No backward call need follow. The call takes the place of
+ * the last forward call unless the input is inference_only, so set that to evaluate between a
+ * forward call and its backward call. */
 IDM_API IDM_NODISCARD idm_status idm_tables_forward(idm_tables *tables,
                                                     const idm_tables_input *input, float *pooled,
                                                     idm_place place, idm_error *error);
 
 /* Collective: takes one step of the optimizer, at the learning rate `lr`, on the rows that the last
- * forward call named. `gradient` is that of the loss, laid out like that call's output.
+ * forward call named, inference_only ones aside. `gradient` is that of the loss, laid out like that
+ * call's output. The gradients that lookups have left for an update join in.
  *
  * A gradient on the host is free on return; one on a GPU is read in the stream's order, also after
  * the return. The call waits for the check of the gradient and queues the update, so a failure of
  * the GPU may be reported by a later call. Returns IDM_ERR_INVALID unless the last forward call
- * succeeded, and has had neither a successful backward call nor a load after it.
+ * succeeded, and has had no change of the rows after it.
  *
  * Returns IDM_ERR_NUMERIC, naming the first such sample, if a value of the gradient is not finite,
  * or reaches 2^64 in size by itself or once its bag's weights have scaled it. No row, optimizer
@@ -146,9 +206,14 @@ IDM_API IDM_NODISCARD idm_status idm_tables_sum_samples(idm_tables *tables, int6
                                                         const float *values, int64_t width,
                                                         float *sum, idm_error *error);
 
-/* The same, from one vector for each of this rank's blocks, which the caller has summed in any way
- * that depends on that block alone. Adding its samples in order gives the bits of the
- * call above. */
+/* The same for the samples of `share`, with the same bits. */
+IDM_API IDM_NODISCARD idm_status idm_tables_sum_share(idm_tables *tables, int64_t batch,
+                                                      idm_share share, const float *values,
+                                                      int64_t width, float *sum, idm_error *error);
+
+/* The same, from one vector for each block of this rank's default share, which the caller has
+ * summed in any way that depends on that block alone. Adding its samples in order gives the bits of
+ * the calls above. */
 IDM_API IDM_NODISCARD idm_status idm_tables_sum_blocks(idm_tables *tables, int64_t batch,
                                                        const float *values, int64_t width,
                                                        float *sum, idm_error *error);
@@ -160,6 +225,28 @@ IDM_API IDM_NODISCARD idm_status idm_tables_sum_blocks(idm_tables *tables, int64
 IDM_API IDM_NODISCARD idm_status idm_tables_read_rows(idm_tables *tables, int64_t table,
                                                       const int64_t *rows, int64_t count,
                                                       float *out, idm_error *error);
+
+/* Collective: replaces `count` rows of a table by `values`, [count][dim] in host memory.
+ *
+ * All ranks pass the same arguments. Values are rounded to the nearest of the table's type, and
+ * must be finite there. Of a row that is named twice, the last values count. The optimizer's state
+ * stays. Returns IDM_ERR_INVALID while a gradient waits for its update. */
+IDM_API IDM_NODISCARD idm_status idm_tables_write_rows(idm_tables *tables, int64_t table,
+                                                       const int64_t *rows, int64_t count,
+                                                       const float *values, idm_error *error);
+
+enum { IDM_TRACE_CELLS = 64 };
+
+/* Collective: from now on, each update adds a digest of its rows' new weights to the wrapping sum
+ * of `cells`, which are IDM_TRACE_CELLS words of device memory. Pass NULL to use the tables' own,
+ * and read them with idm_tables_digest. */
+IDM_API IDM_NODISCARD idm_status idm_tables_trace(idm_tables *tables, uint64_t *cells,
+                                                  idm_error *error);
+
+/* Collective: the digest of the rows that were updated since the last call, over all ranks. Called
+ * after each update, it is the `updated_rows` of a trainer's trace. */
+IDM_API IDM_NODISCARD idm_status idm_tables_digest(idm_tables *tables, uint64_t *digest,
+                                                   idm_error *error);
 
 /* Collective: writes the rows, the optimizer's state and the step to the safetensors file `path`,
  * replacing any file there atomically.

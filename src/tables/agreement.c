@@ -19,8 +19,18 @@ static bool varies(range r) { return r.least != ~r.not_most; }
 
 static idm_status refuse_calls(range calls, idm_error *error) {
     static const char *const names[] = {[IDM_CALL_CREATE] = "create",
-                                        [IDM_CALL_FORWARD] = "forward",
-                                        [IDM_CALL_BACKWARD] = "backward",
+                                        [IDM_CALL_TABLES_FORWARD] = "forward",
+                                        [IDM_CALL_FORWARD] = "lookup_forward",
+                                        [IDM_CALL_TABLES_BACKWARD] = "backward",
+                                        [IDM_CALL_BACKWARD] = "lookup_backward",
+                                        [IDM_CALL_CREATE_LOOKUP] = "lookup_create",
+                                        [IDM_CALL_DISTRIBUTE] = "distribute",
+                                        [IDM_CALL_WEIGHT_GRADIENT] = "weight_gradient",
+                                        [IDM_CALL_DISCARD] = "discard",
+                                        [IDM_CALL_UPDATE] = "update",
+                                        [IDM_CALL_WRITE_ROWS] = "write_rows",
+                                        [IDM_CALL_TRACE] = "trace",
+                                        [IDM_CALL_DIGEST] = "digest",
                                         [IDM_CALL_SUM] = "sum",
                                         [IDM_CALL_READ_ROWS] = "read_rows",
                                         [IDM_CALL_SAVE] = "save",
@@ -43,7 +53,7 @@ idm_status idm_agree_on_arguments(idm_comm *comm, idm_tables_call call, idm_stat
     if (comm->size == 1 || status == IDM_ERR_COMM) return status;
     range ranges[RANGES] = {[OF_FAILURE] = range_of(status != IDM_OK), [OF_CALL] = range_of(call)};
     for (int i = 0; i < count; i++) ranges[OF_ARGUMENTS + i] = range_of(arguments[i].value);
-    IDM_TRY(comm->ops->minimum(comm, (int64_t *)ranges, 2 * RANGES, error));
+    IDM_TRY(idm_comm_minimum(comm, (int64_t *)ranges, 2 * RANGES, error));
 
     if (varies(ranges[OF_CALL])) return refuse_calls(ranges[OF_CALL], error);
     if (~ranges[OF_FAILURE].not_most) {

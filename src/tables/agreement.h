@@ -7,10 +7,20 @@
 
 typedef enum idm_tables_call {
     IDM_CALL_CREATE,
+    IDM_CALL_TABLES_FORWARD,
+    IDM_CALL_TABLES_BACKWARD,
+    IDM_CALL_CREATE_LOOKUP,
+    IDM_CALL_DISTRIBUTE,
     IDM_CALL_FORWARD,
+    IDM_CALL_WEIGHT_GRADIENT,
     IDM_CALL_BACKWARD,
+    IDM_CALL_DISCARD,
+    IDM_CALL_UPDATE,
     IDM_CALL_SUM,
     IDM_CALL_READ_ROWS,
+    IDM_CALL_WRITE_ROWS,
+    IDM_CALL_TRACE,
+    IDM_CALL_DIGEST,
     IDM_CALL_SAVE,
     IDM_CALL_LOAD
 } idm_tables_call;
@@ -22,7 +32,7 @@ typedef struct idm_common {
     bool is_digest;
 } idm_common;
 
-enum { IDM_MAX_COMMON = 8 };
+enum { IDM_MAX_COMMON = 16 };
 
 /* Collective: agrees on `status`, whose message then names its rank; on the call; and on up to
  * IDM_MAX_COMMON arguments, which are ignored if a rank has failed. */

@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "base/alloc.h"
+#include "base/files.h"
 #include "base/sized.h"
 #include "config/config.h"
 #include "tables/agreement.h"
@@ -14,7 +15,7 @@ enum { MAX_ITEMS = 65536 };
 
 typedef struct idm_table_text {
     char name[IDM_MAX_TABLE_NAME + 1];
-    char place[32];
+    char *place;
 } idm_table_text;
 
 static idm_status check_count(const char *name, int64_t value, int64_t most, idm_error *error) {
@@ -64,6 +65,32 @@ static idm_status check_name(const char *name, json_t *seen, idm_error *error) {
     return idm_fail(error, IDM_ERR_INVALID, "name must be UTF-8 with no control character");
 }
 
+static idm_status read_optimizer(idm_table_optimizer theirs, idm_optimizer_settings *ours,
+                                 idm_error *error) {
+    IDM_TRY(check_zero_or_normal("eps", theirs.eps, error));
+    IDM_TRY(check_zero_or_normal("weight_decay", theirs.weight_decay, error));
+    if ((unsigned)theirs.type > IDM_ADAM)
+        return idm_fail(error, IDM_ERR_INVALID, "optimizer is %d, which is no idm_optimizer",
+                        (int)theirs.type);
+    *ours = (idm_optimizer_settings){theirs.type, theirs.eps > 0.0 ? theirs.eps : 1e-8,
+                                     theirs.weight_decay > 0.0 ? (float)theirs.weight_decay : 0.0f};
+    return IDM_OK;
+}
+
+static idm_status read_own_optimizer(const idm_table_optimizer *theirs, int64_t t,
+                                     idm_description *d, idm_error *error) {
+    idm_table_optimizer known;
+    idm_optimizer_settings *ours = &d->settings[t];
+    IDM_TRY(idm_read_sized("idm_table_optimizer", theirs, &known, sizeof known, error));
+    IDM_TRY(read_optimizer(known, ours, error));
+    d->one_optimizer = false;
+    const int64_t numbers[] = {t, ours->type, idm_digest_real(0, ours->eps),
+                               idm_float_bits(ours->weight_decay)};
+    for (int64_t i = 0; i < IDM_COUNT_OF(numbers); i++)
+        d->tables_digest = idm_digest_integer(d->tables_digest, numbers[i]);
+    return IDM_OK;
+}
+
 static idm_status read_table(const idm_table *array, int64_t t, json_t *names, idm_description *d,
                              idm_error *error) {
     idm_table table;
@@ -76,9 +103,19 @@ static idm_status read_table(const idm_table *array, int64_t t, json_t *names, i
         return idm_fail(error, IDM_ERR_INVALID,
                         "dtype is %d, must be IDM_FP32, IDM_FP16 or IDM_BF16", (int)table.dtype);
 
+    if (d->max_length > 0 && t > 0 && table.dim != d->tables[0].dim)
+        return idm_fail(error, IDM_ERR_INVALID,
+                        "dim is %" PRId64
+                        ", but with max_length it must be the first table's, %" PRId64,
+                        table.dim, d->tables[0].dim);
+    d->settings[t] = d->optimizer;
+    if (table.optimizer) IDM_TRY(read_own_optimizer(table.optimizer, t, d, error));
+    d->optimizers[t] = d->settings[t].type;
+
     idm_table_text *text = &d->texts[t];
     snprintf(text->name, sizeof text->name, "%s", table.name);
-    snprintf(text->place, sizeof text->place, "tables[%" PRId64 "]", t);
+    text->place = table.origin ? strdup(table.origin) : idm_format("tables[%" PRId64 "]", t);
+    if (!text->place) return idm_out_of_memory(error, "the tables");
     const float max_norm = table.max_norm > 0.0 ? (float)table.max_norm : 0.0f;
     d->tables[t] =
         (idm_table_spec){text->name, text->place, table.rows, table.dim, table.dtype, max_norm};
@@ -100,9 +137,16 @@ static idm_status read_feature(const idm_feature *array, int64_t f, idm_descript
         return idm_fail(error, IDM_ERR_INVALID,
                         "pooling is %d, must be IDM_SUM, IDM_MEAN, IDM_SQRTN or IDM_MAX",
                         (int)feature.pooling);
+    if (d->max_length > 0 && (feature.pooling != IDM_SUM || feature.weighted))
+        return idm_fail(error, IDM_ERR_INVALID,
+                        "with max_length nothing is pooled, so leave pooling and weighted 0");
 
-    d->features[f] = (idm_feature_spec){feature.table, feature.pooling, feature.weighted};
-    d->width += d->tables[feature.table].dim;
+    const int64_t slots = idm_max(d->max_length, 1);
+    for (int64_t i = f * slots; i < (f + 1) * slots; i++)
+        d->features[i] = (idm_feature_spec){feature.table, feature.pooling, feature.weighted};
+    d->rules[f] =
+        (idm_feature_rule){d->tables[feature.table].rows, feature.pooling, feature.weighted};
+    d->width += slots * d->tables[feature.table].dim;
     d->weighted |= feature.weighted;
     const int64_t numbers[] = {feature.table, feature.pooling, feature.weighted};
     for (int64_t i = 0; i < IDM_COUNT_OF(numbers); i++)
@@ -116,7 +160,7 @@ static idm_status read_arrays(const idm_tables_config *config, json_t *names, bo
         IDM_TRY(in_element("tables", t, read_table(config->tables, t, names, d, error), error));
     for (int64_t f = 0; f < config->feature_count; f++) {
         IDM_TRY(in_element("features", f, read_feature(config->features, f, d, error), error));
-        used[d->features[f].table] = true;
+        used[idm_table_of_feature(d, f) - d->tables] = true;
     }
     for (int64_t t = 0; t < config->table_count; t++)
         if (!used[t])
@@ -129,13 +173,13 @@ static idm_status check_config(const idm_tables_config *config, idm_error *error
     IDM_TRY(check_count("table_count", config->table_count, MAX_ITEMS, error));
     IDM_TRY(check_count("feature_count", config->feature_count, MAX_ITEMS, error));
     IDM_TRY(check_count("max_batch", config->max_batch, IDM_MAX_BATCH, error));
-    IDM_TRY(check_zero_or_normal("eps", config->eps, error));
+    if (config->max_length != 0)
+        IDM_TRY(check_count("max_length", config->max_length, MAX_ITEMS / config->feature_count,
+                            error));
     if (!config->tables || !config->features)
         return idm_fail(error, IDM_ERR_INVALID, "%s is NULL",
                         config->tables ? "features" : "tables");
-    if ((unsigned)config->optimizer <= IDM_ADAM) return IDM_OK;
-    return idm_fail(error, IDM_ERR_INVALID, "optimizer is %d, which is no idm_optimizer",
-                    (int)config->optimizer);
+    return IDM_OK;
 }
 
 idm_status idm_description_read(const idm_tables_config *config, idm_description *description,
@@ -146,29 +190,46 @@ idm_status idm_description_read(const idm_tables_config *config, idm_description
     IDM_TRY(check_config(&known, error));
 
     idm_description *d = description;
+    const idm_table_optimizer optimizer = {0, known.optimizer, known.eps, known.weight_decay};
+    IDM_TRY(read_optimizer(optimizer, &d->optimizer, error));
+    const int64_t slots = known.feature_count * idm_max(known.max_length, 1);
+    d->settings = idm_calloc(known.table_count, sizeof *d->settings);
+    d->optimizers = idm_calloc(known.table_count, sizeof *d->optimizers);
+    d->rules = idm_calloc(known.feature_count, sizeof *d->rules);
     d->tables = idm_calloc(known.table_count, sizeof *d->tables);
     d->texts = idm_calloc(known.table_count, sizeof *d->texts);
-    d->features = idm_calloc(known.feature_count, sizeof *d->features);
+    d->features = idm_calloc(slots, sizeof *d->features);
     d->spec = (idm_embedding_spec){.tables = d->tables,
                                    .features = d->features,
                                    .table_count = known.table_count,
-                                   .feature_count = known.feature_count,
+                                   .feature_count = slots,
                                    .optimizer = known.optimizer,
-                                   .rounding_seed = known.seed};
-    d->eps = known.eps > 0.0 ? known.eps : 1e-8;
+                                   .rounding_seed =
+                                       known.rounding_seed ? *known.rounding_seed : known.seed};
+    d->one_optimizer = true;
+    d->start_at_zero = known.start_at_zero;
+    d->feature_count = known.feature_count;
+    d->max_length = known.max_length;
     d->seed = known.seed;
     d->max_batch = known.max_batch;
     json_t *names = json_object();
     bool *used = idm_calloc(known.table_count, sizeof *used);
-    const idm_status status = d->tables && d->texts && d->features && names && used
+    const idm_status status = d->tables && d->texts && d->features && d->settings &&
+                                      d->optimizers && d->rules && names && used
                                   ? read_arrays(&known, names, used, d, error)
                                   : idm_out_of_memory(error, "the tables");
+    if (!d->one_optimizer) d->spec.optimizers = d->optimizers;
     free(used);
     json_decref(names);
     return status;
 }
 
 void idm_description_release(idm_description *description) {
+    for (int64_t t = 0; description->texts && t < description->spec.table_count; t++)
+        free(description->texts[t].place);
+    free(description->settings);
+    free(description->optimizers);
+    free(description->rules);
     free(description->tables);
     free(description->texts);
     free(description->features);

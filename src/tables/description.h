@@ -5,18 +5,30 @@
 #include "embedding/embedding.h"
 #include "idembed/tables.h"
 
-typedef struct idm_description {
-    idm_embedding_spec spec;
+typedef struct idm_optimizer_settings {
+    idm_optimizer type;
     double eps;
+    float weight_decay;
+} idm_optimizer_settings;
+
+typedef struct idm_description {
+    /* With max_length, each of the caller's features is that many here, of one id or none. */
+    idm_embedding_spec spec;
+    idm_optimizer_settings optimizer, *settings; /* the config's, and each table's */
+    bool one_optimizer;                          /* all tables have the config's */
+    bool start_at_zero;
+    idm_feature_rule *rules; /* by feature of the caller's */
+    int64_t feature_count, max_length;
     uint64_t seed;
     int64_t max_batch;
-    int64_t width; /* of a sample's pooled vectors */
+    int64_t width; /* of a sample's vectors under `spec` */
     bool weighted; /* some feature is */
     int64_t tables_digest, features_digest;
 
     /* What `spec` points to. */
     idm_table_spec *tables;
     idm_feature_spec *features;
+    idm_optimizer *optimizers;
     struct idm_table_text *texts;
 } idm_description;
 
@@ -24,5 +36,11 @@ typedef struct idm_description {
 IDM_NODISCARD idm_status idm_description_read(const idm_tables_config *config,
                                               idm_description *description, idm_error *error);
 void idm_description_release(idm_description *description);
+
+/* The table that one of the caller's features reads. */
+static inline const idm_table_spec *idm_table_of_feature(const idm_description *d,
+                                                         int64_t feature) {
+    return &d->tables[d->features[feature * idm_max(d->max_length, 1)].table];
+}
 
 #endif

@@ -8,7 +8,7 @@ static idm_status save(const idm_tables *tables, const char *path, const idm_ten
     /* Without memory this is NULL, and the save reports that. */
     json_t *metadata = idm_checkpoint_metadata(tables->steps_done, tables->nondeterminism);
     const idm_status status =
-        idm_checkpoint_save(tables->device, path, list->items, list->count, metadata, error);
+        idm_checkpoint_save(tables->context, path, list->items, list->count, metadata, error);
     json_decref(metadata);
     return status;
 }
@@ -17,20 +17,19 @@ static idm_status load(idm_tables *tables, const char *path, const idm_tensor_li
                        idm_error *error) {
     idm_resumption resumption;
     idm_status status =
-        idm_checkpoint_resume(tables->device, path, list->items, list->count, &resumption, error);
+        idm_checkpoint_resume(tables->context, path, list->items, list->count, &resumption, error);
     if (!resumption.touched) return status;
-    if (status == IDM_OK) status = idm_embedding_refresh(tables->embedding, error);
-    tables->awaits_backward = false;
-    tables->half_loaded = status != IDM_OK;
+    status = idm_tables_after_load(tables, status, error);
     if (status == IDM_OK) tables->steps_done = resumption.step;
     return status;
 }
 
 static idm_status visit_file(idm_tables *tables, idm_tables_call call, const char *path,
                              idm_error *error) {
-    idm_comm *comm = tables->device->comm;
+    idm_comm *comm = tables->context->comm;
     const idm_common same_path = {"path", path ? idm_digest_text(0, path) : 0, true};
-    idm_status status = path ? IDM_OK : idm_fail(error, IDM_ERR_INVALID, "path is NULL");
+    idm_status status = path ? idm_tables_check_idle(tables, error)
+                             : idm_fail(error, IDM_ERR_INVALID, "path is NULL");
     IDM_TRY(idm_agree_on_call(comm, call, status, &same_path, 1, error));
     idm_tensor_list list = {0};
     for (int state = IDM_THE_WEIGHTS; state < IDM_MAX_STATES; state++)
@@ -46,11 +45,11 @@ static idm_status visit_file(idm_tables *tables, idm_tables_call call, const cha
 idm_status idm_tables_save(idm_tables *tables, const char *path, idm_error *error) {
     idm_float_mode mode;
     IDM_TRY(idm_tables_enter(tables, IDM_CALL_SAVE, &mode, error));
-    return idm_tables_leave(tables, &mode, visit_file(tables, IDM_CALL_SAVE, path, error));
+    return idm_tables_leave(tables, &mode, visit_file(tables, IDM_CALL_SAVE, path, error), error);
 }
 
 idm_status idm_tables_load(idm_tables *tables, const char *path, idm_error *error) {
     idm_float_mode mode;
     IDM_TRY(idm_tables_enter(tables, IDM_CALL_LOAD, &mode, error));
-    return idm_tables_leave(tables, &mode, visit_file(tables, IDM_CALL_LOAD, path, error));
+    return idm_tables_leave(tables, &mode, visit_file(tables, IDM_CALL_LOAD, path, error), error);
 }

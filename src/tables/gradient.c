@@ -1,30 +1,17 @@
-#include "tables/gradient.h"
-
+/* The check that keeps a bad gradient away from the rows.
+ *
+ * A row's gradient is a sum of terms, each an entry's factor times its bag's gradient. Every term
+ * must be below 2^64 in size. No update has enough of those to overflow a sum in fp32, so each rank
+ * can decide from its own samples, before anything is sent. */
 #include <inttypes.h>
 
-#include "base/error.h"
+#include "kernels/common/input.h"
+#include "tables/lookup.h"
 
 #define TERM_LIMIT 0x1p64f
 
 /* A NaN is not allowed, and neither is 0 times an infinite factor. */
 static bool is_allowed(float value, float factor) { return fabsf(value) * factor < TERM_LIMIT; }
-
-float idm_largest_factor(idm_reduction pooling, const float *weights, int64_t count) {
-    float least = 0.0f, most = 0.0f;
-    for (int64_t i = 0; i < count; i++) {
-        least = weights[i] < least ? weights[i] : least;
-        most = weights[i] > most ? weights[i] : most;
-    }
-    /* A divisor is as large as any weight, unless it is a sum in which weights cancel. */
-    if (pooling == IDM_SQRTN || (pooling == IDM_MEAN && least == 0.0f)) return 1.0f;
-    const float weight = -least > most ? -least : most;
-    const float factor = fabsf(idm_bag_divide(weight, idm_bag_divisor(pooling, weights, count)));
-    return factor <= 1.0f ? 1.0f : factor;
-}
-
-static float factor_of(const idm_tables *tables, int64_t bag) {
-    return tables->has_factors ? ((const float *)tables->factors.data)[bag] : 1.0f;
-}
 
 static idm_status refuse(int64_t index, float value, float factor, int64_t sample, int64_t feature,
                          idm_error *error) {
@@ -40,46 +27,65 @@ static idm_status refuse(int64_t index, float value, float factor, int64_t sampl
                     index, (double)idm_canonical(value), why.message, sample, feature);
 }
 
-/* `gradient` is in host memory. */
-static idm_status find_bad_value(const idm_tables *tables, const float *gradient,
+/* The arrays are in host memory. `factors` is NULL if they are all 1. */
+static idm_status find_bad_value(const idm_lookup *lookup, const float *gradient,
+                                 const float *factors, const idm_bag_order *order,
                                  idm_error *error) {
-    const idm_embedding_spec *spec = &tables->description.spec;
-    for (int64_t bag = 0, at = 0; bag < tables->samples.count * spec->feature_count; bag++) {
-        const int64_t sample = bag / spec->feature_count, feature = bag % spec->feature_count;
-        const float factor = factor_of(tables, bag);
-        for (const int64_t end = at + spec->tables[spec->features[feature].table].dim; at < end;
-             at++)
-            if (!is_allowed(gradient[at], factor))
-                return refuse(at, gradient[at], factor, tables->samples.first + sample, feature,
-                              error);
+    const idm_description *d = &lookup->tables->description;
+    for (int64_t sample = 0; sample < order->samples; sample++) {
+        for (int64_t f = 0, at = sample * lookup->stride; f < order->features; f++) {
+            const int64_t dim = idm_table_of_feature(d, f)->dim;
+            const int64_t *bounds = idm_callers_bounds(order, sample, f);
+            const float factor = factors ? factors[sample * order->features + f] : 1.0f;
+            if (d->max_length > 0) at = bounds[0] * dim;
+            for (const int64_t end = d->max_length > 0 ? bounds[1] * dim : at + dim; at < end; at++)
+                if (!is_allowed(gradient[at], factor))
+                    return refuse(at, gradient[at], factor, lookup->samples.first + sample, f,
+                                  error);
+        }
     }
     return IDM_OK;
 }
 
-static bool allows_everywhere(const idm_tables *tables, float value) {
-    const int64_t bags =
-        tables->has_factors ? tables->samples.count * tables->description.spec.feature_count : 1;
-    int refusals = 0;
-    for (int64_t bag = 0; bag < bags; bag++) refusals |= !is_allowed(value, factor_of(tables, bag));
-    return !refusals;
+static const void *on_host(idm_memory *memory, const void *array, int64_t count, int64_t size) {
+    if (memory->backend->is_host) return array;
+    void *copy = idm_allocate_host(memory, count, size);
+    if (copy) memory->backend->ops->download(memory->backend, copy, array, count * size);
+    return copy;
 }
 
-idm_status idm_check_gradient(idm_tables *tables, const float *gradient, idm_error *error) {
-    idm_backend *backend = tables->device->backend;
-    idm_channel *channel = tables->device->channel;
-    const int64_t count = tables->samples.count * tables->description.width;
-    if (count == 0) return IDM_OK;
-    backend->ops->largest_magnitude(backend, gradient, count, tables->magnitude.data);
-    idm_mirror_download(backend, &tables->magnitude, sizeof(uint32_t));
-    IDM_TRY(channel->ops->wait(channel, error));
-    if (allows_everywhere(tables, idm_float_from_bits(*(const uint32_t *)tables->magnitude.host)))
-        return IDM_OK;
+static idm_status check_each_value(const idm_lookup *lookup, const float *gradient, int64_t count,
+                                   idm_error *error) {
+    idm_memory memory = {.backend = idm_backend_of(lookup)};
+    idm_bag_order order = lookup->order;
+    const int64_t bags = order.samples * order.features;
+    const float *values = on_host(&memory, gradient, count, sizeof(float));
+    const float *factors =
+        lookup->has_factors ? on_host(&memory, lookup->factors.data, bags, sizeof(float)) : NULL;
+    order.starts = on_host(&memory, order.starts, bags + 1, sizeof(int64_t));
+    idm_status status = idm_lookup_wait(lookup, error);
+    if (status == IDM_OK) status = idm_memory_status(&memory, "a copy of the gradient", error);
+    if (status == IDM_OK) status = find_bad_value(lookup, values, factors, &order, error);
+    idm_memory_release(&memory);
+    return status;
+}
 
-    /* The largest value and the largest factor may belong to different bags. */
-    if (backend->is_host) return find_bad_value(tables, gradient, error);
-    idm_reserve_mirrored(&tables->memory, &tables->vectors, count, sizeof(float));
-    IDM_TRY(idm_memory_status(&tables->memory, "a copy of the gradient", error));
-    backend->ops->download(backend, tables->vectors.host, gradient, count * IDM_SIZE_OF(float));
-    IDM_TRY(channel->ops->wait(channel, error));
-    return find_bad_value(tables, tables->vectors.host, error);
+idm_status idm_check_gradient(idm_lookup *lookup, const float *gradient, idm_error *error) {
+    idm_backend *backend = idm_backend_of(lookup);
+    const idm_device_buffer *words = &lookup->tables->words;
+    const int64_t count = idm_floats_in(idm_shape_of_vectors(lookup));
+    uint32_t *largest = words->data;
+    backend->ops->largest_magnitude(backend, gradient, count, largest);
+    if (lookup->has_factors)
+        backend->ops->largest_magnitude(backend, lookup->factors.data,
+                                        lookup->order.samples * lookup->order.features,
+                                        largest + 1);
+    idm_mirror_download(backend, words, 2 * IDM_SIZE_OF(uint32_t));
+    IDM_TRY(idm_lookup_wait(lookup, error));
+    largest = words->host;
+    const float factor = lookup->has_factors ? idm_float_from_bits(largest[1]) : 1.0f;
+    if (is_allowed(idm_float_from_bits(largest[0]), factor)) return IDM_OK;
+    /* The largest value may belong to another bag than the largest factor, or lie between two
+     * samples' vectors. */
+    return check_each_value(lookup, gradient, count, error);
 }

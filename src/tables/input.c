@@ -1,163 +1,223 @@
-#include "tables/input.h"
-
+/* Copying a caller's bags into sample-major order on the backend, which checks them on the way. */
 #include <inttypes.h>
-#include <stdatomic.h>
 
-#include "base/sized.h"
-#include "tables/gradient.h"
+#include "tables/lookup.h"
 
-/* A bag's length travels in 32 bits. */
-#define MAX_BAG ((int64_t)UINT32_MAX)
+enum { BAD_LENGTH, BAD_ENTRY };
 
-enum { TASK_IDS = 8192 };
+/* One of the caller's arrays. */
+typedef struct array {
+    const void *data;
+    int64_t bytes;
+} array;
 
-/* A quick pass on all threads, which only tells whether there is a fault. */
-typedef struct scan {
-    const idm_embedding_spec *spec;
-    const idm_tables_input *input;
-    int64_t samples, tasks;
-    int64_t *kept_ids; /* or NULL */
-    float *factors;    /* receives idm_largest_factor by bag, or NULL */
-    atomic_bool faulty;
-} scan;
-
-static idm_status check_offsets(const idm_tables_input *input, int64_t bags, idm_error *error) {
-    const int64_t *offsets = input->offsets;
-    if (!offsets) return idm_fail(error, IDM_ERR_INVALID, "offsets is NULL");
-    if (offsets[0] != 0)
-        return idm_fail(error, IDM_ERR_INVALID, "offsets[0] is %" PRId64 ", must be 0", offsets[0]);
-    for (int64_t i = 1; i <= bags; i++) {
-        const bool falls = offsets[i] < offsets[i - 1];
-        if (falls || offsets[i] - offsets[i - 1] > MAX_BAG)
-            return idm_fail(error, IDM_ERR_INVALID,
-                            "offsets[%" PRId64 "] is %" PRId64 ", %s the %" PRId64 " before it", i,
-                            offsets[i], falls ? "below" : "2^32 or more above", offsets[i - 1]);
-    }
-    if (offsets[bags] == input->id_count) return IDM_OK;
-    return idm_fail(error, IDM_ERR_INVALID,
-                    "offsets[%" PRId64 "], the last, is %" PRId64 ", must be id_count, %" PRId64,
-                    bags, offsets[bags], input->id_count);
+static int64_t bag_count(const idm_lookup *lookup) {
+    return lookup->samples.count * lookup->tables->description.feature_count;
 }
 
-/* `bounds` are the bag's two offsets, and `sample` its place in the global batch. */
-static idm_status check_bag(const idm_embedding_spec *spec, const idm_tables_input *input,
-                            const int64_t *bounds, int64_t sample, int64_t f, idm_error *error) {
-    const idm_feature_spec *feature = &spec->features[f];
-    const idm_table_spec *table = &spec->tables[feature->table];
-    for (int64_t i = bounds[0]; i < bounds[1]; i++) {
-        if ((uint64_t)input->ids[i] >= (uint64_t)table->rows)
-            return idm_fail(error, IDM_ERR_INVALID,
-                            "ids[%" PRId64 "] is %" PRId64 ", but table '%s' has %" PRId64
-                            " rows (sample %" PRId64 " of the batch, feature %" PRId64 ")",
-                            i, input->ids[i], table->name, table->rows, sample, f);
-        if (feature->weighted && !isfinite(input->weights[i]))
-            return idm_fail(error, IDM_ERR_INVALID,
-                            "weights[%" PRId64 "] is %g, must be finite (sample %" PRId64
-                            " of the batch, feature %" PRId64 ")",
-                            i, (double)input->weights[i], sample, f);
-    }
-    return IDM_OK;
+static array bounds_of(const idm_lookup *lookup, const idm_tables_input *input) {
+    const int64_t bags = bag_count(lookup);
+    return input->offsets   ? (array){input->offsets, (bags + 1) * IDM_SIZE_OF(int64_t)}
+           : input->lengths ? (array){input->lengths, bags * IDM_SIZE_OF(int32_t)}
+                            : (array){input->lengths64, bags * IDM_SIZE_OF(int64_t)};
 }
 
-/* The last samples first, so that pooling begins with ids that are still in the cache. */
-static void scan_samples(void *context, int64_t task, int worker) {
-    (void)worker;
-    scan *s = context;
-    const int64_t features = s->spec->feature_count, *ids = s->input->ids;
-    const int64_t part = s->tasks - 1 - task, *offsets = s->input->offsets;
-    const int64_t *first = offsets + idm_part_start(s->samples, s->tasks, part) * features;
-    const int64_t *end = offsets + idm_part_start(s->samples, s->tasks, part + 1) * features;
-    if (s->kept_ids)
-        memcpy(s->kept_ids + *first, ids + *first, (size_t)(*end - *first) * sizeof *ids);
-    uint64_t signs = 0;
-    bool finite = true;
-    for (const int64_t *bounds = first; bounds < end;) {
-        for (int64_t f = 0; f < features; f++, bounds++) {
-            const idm_feature_spec *feature = &s->spec->features[f];
-            const uint64_t last = (uint64_t)s->spec->tables[feature->table].rows - 1;
-            for (int64_t i = bounds[0]; i < bounds[1]; i++)
-                signs |= (uint64_t)ids[i] | (last - (uint64_t)ids[i]);
-            for (int64_t i = bounds[0]; feature->weighted && i < bounds[1]; i++)
-                finite &= isfinite(s->input->weights[i]) != 0;
-            if (!s->factors) continue;
-            s->factors[bounds - offsets] =
-                feature->weighted
-                    ? idm_largest_factor(feature->pooling, s->input->weights + bounds[0],
-                                         bounds[1] - bounds[0])
-                    : 1.0f;
-        }
-    }
-    if (signs >> 63 || !finite) s->faulty = true;
+static array ids_of(const idm_tables_input *input) {
+    return input->ids ? (array){input->ids, idm_size_mul(input->id_count, sizeof(int64_t))}
+                      : (array){input->ids32, idm_size_mul(input->id_count, sizeof(int32_t))};
 }
 
-/* A host backend reads the ids again in backward, so for it they are kept on the way. */
-static idm_status check_bags(idm_tables *tables, const idm_tables_input *input, idm_extent samples,
-                             idm_error *error) {
-    const idm_description *description = &tables->description;
-    const int64_t features = description->spec.feature_count;
-    if (samples.count == 0 && input->id_count != 0)
-        return idm_fail(error, IDM_ERR_INVALID,
-                        "id_count is %" PRId64 ", but this rank has no samples", input->id_count);
-    if (samples.count > 0) IDM_TRY(check_offsets(input, samples.count * features, error));
-    if (tables->device->backend->is_host)
-        IDM_TRY(idm_host_buffer_reserve(&tables->ids, input->id_count, sizeof(int64_t),
-                                        "a batch's ids", error));
-    tables->has_factors = description->weighted && input->id_count > 0;
+static array weights_of(const idm_tables_input *input) {
+    return (array){input->weights,
+                   input->weights ? idm_size_mul(input->id_count, sizeof(float)) : 0};
+}
+
+/* The same input, with its arrays in other memory. */
+static idm_tables_input relocated(idm_tables_input input, const void *bounds, const void *ids,
+                                  const void *weights) {
+    if (input.offsets) input.offsets = bounds;
+    if (input.lengths) input.lengths = bounds;
+    if (input.lengths64) input.lengths64 = bounds;
+    if (input.ids) input.ids = ids;
+    if (input.ids32) input.ids32 = ids;
+    if (input.weights) input.weights = weights;
+    return input;
+}
+
+static bool host_can_read(const idm_lookup *lookup, const idm_tables_input *input) {
+    return input->place == IDM_ON_HOST || idm_backend_of(lookup)->is_host;
+}
+
+static idm_status check_arrays(const idm_lookup *lookup, const idm_tables_input *input,
+                               idm_error *error) {
+    const int bounds = !!input->offsets + !!input->lengths + !!input->lengths64;
+    if (bounds == 0)
+        return idm_fail(error, IDM_ERR_INVALID, "offsets is NULL, and so are the lengths");
+    if (bounds > 1)
+        return idm_fail(error, IDM_ERR_INVALID, "set only one of offsets, lengths and lengths64");
+    if (input->ids && input->ids32)
+        return idm_fail(error, IDM_ERR_INVALID, "set only one of ids and ids32");
+    /* id_count says how much to allocate and to upload, so it is confirmed first if it can be. */
+    if (host_can_read(lookup, input) && (!input->offsets || input->id_count < 0 ||
+                                         input->offsets[bag_count(lookup)] != input->id_count))
+        IDM_TRY(idm_check_bounds(lookup, input, error));
+    if (input->id_count < 0)
+        return idm_fail(error, IDM_ERR_INVALID, "id_count is %" PRId64 ", must not be negative",
+                        input->id_count);
     if (input->id_count == 0) return IDM_OK;
-    if (!input->ids) return idm_fail(error, IDM_ERR_INVALID, "ids is NULL");
-    if (description->weighted && !input->weights)
+    if (!input->ids && !input->ids32) return idm_fail(error, IDM_ERR_INVALID, "ids is NULL");
+    if (lookup->tables->description.weighted && !input->weights)
         return idm_fail(error, IDM_ERR_INVALID, "weights is NULL, but a feature is weighted");
-    if (tables->has_factors)
-        IDM_TRY(idm_host_buffer_reserve(&tables->factors, samples.count * features, sizeof(float),
-                                        "a batch's weights", error));
-    scan quick = {&description->spec,
-                  input,
-                  samples.count,
-                  idm_min(idm_ceil_div(input->id_count, TASK_IDS), samples.count),
-                  tables->ids.data,
-                  tables->factors.data,
-                  false};
-    idm_threads_run(tables->device->threads, quick.tasks, scan_samples, &quick);
-    if (!quick.faulty) return IDM_OK;
-    const int64_t *bounds = input->offsets;
-    for (int64_t sample = samples.first; sample < samples.first + samples.count; sample++)
-        for (int64_t f = 0; f < features; f++)
-            IDM_TRY(check_bag(&description->spec, input, bounds++, sample, f, error));
     return IDM_OK;
 }
 
-static idm_status keep(idm_host_buffer *buffer, const void *array, int64_t count, int64_t size,
-                       idm_error *error) {
-    IDM_TRY(idm_host_buffer_reserve(buffer, count, size, "a batch's ids", error));
-    if (count > 0) memcpy(buffer->data, array, (size_t)(count * size));
-    return IDM_OK;
+static idm_status reserve(idm_lookup *lookup, const idm_tables_input *input, idm_error *error) {
+    idm_memory *memory = &lookup->memory;
+    idm_backend *backend = memory->backend;
+    const int64_t bags = bag_count(lookup), ids = input->id_count;
+    const bool weighted = lookup->tables->description.weighted;
+    idm_reserve(memory, &lookup->own.offsets, bags + 1, sizeof(int64_t));
+    idm_reserve(memory, &lookup->own.ids, ids, sizeof(int64_t));
+    if (weighted) {
+        idm_reserve(memory, &lookup->own.weights, ids, sizeof(float));
+        idm_reserve(memory, &lookup->factors, bags, sizeof(float));
+    }
+    if (!input->offsets || input->share)
+        idm_reserve(memory, &lookup->own.lengths, bags, sizeof(uint32_t));
+    if (!input->offsets) {
+        idm_reserve(memory, &lookup->lengths_by_feature, bags, sizeof(uint32_t));
+        idm_reserve(memory, &lookup->starts, bags + 1, sizeof(int64_t));
+        idm_reserve(memory, &lookup->scratch, backend->ops->input.offsets_scratch(backend, bags),
+                    1);
+    }
+    if (!backend->is_host && input->place == IDM_ON_HOST) {
+        idm_reserve(memory, &lookup->uploaded_bounds, bounds_of(lookup, input).bytes, 1);
+        idm_reserve(memory, &lookup->uploaded_ids, ids_of(input).bytes, 1);
+        idm_reserve(memory, &lookup->uploaded_weights, weights_of(input).bytes, 1);
+    }
+    return idm_memory_status(memory, "a batch's ids", error);
 }
 
-static idm_status keep_lookup(idm_tables *tables, int64_t bags, idm_batch_ids *lookup,
-                              idm_error *error) {
-    const int64_t ids = lookup->offsets[bags], weights = tables->description.weighted ? ids : 0;
-    IDM_TRY(keep(&tables->offsets, lookup->offsets, bags + 1, sizeof(int64_t), error));
-    IDM_TRY(keep(&tables->weights, lookup->weights, weights, sizeof(float), error));
-    lookup->offsets = tables->offsets.data;
-    lookup->place = IDM_IDS_ON_BACKEND;
-    lookup->ids = tables->ids.data;
-    lookup->weights = tables->weights.data;
-    return IDM_OK;
+static void *upload(idm_backend *backend, const idm_device_buffer *buffer, array from) {
+    backend->ops->upload(backend, buffer->data, from.data, from.bytes);
+    return buffer->data;
 }
 
-idm_status idm_read_input(idm_tables *tables, const idm_tables_input *input, idm_batch_ids *lookup,
-                          idm_extent *samples, idm_error *error) {
+static void scan(const idm_lookup *lookup, const idm_device_buffer *lengths,
+                 const idm_device_buffer *offsets) {
+    idm_backend *backend = idm_backend_of(lookup);
+    const idm_offsets_args args = {lengths->data, bag_count(lookup), offsets->data};
+    backend->ops->embedding.offsets(backend, &args, lookup->scratch.data);
+}
+
+/* The input is in backend memory. Returns whether the op that reads lengths has run. */
+static bool queue_import(idm_lookup *lookup, const idm_tables_input *input) {
+    const idm_description *d = &lookup->tables->description;
+    idm_backend *backend = idm_backend_of(lookup);
+    uint32_t *faults = lookup->tables->words.data;
+    const int64_t longest = d->max_length > 0 ? d->max_length : IDM_LONGEST_BAG;
+    const idm_lengths_args lengths = {.samples = lookup->samples.count,
+                                      .features = d->feature_count,
+                                      .longest = longest,
+                                      .lengths32 = input->lengths,
+                                      .lengths64 = input->lengths64,
+                                      .offsets = input->offsets,
+                                      .by_sample = lookup->own.lengths.data,
+                                      .by_feature =
+                                          input->offsets ? NULL : lookup->lengths_by_feature.data,
+                                      .fault = faults + BAD_LENGTH};
+    const bool needs_lengths = !input->offsets || input->share;
+    if (needs_lengths) backend->ops->input.lengths(backend, &lengths);
+    if (input->offsets) {
+        backend->ops->copy(backend, lookup->own.offsets.data, input->offsets,
+                           bounds_of(lookup, input).bytes);
+    } else {
+        scan(lookup, &lookup->own.lengths, &lookup->own.offsets);
+        scan(lookup, &lookup->lengths_by_feature, &lookup->starts);
+    }
+    const idm_import_args import = {.order = lookup->order,
+                                    .longest = longest,
+                                    .rules = lookup->tables->rules,
+                                    .ids64 = input->ids,
+                                    .ids32 = input->ids32,
+                                    .weights = input->weights,
+                                    .out_ids = lookup->own.ids.data,
+                                    .out_weights = lookup->own.weights.data,
+                                    .factors = lookup->factors.data,
+                                    .fault = faults + BAD_ENTRY};
+    backend->ops->input.import_bags(backend, &import);
+    return needs_lengths;
+}
+
+static void *download(idm_memory *memory, array from) {
+    void *copy = idm_allocate_host(memory, from.bytes, 1);
+    if (copy) memory->backend->ops->download(memory->backend, copy, from.data, from.bytes);
+    return copy;
+}
+
+/* The ids are fetched only once the bounds have confirmed how many there are. */
+static idm_status describe_from_device(const idm_lookup *lookup, const idm_tables_input *input,
+                                       idm_memory *memory, idm_error *error) {
+    const void *bounds = download(memory, bounds_of(lookup, input));
+    IDM_TRY(idm_lookup_wait(lookup, error));
+    IDM_TRY(idm_memory_status(memory, "a copy of the input", error));
+    idm_tables_input copy = relocated(
+        *input, bounds, input->ids ? (const void *)input->ids : input->ids32, input->weights);
+    IDM_TRY(idm_check_bounds(lookup, &copy, error));
+    const void *ids = download(memory, ids_of(input));
+    copy = relocated(*input, bounds, ids, download(memory, weights_of(input)));
+    IDM_TRY(idm_lookup_wait(lookup, error));
+    IDM_TRY(idm_memory_status(memory, "a copy of the input", error));
+    return idm_check_ids(lookup, &copy, error);
+}
+
+static idm_status describe_fault(const idm_lookup *lookup, const idm_tables_input *input,
+                                 idm_error *error) {
+    if (host_can_read(lookup, input)) {
+        IDM_TRY(idm_check_bounds(lookup, input, error));
+        IDM_TRY(idm_check_ids(lookup, input, error));
+    } else {
+        idm_memory memory = {.backend = idm_backend_of(lookup)};
+        const idm_status status = describe_from_device(lookup, input, &memory, error);
+        idm_memory_release(&memory);
+        IDM_TRY(status);
+    }
+    return idm_fail(error, IDM_ERR_INVALID, "the input changed while it was being read");
+}
+
+idm_status idm_import_bags(idm_lookup *lookup, const idm_tables_input *theirs, idm_error *error) {
     static const int64_t no_bags[] = {0};
-    idm_tables_input known;
-    idm_extent mine = {0, 0};
-    if (!input) return idm_fail(error, IDM_ERR_INVALID, "the input is NULL");
-    IDM_TRY(idm_read_sized("idm_tables_input", input, &known, sizeof known, error));
-    IDM_TRY(idm_tables_samples(tables, known.batch, &mine, error));
-    IDM_TRY(check_bags(tables, &known, mine, error));
-    *samples = mine;
-    *lookup = (idm_batch_ids){known.batch, known.id_count, mine.count ? known.offsets : no_bags,
-                              known.ids,   known.weights,  IDM_IDS_TO_COPY,
-                              false};
-    if (!tables->device->backend->is_host) return IDM_OK;
-    return keep_lookup(tables, mine.count * tables->description.spec.feature_count, lookup, error);
+    idm_backend *backend = idm_backend_of(lookup);
+    const idm_description *d = &lookup->tables->description;
+    idm_tables_input input = *theirs;
+    if (lookup->samples.count == 0 && input.id_count != 0)
+        return idm_fail(error, IDM_ERR_INVALID,
+                        "id_count is %" PRId64 ", but this rank has no samples", input.id_count);
+    if (lookup->samples.count == 0)
+        input = (idm_tables_input){.offsets = no_bags, .share = input.share};
+    if (!d->weighted || input.id_count == 0) input.weights = NULL;
+    IDM_TRY(check_arrays(lookup, &input, error));
+    IDM_TRY(reserve(lookup, &input, error));
+
+    lookup->own.id_count = input.id_count;
+    lookup->has_factors = input.weights != NULL;
+    lookup->order =
+        (idm_bag_order){.samples = lookup->samples.count,
+                        .features = d->feature_count,
+                        .id_count = input.id_count,
+                        .starts = input.offsets ? lookup->own.offsets.data : lookup->starts.data,
+                        .feature_major = !input.offsets,
+                        .offsets = lookup->own.offsets.data};
+    idm_tables_input on_backend = input;
+    if (!backend->is_host && input.place == IDM_ON_HOST)
+        on_backend =
+            relocated(input, upload(backend, &lookup->uploaded_bounds, bounds_of(lookup, &input)),
+                      upload(backend, &lookup->uploaded_ids, ids_of(&input)),
+                      upload(backend, &lookup->uploaded_weights, weights_of(&input)));
+    const bool read_lengths = queue_import(lookup, &on_backend);
+    idm_mirror_download(backend, &lookup->tables->words, 2 * IDM_SIZE_OF(uint32_t));
+    IDM_TRY(idm_lookup_wait(lookup, error));
+    const uint32_t *faults = lookup->tables->words.host;
+    if (!faults[BAD_ENTRY] && !(read_lengths && faults[BAD_LENGTH])) return IDM_OK;
+    return describe_fault(lookup, &input, error);
 }

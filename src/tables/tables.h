@@ -4,56 +4,81 @@
 
 #include "base/float_mode.h"
 #include "base/nondeterminism.h"
-#include "plan/plan.h"
+#include "idembed/lookup.h"
 #include "runtime/memory.h"
 #include "tables/agreement.h"
 #include "tables/description.h"
-
-/* Host memory that grows when it must, and then loses its contents. Start it zeroed. */
-typedef struct idm_host_buffer {
-    void *data;
-    int64_t capacity;
-} idm_host_buffer;
+#include "tables/shares.h"
 
 struct idm_tables {
     idm_description description;
-    idm_context *device;
+    idm_context *context;
+    bool owns_context;
+    bool unchecked;
     idm_nondeterminism nondeterminism;
+    idm_error warning;
     idm_memory memory;
     idm_partition partition;
     idm_placement *plan;
     idm_embedding *embedding;
-    idm_routed *routed;
-    idm_extent *sends, *receives; /* by rank, for whoever needs them */
+    const idm_feature_rule *rules; /* the description's, in backend memory */
+    idm_extent *sends, *receives;  /* by rank, for whoever needs them */
+    idm_extent *one_each;          /* element r goes to rank r, or comes from it */
 
-    /* The same on all ranks. */
+    /* These are the same on all ranks. */
     int64_t steps_done;
-    bool awaits_backward;
+    int64_t version; /* rises whenever rows change */
+    int64_t lookups_made;
     bool broken;
     bool half_loaded;
 
-    idm_extent samples;                    /* this rank's, in the last forward call */
-    idm_host_buffer offsets, ids, weights; /* its input, for a host backend to read again */
-    idm_host_buffer factors;               /* idm_largest_factor of each bag */
-    bool has_factors;                      /* it had weights, so those are there */
-    idm_device_buffer magnitude;           /* the largest in a gradient */
-    idm_device_buffer vectors;             /* pooled ones or their gradient, to or from the host */
-    idm_host_buffer partials, received;    /* of a sum over samples */
+    idm_lookup *lookups;   /* a list of all that are live */
+    idm_lookup *simple[2]; /* those of idm_tables_forward, by inference_only; made on first use */
+    idm_summand *summands; /* has room for every live lookup */
+    int64_t lookup_count;
+    idm_update *updates; /* by table */
+
+    idm_device_buffer words; /* mirrored: what a check on the device found */
+    idm_device_buffer cells; /* mirrored: the trace's, unless the caller has them */
+    bool traces_own_cells;
+    uint64_t digested; /* their sum at the last reading */
+
+    struct idm_host_sum *sum;
+    idm_shares sum_shares;
+    float *moved_values; /* a sum's values, for the default share */
+    int64_t moved_capacity;
 };
 
-IDM_NODISCARD idm_status idm_host_buffer_reserve(idm_host_buffer *buffer, int64_t count,
-                                                 int64_t size, const char *purpose,
-                                                 idm_error *error);
-
-/* Local: this rank's samples of a global batch, whose size is checked. */
+/* Local: this rank's default share of a global batch, whose size is checked. */
 IDM_NODISCARD idm_status idm_tables_samples(const idm_tables *tables, int64_t batch,
                                             idm_extent *samples, idm_error *error);
 
-/* These two bracket a collective call: they refuse tables that cannot take it, set the contract's
- * floating-point mode, and remember a failure that lasts. The second passes `status` on. */
+/* Local: refuses a table or a row that does not exist. */
+IDM_NODISCARD idm_status idm_tables_check_rows(const idm_tables *tables, int64_t table,
+                                               const int64_t *rows, int64_t count,
+                                               idm_error *error);
+
+/* A list of this one shard in backend memory. After a failure, `memory` has the status. */
+idm_shards idm_one_shard(idm_memory *memory, const idm_shard *shard);
+
+/* These two bracket a collective call. The first refuses tables that cannot take it, and sets the
+ * floating-point mode. The second lets queued transfers end, remembers a failure that lasts, and
+ * passes `status` on. */
 IDM_NODISCARD idm_status idm_tables_enter(const idm_tables *tables, idm_tables_call call,
                                           idm_float_mode *mode, idm_error *error);
 IDM_NODISCARD idm_status idm_tables_leave(idm_tables *tables, const idm_float_mode *mode,
+                                          idm_status status, idm_error *error);
+
+/* Ends the first half of a call in place of idm_tables_leave: the transfers stay queued. */
+IDM_NODISCARD idm_status idm_tables_pause(idm_tables *tables, const idm_float_mode *mode,
                                           idm_status status);
+
+/* Local: refuses to change rows while a lookup is between the halves of a pass. */
+IDM_NODISCARD idm_status idm_tables_check_idle(const idm_tables *tables, idm_error *error);
+
+/* Collective: follows a load that has touched the rows and ended with `status`. It refreshes the
+ * replicas and drops the gradients that wait. After a failure the tables take only another load. */
+IDM_NODISCARD idm_status idm_tables_after_load(idm_tables *tables, idm_status status,
+                                               idm_error *error);
 
 #endif

@@ -1,7 +1,10 @@
-add_library(tables_job OBJECT job.c)
+add_library(tables_job OBJECT caller.c job.c)
 target_link_libraries(tables_job PUBLIC idm_reference PkgConfig::CMOCKA)
 
 idm_backend_test(test_tables RANKS 4 SOURCES test_tables.c USES tables_job MPI::MPI_C)
+idm_backend_test(test_lookups RANKS 3 SOURCES test_lookups.c USES tables_job MPI::MPI_C)
+idm_test(test_lookups_misuse RANKS 3 SOURCES test_lookups_misuse.c
+  USES tables_job MPI::MPI_C idembed_standin)
 idm_test(test_tables_misuse RANKS 3 SOURCES test_misuse.c USES tables_job MPI::MPI_C idembed_standin)
 idm_test(test_tables_gradients RANKS 3 SOURCES test_gradients.c
   USES tables_job MPI::MPI_C idembed_standin)

@@ -13,10 +13,12 @@ enum { MOST_ROWS = 61, MOST_DIM = 20, MOST_IDS = 8000 };
 typedef struct job_step {
     int64_t batch;
     double lr;
+    int64_t part, number;
     int64_t offsets[BATCH * FEATURES + 1], ids[MOST_IDS];
     float weights[MOST_IDS];
     float gradient[BATCH * WIDTH];
     float pooled[BATCH * WIDTH];              /* expected */
+    float weight_gradient[MOST_IDS];          /* expected */
     float rows[TABLES][MOST_ROWS * MOST_DIM]; /* expected afterwards */
 } job_step;
 
@@ -24,11 +26,22 @@ typedef struct job {
     idm_table tables[TABLES];
     idm_feature features[FEATURES];
     idm_tables_config config;
+    idm_table_optimizer optimizers[TABLES];
+    double lrs[TABLES];
+    uint64_t rounding_seed;
+    uint64_t digest; /* expected, of the rows in the last update */
     job_step steps[STEPS];
 } job;
 
 /* For the caller to free. */
 job *job_create(idm_optimizer optimizer);
+
+enum { ROW_DIM = 6, LONGEST = 5 };
+
+/* Here the steps are the lookups of one update, and each table has an optimizer and a rate of its
+ * own. The expected values are those of update number `update`, from 1, which all have these
+ * lookups. With `per_id`, the output and the gradient have a row of ROW_DIM for each id. */
+job *job_create_summed(int64_t update, bool per_id);
 
 /* A copy of one rank's share of a step's bags. */
 typedef struct job_share {
@@ -39,6 +52,10 @@ typedef struct job_share {
 } job_share;
 
 void job_share_of(const job_step *step, const idm_tables *tables, job_share *share);
+
+/* Collective: adds to `faults` the values of the tables' rows that are not the expected ones. */
+idm_status job_compare_rows(const job *j, const job_step *step, idm_tables *tables, float tolerance,
+                            int64_t *faults, idm_error *error);
 
 /* Collective: takes the tables' next step. Returns IDM_ERR_NUMERIC, on that rank alone, if a pooled
  * value or a row differs from the expected one by more than `tolerance`; with 0, by any bit. */

@@ -15,7 +15,7 @@ static idm_error error;
 
 /* This rank's part of `whole`, a gradient of the global batch, goes in at `place`. */
 static idm_status backward(idm_tables *tables, const float *whole, idm_place place) {
-    idm_backend *backend = tables->device->backend;
+    idm_backend *backend = tables->context->backend;
     const int64_t width = idm_tables_width(tables);
     const int64_t bytes = share.count * width * IDM_SIZE_OF(float);
     const float *mine = bytes ? whole + share.first * width : NULL;
@@ -123,7 +123,7 @@ static idm_tables *pooled_with(const char *device, idm_reduction pooling, const 
         step.weights[i] = share.first + i / BAG == ODD_SAMPLE ? weights[i % BAG] : 1.0f;
     }
     const idm_tables_input input = {sizeof input,      SAMPLES,  step.offsets,
-                                    share.count * BAG, step.ids, step.weights};
+                                    share.count * BAG, step.ids, .weights = step.weights};
     assert_ok(idm_tables_forward(tables, &input, pooled, IDM_ON_HOST, &error));
     return tables;
 }

@@ -24,11 +24,12 @@ typedef struct reader {
     /* As an owner. */
     idm_gather_args gather;
     idm_device_buffer served_keys, served;
-    idm_extent *one_each, *told;
+    idm_extent *told;
 } reader;
 
-static idm_status check_request(const idm_embedding_spec *spec, int64_t table, const int64_t *rows,
-                                int64_t count, const float *out, idm_error *error) {
+idm_status idm_tables_check_rows(const idm_tables *tables, int64_t table, const int64_t *rows,
+                                 int64_t count, idm_error *error) {
+    const idm_embedding_spec *spec = &tables->description.spec;
     if (table < 0 || table >= spec->table_count)
         return idm_fail(error, IDM_ERR_INVALID, "table is %" PRId64 ", must be from 0 to %" PRId64,
                         table, spec->table_count - 1);
@@ -36,14 +37,23 @@ static idm_status check_request(const idm_embedding_spec *spec, int64_t table, c
     if (count < 0 || idm_size_mul(count, source->dim * IDM_SIZE_OF(int64_t)) == INT64_MAX)
         return idm_fail(error, IDM_ERR_INVALID, "count is %" PRId64 ", which no array can hold",
                         count);
-    if (count > 0 && (!rows || !out))
-        return idm_fail(error, IDM_ERR_INVALID, "%s is NULL", rows ? "out" : "rows");
+    if (count > 0 && !rows) return idm_fail(error, IDM_ERR_INVALID, "rows is NULL");
     for (int64_t i = 0; i < count; i++)
         if (rows[i] < 0 || rows[i] >= source->rows)
             return idm_fail(error, IDM_ERR_INVALID,
                             "rows[%" PRId64 "] is %" PRId64 ", but table '%s' has %" PRId64 " rows",
                             i, rows[i], source->name, source->rows);
     return IDM_OK;
+}
+
+idm_shards idm_one_shard(idm_memory *memory, const idm_shard *shard) {
+    return (idm_shards){.items = idm_allocate_copy(memory, shard, 1, sizeof *shard),
+                        .count = 1,
+                        .max_dim = shard->dim,
+                        .unit = shard->dim,
+                        .any_fp16 = shard->dtype == IDM_FP16,
+                        .any_bf16 = shard->dtype == IDM_BF16,
+                        .any_max_norm = shard->max_norm > 0.0f};
 }
 
 static idm_status allocate(reader *r, idm_error *error) {
@@ -53,19 +63,11 @@ static idm_status allocate(reader *r, idm_error *error) {
     r->keys = idm_allocate_host(&r->memory, r->per_round, sizeof *r->keys);
     r->slot_of_row = idm_allocate_host(&r->memory, r->per_round, sizeof *r->slot_of_row);
     r->answers = idm_allocate_host(&r->memory, r->per_round, r->row_bytes);
-    r->one_each = idm_allocate_host(&r->memory, ranks, sizeof(idm_extent));
     r->told = idm_allocate_host(&r->memory, ranks, sizeof(idm_extent));
     idm_reserve_mirrored(&r->memory, &r->served_keys, most_served, sizeof(uint64_t));
     idm_reserve_mirrored(&r->memory, &r->served, most_served, r->row_bytes);
-    const idm_shards shards = {.items = idm_allocate_copy(&r->memory, shard, 1, sizeof *shard),
-                               .count = 1,
-                               .max_dim = shard->dim,
-                               .unit = shard->dim,
-                               .any_fp16 = shard->dtype == IDM_FP16,
-                               .any_bf16 = shard->dtype == IDM_BF16,
-                               .any_max_norm = shard->max_norm > 0.0f};
+    const idm_shards shards = idm_one_shard(&r->memory, shard);
     IDM_TRY(idm_memory_status(&r->memory, "the rows to read", error));
-    for (int rank = 0; rank < ranks; rank++) r->one_each[rank] = (idm_extent){rank, 1};
     r->gather = (idm_gather_args){.keys = r->served_keys.data,
                                   .layout = {.owners = 1, .row_bits = idm_bits_for(shard->rows)},
                                   .shards = shards,
@@ -94,27 +96,28 @@ static void sort_by_owner(const reader *r, const int64_t *rows, int64_t count) {
 
 /* Collective: brings the rows that `keys` names to `answers`. */
 static idm_status fetch(reader *r, idm_error *error) {
-    const idm_context *device = r->tables->device;
-    idm_comm *comm = device->comm;
+    const idm_context *context = r->tables->context;
+    idm_comm *comm = context->comm;
     const idm_extent *sends = r->tables->sends;
-    const idm_transfer counts = {sends, r->one_each, r->told, r->one_each, sizeof(idm_extent)};
-    IDM_TRY(comm->ops->exchange(comm, &counts, 1, error));
+    const idm_transfer counts = {sends, r->tables->one_each, r->told, r->tables->one_each,
+                                 sizeof(idm_extent)};
+    IDM_TRY(idm_comm_exchange(comm, &counts, 1, error));
     const int64_t asked = r->gather.count = idm_lay_end_to_end(r->told, comm->size);
     const idm_transfer keys = {r->keys, sends, r->served_keys.host, r->told, sizeof(uint64_t)};
-    IDM_TRY(comm->ops->exchange(comm, &keys, 1, error));
+    IDM_TRY(idm_comm_exchange(comm, &keys, 1, error));
 
-    idm_mirror_upload(device->backend, &r->served_keys, asked * IDM_SIZE_OF(uint64_t));
-    device->backend->ops->embedding.gather(device->backend, &r->gather);
-    idm_mirror_download(device->backend, &r->served, asked * r->row_bytes);
-    IDM_TRY(idm_context_sync_and_agree(device, IDM_OK, error));
+    idm_mirror_upload(context->backend, &r->served_keys, asked * IDM_SIZE_OF(uint64_t));
+    context->backend->ops->embedding.gather(context->backend, &r->gather);
+    idm_mirror_download(context->backend, &r->served, asked * r->row_bytes);
+    IDM_TRY(idm_context_sync_and_agree(context, IDM_OK, error));
     const idm_transfer answers = {r->served.host, r->told, r->answers, sends, r->row_bytes};
-    return comm->ops->exchange(comm, &answers, 1, error);
+    return idm_comm_exchange(comm, &answers, 1, error);
 }
 
 /* `most` is the highest count of any rank. */
 static idm_status read_slice(reader *r, const int64_t *rows, int64_t count, int64_t most,
                              float *out, int64_t stride, idm_error *error) {
-    idm_comm *comm = r->tables->device->comm;
+    idm_comm *comm = r->tables->context->comm;
     const int64_t dim = r->shard->dim;
     r->row_bytes = dim * IDM_SIZE_OF(float);
     r->per_round = idm_min(
@@ -133,21 +136,21 @@ static idm_status read_slice(reader *r, const int64_t *rows, int64_t count, int6
 
 static idm_status read_rows(idm_tables *tables, int64_t table, const int64_t *rows, int64_t count,
                             float *out, idm_error *error) {
-    idm_comm *comm = tables->device->comm;
+    idm_comm *comm = tables->context->comm;
     const idm_common which = {"table", table, false};
-    IDM_TRY(
-        idm_agree_on_call(comm, IDM_CALL_READ_ROWS,
-                          check_request(&tables->description.spec, table, rows, count, out, error),
-                          &which, 1, error));
+    idm_status checked = idm_tables_check_rows(tables, table, rows, count, error);
+    if (checked == IDM_OK && count > 0 && !out)
+        checked = idm_fail(error, IDM_ERR_INVALID, "out is NULL");
+    IDM_TRY(idm_agree_on_call(comm, IDM_CALL_READ_ROWS, checked, &which, 1, error));
     int64_t negated = -count;
-    IDM_TRY(comm->ops->minimum(comm, &negated, 1, error));
+    IDM_TRY(idm_comm_minimum(comm, &negated, 1, error));
     const int64_t dim = tables->description.spec.tables[table].dim;
     for (int64_t slice = 0; slice < idm_slice_count(&tables->plan[table], dim); slice++) {
         reader r = {.tables = tables,
                     .placement = &tables->plan[table],
                     .slice = slice,
                     .shard = idm_embedding_shard(tables->embedding, table, slice),
-                    .memory.backend = tables->device->backend};
+                    .memory.backend = tables->context->backend};
         const idm_status status = read_slice(&r, rows, count, -negated, out, dim, error);
         idm_memory_release(&r.memory);
         IDM_TRY(status);
@@ -159,5 +162,6 @@ idm_status idm_tables_read_rows(idm_tables *tables, int64_t table, const int64_t
                                 int64_t count, float *out, idm_error *error) {
     idm_float_mode mode;
     IDM_TRY(idm_tables_enter(tables, IDM_CALL_READ_ROWS, &mode, error));
-    return idm_tables_leave(tables, &mode, read_rows(tables, table, rows, count, out, error));
+    return idm_tables_leave(tables, &mode, read_rows(tables, table, rows, count, out, error),
+                            error);
 }

@@ -1,0 +1,31 @@
+/* Uneven shares. Sums over samples need whole blocks, so the samples move from the shares that the
+ * caller gave the ranks to the default shares, and their results move back. */
+#ifndef IDM_TABLES_SHARES_H
+#define IDM_TABLES_SHARES_H
+
+#include "idembed/tables.h"
+#include "runtime/memory.h"
+#include "runtime/partition.h"
+
+/* The arrays are by rank, and count samples. */
+typedef struct idm_shares {
+    idm_extent *given;    /* each rank's share of the global batch */
+    idm_extent *sends;    /* the part of this rank's given share that goes there */
+    idm_extent *receives; /* the part of this rank's default share that comes from there */
+    bool move;            /* some rank's two shares differ */
+} idm_shares;
+
+/* After a failure, `memory` has the status. */
+void idm_shares_allocate(idm_shares *shares, idm_memory *memory, int ranks);
+
+/* Local: checks that a caller's share lies in the batch. */
+IDM_NODISCARD idm_status idm_share_read(idm_share share, int64_t batch, idm_extent *samples,
+                                        idm_error *error);
+
+/* Collective, with one status on all ranks: checks that the ranks' shares cover the batch, and
+ * works out what moves. */
+IDM_NODISCARD idm_status idm_shares_compare(idm_shares *shares, idm_comm *comm,
+                                            const idm_partition *partition, int64_t batch,
+                                            idm_extent mine, idm_error *error);
+
+#endif

@@ -1,0 +1,88 @@
+/* One update with every gradient that waits. */
+#include "embedding/update.h"
+
+#include <float.h>
+#include <inttypes.h>
+
+#include "tables/lookup.h"
+
+idm_status idm_check_rates(const idm_tables *tables, const double *lrs, int64_t lr_count,
+                           idm_error *error) {
+    const int64_t table_count = tables->description.spec.table_count;
+    if (!lrs) return idm_fail(error, IDM_ERR_INVALID, "lrs is NULL");
+    if (lr_count != 1 && lr_count != table_count)
+        return idm_fail(error, IDM_ERR_INVALID,
+                        "lr_count is %" PRId64 ", must be 1 or the number of tables, %" PRId64,
+                        lr_count, table_count);
+    for (int64_t i = 0; i < lr_count; i++)
+        if (!(lrs[i] >= 0.0 && (float)lrs[i] <= FLT_MAX))
+            return idm_fail(error, IDM_ERR_INVALID,
+                            "lr is %g, must be finite in fp32 and not negative", lrs[i]);
+    return idm_tables_check_idle(tables, error);
+}
+
+/* Lists the lookups whose gradients wait, by part and number. Returns how many there are. */
+static int64_t list_summands(const idm_tables *tables) {
+    idm_summand *summands = tables->summands;
+    int64_t count = 0;
+    for (const idm_lookup *lookup = tables->lookups; lookup; lookup = lookup->next) {
+        if (lookup->state != IDM_AWAITS_UPDATE) continue;
+        int64_t at = count++;
+        for (; at > 0 &&
+               (summands[at - 1].part != lookup->part ? summands[at - 1].part > lookup->part
+                                                      : summands[at - 1].number > lookup->number);
+             at--)
+            summands[at] = summands[at - 1];
+        summands[at] = (idm_summand){lookup->routed, lookup->part, lookup->number};
+    }
+    return count;
+}
+
+idm_status idm_apply_gradients(idm_tables *tables, const double *lrs, int64_t lr_count,
+                               idm_error *error) {
+    const idm_description *d = &tables->description;
+    const int64_t update_count = d->one_optimizer ? lr_count : d->spec.table_count;
+    for (int64_t t = 0; t < update_count; t++) {
+        const idm_optimizer_settings *settings = &d->settings[t];
+        tables->updates[t] = idm_update_at(settings->type, lrs[lr_count > 1 ? t : 0], settings->eps,
+                                           tables->steps_done + 1);
+        tables->updates[t].weight_decay = settings->weight_decay;
+    }
+    IDM_TRY(idm_embedding_update(tables->embedding, tables->summands, list_summands(tables),
+                                 tables->updates, update_count, error));
+    for (idm_lookup *lookup = tables->lookups; lookup; lookup = lookup->next)
+        if (lookup->state == IDM_AWAITS_UPDATE) lookup->state = IDM_NO_BATCH;
+    tables->steps_done++;
+    tables->version++;
+    return IDM_OK;
+}
+
+static idm_status update(idm_tables *tables, const double *lrs, int64_t lr_count,
+                         idm_error *error) {
+    idm_status status = idm_check_rates(tables, lrs, lr_count, error);
+    idm_common same[] = {{"lr", 0, true}, {"the lookups whose gradients wait", 0, true}};
+    for (int64_t i = 0; status == IDM_OK && i < lr_count; i++)
+        same[0].value = idm_digest_real(same[0].value, lrs[i]);
+    bool any = false;
+    for (const idm_lookup *lookup = tables->lookups; lookup; lookup = lookup->next) {
+        if (lookup->state != IDM_AWAITS_UPDATE) continue;
+        same[1].value = idm_digest_integer(same[1].value, lookup->serial);
+        any = true;
+    }
+    if (status == IDM_OK && !any)
+        status = idm_fail(error, IDM_ERR_INVALID,
+                          "no gradient waits for an update; call idm_lookup_backward first");
+    IDM_TRY(idm_tables_agree(tables, IDM_CALL_UPDATE, status, same, IDM_COUNT_OF(same), error));
+    return idm_apply_gradients(tables, lrs, lr_count, error);
+}
+
+idm_status idm_tables_update(idm_tables *tables, const double *lrs, int64_t lr_count,
+                             idm_error *error) {
+    idm_float_mode mode;
+    IDM_TRY(idm_tables_enter(tables, IDM_CALL_UPDATE, &mode, error));
+    return idm_tables_leave(tables, &mode, update(tables, lrs, lr_count, error), error);
+}
+
+void idm_tables_set_gate(idm_tables *tables, const uint64_t *gate) {
+    if (tables) idm_embedding_set_gate(tables->embedding, gate);
+}

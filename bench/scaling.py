@@ -20,8 +20,6 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-import scaling_plot
-
 ROOT = Path(__file__).resolve().parents[1]
 RESULT_FILES = ["checkpoint.safetensors", "metrics.jsonl", "trace.jsonl"]
 
@@ -176,7 +174,18 @@ def write_files(arguments: argparse.Namespace, rows: list[Row]) -> None:
         writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
         writer.writeheader()
         writer.writerows(rows)
-    scaling_plot.plot(table, table.with_suffix(".svg"), Path(arguments.config).name)
+    drawing = [
+        arguments.program,
+        "report",
+        f"--scaling={table}",
+        f"--title={Path(arguments.config).name}",
+        f"--out={table.with_suffix('.svg')}",
+    ]
+    # The program says why it fails, and the measurements go on: the table can be drawn later.
+    try:
+        subprocess.run(drawing, stdin=subprocess.DEVNULL, check=True)
+    except (OSError, subprocess.CalledProcessError) as error:
+        print(f"warning: scaling.svg was not drawn: {error}", file=sys.stderr)
 
 
 def measure(arguments: argparse.Namespace, results: dict[Point, list[Run]]) -> bool:

@@ -17,17 +17,26 @@ static const char usage[] =
     "  --group-by KEY   group by this alone; repeatable. KEY is a dotted key or a section of the\n"
     "                   config, nondeterministic, data_digest, version, ranks, threads, device, "
     "or\n"
-    "                   folder, the directory that holds DIR\n";
+    "                   folder, the directory that holds DIR\n"
+    "  --scaling CSV    with no DIR: draw that table of bench/scaling.py as SVG instead\n"
+    "  --title TEXT     of that picture; by default the table's path\n";
 
 static idm_report_request request = {.warn = idm_warn};
 static idm_texts group_by;
+static const char *scaling, *title;
 
-static const idm_option options[] = {{"--out", .text = &request.page},
-                                     {"--csv", .text = &request.csv},
-                                     {"--group-by", .texts = &group_by},
-                                     {0}};
+static const idm_option options[] = {
+    {"--out", .text = &request.page},   {"--csv", .text = &request.csv},
+    {"--group-by", .texts = &group_by}, {"--scaling", .text = &scaling},
+    {"--title", .text = &title},        {0}};
 
 static idm_status report(idm_invocation *call, idm_error *error) {
+    if (scaling && (call->operands.count > 0 || request.csv || group_by.count > 0))
+        return idm_fail(error, IDM_ERR_INVALID, "--scaling takes no DIR, --csv or --group-by");
+    if (scaling) return idm_draw_scaling(scaling, title ? title : scaling, request.page, error);
+    if (title) return idm_fail(error, IDM_ERR_INVALID, "--title is only for --scaling");
+    if (call->operands.count == 0)
+        return idm_missing_argument(call, "the directory of a run", error);
     request.runs = call->operands.items;
     request.run_count = (int64_t)call->operands.count;
     request.group_by = group_by.items;
@@ -40,8 +49,6 @@ const idm_command idm_report_command = {"report",
                                         "write an HTML page about runs",
                                         usage,
                                         options,
-                                        .least_operands = 1,
                                         .most_operands = SIZE_MAX,
-                                        .needs = "the directory of a run",
                                         .on_rank_0 = true,
                                         .run = report};

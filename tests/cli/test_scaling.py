@@ -8,7 +8,7 @@ import sys
 from xml.etree import ElementTree
 
 import pytest
-from program import MPI_ENVIRONMENT, PROGRAM, ROOT, SECONDS, WORKLOAD
+from program import MPI_ENVIRONMENT, PROGRAM, ROOT, SECONDS, WORKLOAD, expect_error, output, run
 
 # One rank needs no mpirun, whose start is most of a run's time here.
 LAUNCHER = """sh -c '[ $0 = 1 ] && exec "$@"; exec mpirun -n $0 "$@"' {ranks}"""
@@ -80,3 +80,49 @@ def test_a_launcher_that_fails_costs_only_its_points(tmp_path):
     assert done.returncode == 3
     assert "the launcher gave it 1 rank" in done.stderr
     assert [row["ranks"] for row in rows_in(tmp_path)] == ["1"]
+
+
+HEADER = (
+    "mode,sharding,ranks,batch,samples_per_second,slowest,fastest,efficiency,same_bytes,"
+    "seconds.data,seconds.wait,bytes.data,bytes.wait"
+)
+TABLE = f"""{HEADER}
+strong,row,1,64,1000.0,900.0,1100.0,1.0,yes,0.001,0.003,0,0
+strong,row,2,64,1500.0,1400.0,1600.0,0.75,yes,0.001,0.001,0,2000
+strong,row,4,64,2000.0,2000.0,2000.0,0.5,yes,1e-03,0,0,6000
+"""
+
+
+def test_the_plot_is_drawn_to_scale(tmp_path):
+    (tmp_path / "t.csv").write_text(TABLE)
+    svg = ElementTree.fromstring(output("report", "--scaling", tmp_path / "t.csv"))
+    assert {"75%", "50%", "2 k", "4 ms", "6 kB"} <= set(svg.itertext())
+    bars = [
+        float(bar.get("height")) for bar in svg.findall("{*}rect") if float(bar.get("y", 0)) > 99
+    ]
+    assert bars == [45, 135, 45, 45, 45, 60, 180]
+    ideal, measured = (
+        [float(point.split(",")[1]) for point in line.get("points").split()]
+        for line in svg.findall(".//{*}polyline")
+    )
+    assert ideal[0] - ideal[1] == pytest.approx(ideal[1] - ideal[2], abs=0.2)
+    assert measured[0] == ideal[0] > measured[1] > measured[2] == ideal[1]
+
+
+@pytest.mark.parametrize(
+    ("table", "options", "words"),
+    [
+        (HEADER + "\n", [], "t.csv:1: not the table"),
+        (TABLE.replace("1500.0", "fast"), [], "t.csv:3: not the table"),
+        (TABLE.replace(",6000", ""), [], "t.csv:4: not the table"),
+        (TABLE.replace("row,1,", "row,0,"), [], "t.csv:2: not the table"),
+        (TABLE, ["runs"], "takes no DIR"),
+        (TABLE, ["--out={}"], "input"),
+    ],
+    ids=["empty", "word", "short", "no_ranks", "operand", "own_input"],
+)
+def test_a_table_that_cannot_be_drawn_is_refused(tmp_path, table, options, words):
+    path = tmp_path / "t.csv"
+    path.write_text(table)
+    expect_error(run("report", "--scaling", path, *(o.format(path) for o in options)), 0, 2, words)
+    assert path.read_text() == table

@@ -10,6 +10,7 @@ typedef struct idm_axis {
     double low, high;
     double tick; /* the distance between ticks; in powers of ten on a logarithmic axis */
     bool is_logarithmic;
+    const char *unit; /* if not NULL, labels get an SI prefix and this, as in "20 ms" */
 } idm_axis;
 
 /* An axis between two coordinates that covers no value yet. */
@@ -23,9 +24,14 @@ void idm_axis_cover(idm_axis *axis, double value);
 void idm_axis_fit_values(idm_axis *axis);
 void idm_axis_fit_steps(idm_axis *axis);
 
+/* These do the same for bars, which start at 0, and for positive values whose ratios matter. */
+void idm_axis_fit_bars(idm_axis *axis);
+void idm_axis_fit_ratios(idm_axis *axis);
+
+/* Returns the coordinate of a value. */
 double idm_axis_place(const idm_axis *axis, double value);
 
-/* Grid lines between the other direction's coordinates `start` and `end`, with labels
+/* These draw grid lines between the other direction's coordinates `start` and `end`, with labels
  * at `start`. */
 void idm_axis_draw_x(FILE *out, const idm_axis *axis, double start, double end);
 void idm_axis_draw_y(FILE *out, const idm_axis *axis, double start, double end);

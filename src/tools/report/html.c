@@ -15,6 +15,14 @@ void idm_html_text(FILE *out, const char *text) {
     }
 }
 
+void idm_html_words(FILE *out, const char *key) {
+    char words[64];
+    snprintf(words, sizeof words, "%s", key);
+    for (char *c = words; *c; c++)
+        if (*c == '_' || *c & 0x80) *c = ' ';
+    idm_html_text(out, words);
+}
+
 void idm_html_number(FILE *out, const char *format, double value) {
     fputs("<td class=\"n\">", out);
     if (isfinite(value))

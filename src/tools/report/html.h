@@ -7,8 +7,17 @@
 /* Users' text, safe between tags and in a quoted attribute. NULL is a dash. */
 void idm_html_text(FILE *out, const char *text);
 
+/* Writes a key such as dense_update with spaces for its underscores. */
+void idm_html_words(FILE *out, const char *key);
+
 /* A cell with a number in `format`, or with a dash if it is not finite. */
 void idm_html_number(FILE *out, const char *format, double value);
+
+/* The CSS for the text and the grid of every chart. */
+#define IDM_CHART_STYLE                                                                            \
+    "text{font-size:12px;fill:#58626e;text-anchor:middle}\n"                                       \
+    "text.y{text-anchor:end}\n"                                                                    \
+    ".grid{stroke:#e3e6ea}\n"
 
 /* The colours repeat after this many. */
 enum { IDM_COLOUR_COUNT = 10 };

@@ -56,7 +56,7 @@ static bool put_table(FILE *out, const idm_report *report, const breakdown *b) {
     for (int64_t part = 0; part < b->part_count; part++) {
         fputs("<th class=\"n\">", out);
         idm_html_swatch(out, part);
-        for (const char *c = b->parts[part]; *c; c++) fputc(*c == '_' ? ' ' : *c, out);
+        idm_html_words(out, b->parts[part]);
         fputs("</th>", out);
     }
     fputs("</tr>\n", out);

@@ -68,6 +68,10 @@ typedef struct idm_command {
     idm_status (*run)(idm_invocation *call, idm_error *error);
 } idm_command;
 
+#define IDM_TAKES_ONE_CONFIG                                                                       \
+    .least_operands = 1, .most_operands = 1, .needs = "a CONFIG", .takes = "one CONFIG",           \
+    .has_set = true
+
 extern const idm_command idm_init_command, idm_prepare_command, idm_train_command, idm_eval_command,
     idm_predict_command, idm_report_command, idm_plan_command, idm_diff_command, idm_verify_command,
     idm_inspect_command, idm_selftest_command, idm_bench_command;

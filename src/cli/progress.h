@@ -18,7 +18,7 @@ typedef struct idm_progress {
 
 idm_progress idm_progress_start(void);
 
-/* `context` is the idm_progress. */
+/* Shows one event of a run. `context` is the idm_progress. */
 void idm_progress_show(const idm_event *event, void *context);
 
 /* Leaves the bar where it is, so that a message can follow. */

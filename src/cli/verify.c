@@ -170,14 +170,7 @@ static idm_status verify(idm_invocation *call, idm_error *error) {
     return idm_hand_back(call, launch_or_run(call, error), error);
 }
 
-const idm_command idm_verify_command = {"verify",
-                                        "CONFIG",
-                                        "rerun a config in many ways, and compare",
-                                        usage,
-                                        options,
-                                        .least_operands = 1,
-                                        .most_operands = 1,
-                                        .needs = "a CONFIG",
-                                        .takes = "one CONFIG",
-                                        .has_set = true,
-                                        .run = verify};
+const idm_command idm_verify_command = {
+    "verify",     "CONFIG", "rerun a config in many ways, and compare",
+    usage,        options,  IDM_TAKES_ONE_CONFIG,
+    .run = verify};

@@ -6,7 +6,7 @@
 
 typedef struct idm_op_timer idm_op_timer;
 
-/* Both end with NULL. */
+/* The names of the ops and of the segment lengths that can be timed. Both lists end with NULL. */
 extern const char *const idm_timed_ops[], *const idm_timed_lengths[];
 
 typedef struct idm_timing {
@@ -24,7 +24,7 @@ IDM_NODISCARD idm_status idm_op_timer_create(const idm_engine *engine, idm_dtype
                                              idm_error *error);
 void idm_op_timer_destroy(idm_op_timer *timer);
 
-/* Bytes read and written per second by a plain copy of the values. */
+/* Measures the bytes read and written per second by a plain copy of the values. */
 IDM_NODISCARD idm_status idm_op_timer_copy(idm_op_timer *timer, double *bandwidth,
                                            idm_error *error);
 
@@ -32,7 +32,7 @@ IDM_NODISCARD idm_status idm_op_timer_copy(idm_op_timer *timer, double *bandwidt
 IDM_NODISCARD idm_status idm_op_timer_shape(idm_op_timer *timer, int64_t inner, int lengths,
                                             idm_error *error);
 
-/* `op` is an index into idm_timed_ops. The two modes take turns. */
+/* Times idm_timed_ops[op]. Its deterministic and nondeterministic modes take turns. */
 IDM_NODISCARD idm_status idm_op_timer_run(idm_op_timer *timer, int op, idm_op_timing *timing,
                                           idm_error *error);
 

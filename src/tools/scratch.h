@@ -18,7 +18,8 @@ typedef struct idm_scratch {
 IDM_NODISCARD idm_status idm_scratch_create(idm_comm *comm, const char *parent, bool keep,
                                             idm_scratch *scratch, idm_error *error);
 
-/* Local, once no rank uses it. Accepts one that is zeroed, or that could not be made. */
+/* Local: removes the directory once no rank uses it. `scratch` may be zeroed, or may have failed.
+ */
 void idm_scratch_remove(idm_scratch *scratch);
 
 /* Removes what it can of a directory and all that is in it. Safe in a signal handler. */

@@ -1,4 +1,5 @@
-/* A log in JSON Lines, read a step at a time. A stage is any key of a line but "step". */
+/* Reads a run's metrics.jsonl or trace.jsonl a step at a time. A stage is any key of a line but
+ * "step", such as "loss" or "pooled". */
 #ifndef IDM_TOOLS_STEP_LOG_H
 #define IDM_TOOLS_STEP_LOG_H
 
@@ -22,7 +23,7 @@ typedef struct idm_step_log {
     bool torn;
 } idm_step_log;
 
-/* Stands at the first step. A NULL `path` is a log with no steps. Close it also after a failure. */
+/* Opens the log at its first step; a NULL `path` has no steps. Close it even after a failure. */
 IDM_NODISCARD idm_status idm_step_log_open(idm_step_log *log, const char *path, idm_error *error);
 
 /* Gathers the lines of the next step, which at the end is IDM_AFTER_ALL_STEPS. */

@@ -205,7 +205,7 @@ def differences(original, changed):
     return json.loads(result.out)
 
 
-def parting(original, changed):
+def first_difference(original, changed):
     first = differences(original, changed)["first_difference"]
     return first["step"], first["stage"]
 
@@ -215,17 +215,20 @@ def test_a_flip_in_a_row_shows_when_the_row_is_first_pooled(study, original, tmp
     r = random.Random(step)
     row = r.choice([user for user in range(USERS) if study.first_use(user) == step])
     study.flip("tables.user.weight", (row, r.randrange(DIM)), [0, 1, 22, 23, 31][step - 1])
-    assert parting(original, study.run(tmp_path)) == (step, "pooled")
+    assert first_difference(original, study.run(tmp_path)) == (step, "pooled")
 
 
 def test_a_flip_in_a_row_that_pools_to_nothing_shows_in_its_update(study, original, tmp_path):
     study.flip("tables.tag.weight", (SILENT_TAG, 2), 0)
-    assert parting(original, study.run(tmp_path)) == (SILENT_SAMPLE // BATCH + 1, "updated_rows")
+    assert first_difference(original, study.run(tmp_path)) == (
+        SILENT_SAMPLE // BATCH + 1,
+        "updated_rows",
+    )
 
 
 def test_a_flip_in_a_dense_weight_shows_in_the_first_logits(study, original, tmp_path):
     study.flip("top.1.bias", 0, 20)
-    assert parting(original, study.run(tmp_path)) == (1, "logits")
+    assert first_difference(original, study.run(tmp_path)) == (1, "logits")
 
 
 def test_a_flip_in_a_weight_that_multiplies_zeros_shows_in_the_weights(study, original, tmp_path):

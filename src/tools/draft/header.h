@@ -12,16 +12,16 @@ typedef struct idm_header {
     int64_t label; /* an index into the names */
 } idm_header;
 
-/* Takes a click log in Criteo's layout for what it is; only for that may the label be NULL. */
+/* Finds a file's format and column names. `data->label` may be NULL only for Criteo's layout. */
 IDM_NODISCARD idm_status idm_init_find_header(const idm_data_config *data, const char *path,
                                               idm_arena **arena, idm_header *out, idm_error *error);
 
-/* The header of a csv file. */
+/* Reads the column names of a file that is known to be CSV. */
 IDM_NODISCARD idm_status idm_init_find_csv_header(const idm_data_config *data, const char *path,
                                                   const char *label, idm_arena **arena,
                                                   idm_header *out, idm_error *error);
 
-/* Whether a file has nothing but white space, as an empty part of a folder may. */
+/* Finds whether a file has nothing but white space, as an empty part of a folder may. */
 IDM_NODISCARD idm_status idm_init_is_blank(const idm_data_config *data, const char *path,
                                            bool *blank, idm_error *error);
 

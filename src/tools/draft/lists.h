@@ -17,7 +17,7 @@ typedef enum idm_cell_form {
     IDM_FORM_COUNT
 } idm_cell_form;
 
-/* Cells are trimmed and not missing. */
+/* These two classify a cell and add it to the evidence. It must be trimmed and not missing. */
 idm_cell_form idm_form_of(idm_span cell);
 IDM_NODISCARD idm_status idm_list_evidence_add(idm_list_evidence **evidence, idm_span cell,
                                                idm_cell_form form, idm_error *error);

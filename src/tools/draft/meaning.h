@@ -7,7 +7,7 @@
 
 typedef enum idm_meaning { IDM_MEANS_IDS, IDM_MEANS_QUANTITY, IDM_MEANS_ROW_INDEX } idm_meaning;
 
-/* A column that is not mostly numbers means ids. */
+/* Decides what the column stands for. One that is not mostly numbers holds ids. */
 IDM_NODISCARD idm_status idm_find_meaning(const idm_column_stats *stats, const idm_profile *column,
                                           idm_hint hint, idm_meaning *out, idm_error *error);
 

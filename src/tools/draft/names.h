@@ -18,7 +18,7 @@ typedef enum idm_hint {
 
 idm_hint idm_hint_of(const char *name);
 
-/* For history_weights, the length of history; 0 for a name that is not one of weights. */
+/* For "history_weights" returns the length of "history"; 0 if the name does not suggest weights. */
 int64_t idm_weights_stem(const char *name);
 
 #endif

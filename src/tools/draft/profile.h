@@ -52,7 +52,7 @@ typedef struct idm_profile_scratch {
 
 void idm_profile_scratch_release(idm_profile_scratch *scratch);
 
-/* Cells are trimmed. It fails for what is not UTF-8, and only notes the other faults. */
+/* Adds a trimmed cell to the column. Text that is not UTF-8 fails; other faults are only noted. */
 IDM_NODISCARD idm_status idm_profile_cell(idm_profile *column, idm_span cell,
                                           const idm_cell_place *at, idm_profile_scratch *scratch,
                                           idm_error *error);

@@ -64,13 +64,13 @@ typedef struct idm_draft {
     bool rare_ids; /* have cut the epochs */
 } idm_draft;
 
-/* In this order. Each fills in its part of a draft that has `stats` and `data`. */
+/* Call these in this order. Each fills in its part of a draft that has `stats` and `data`. */
 IDM_NODISCARD idm_status idm_draft_roles(idm_draft *draft, idm_error *error);
 IDM_NODISCARD idm_status idm_draft_tables(idm_draft *draft, idm_error *error);
 IDM_NODISCARD idm_status idm_draft_split(idm_draft *draft, idm_error *error);
 void idm_draft_recipe(idm_draft *draft);
 
-/* A new string for the caller to free, or NULL without memory. */
+/* Returns the config as commented YAML for the caller to free, or NULL without memory. */
 char *idm_draft_text(const idm_draft *draft);
 
 #endif

@@ -23,13 +23,13 @@ typedef struct idm_tally {
     int64_t occurrences; /* of all values, kept or not */
 } idm_tally;
 
-/* `value` is one occurrence. */
+/* Counts one occurrence of a value. */
 IDM_NODISCARD idm_status idm_tally_add(idm_tally *tally, idm_tallied value, idm_error *error);
 
-/* The number of distinct values, which is an estimate if the level is above 0. */
+/* Returns the number of distinct values, which is an estimate if the level is above 0. */
 int64_t idm_tally_distinct(const idm_tally *tally);
 
-/* The values in both, over the values in either. */
+/* Returns the number of values that are in both tallies, over the number that are in either. */
 double idm_tally_overlap(const idm_tally *a, const idm_tally *b);
 
 #endif

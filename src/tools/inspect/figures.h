@@ -11,7 +11,7 @@ typedef struct idm_figures {
     uint64_t checksum;
 } idm_figures;
 
-/* Values of an opaque type count for the checksum only. */
+/* Reads the tensor once. A type whose values cannot be decoded gets only its checksum. */
 IDM_NODISCARD idm_status idm_figures_of(const idm_reader *reader, const idm_file_tensor *tensor,
                                         idm_figures *figures, idm_error *error);
 

@@ -13,10 +13,10 @@ typedef struct idm_axis {
     const char *unit; /* if not NULL, labels get an SI prefix and this, as in "20 ms" */
 } idm_axis;
 
-/* An axis between two coordinates that covers no value yet. */
+/* Returns an axis between two coordinates that covers no value yet. */
 idm_axis idm_axis_between(double from, double to);
 
-/* A NaN changes nothing. */
+/* Widens the axis to include a value. A NaN changes nothing. */
 void idm_axis_cover(idm_axis *axis, double value);
 
 /* Both choose the limits and the ticks, once all values are covered. Values that span more than a

@@ -24,7 +24,7 @@ typedef struct idm_series {
     idm_point last;
 } idm_series;
 
-/* In the order of the steps. */
+/* Adds a point. Points must come in the order of their steps. */
 void idm_series_add(idm_series *series, idm_point point);
 
 #endif

@@ -77,7 +77,7 @@ static inline idm_status idm_report_built(bool built, idm_error *error) {
     return built ? IDM_OK : idm_out_of_memory(error, "the report");
 }
 
-/* The stages, in order. */
+/* Call the stages in this order; each uses what the earlier ones found. */
 IDM_NODISCARD idm_status idm_report_read(idm_report *report, const char *const *paths,
                                          int64_t count, idm_error *error);
 IDM_NODISCARD idm_status idm_report_find_keys(idm_report *report, const char *const *group_by,
@@ -89,7 +89,7 @@ void idm_report_write_csv(const idm_report *report, FILE *out);
 void idm_report_write_page(const idm_report *report, FILE *out);
 void idm_report_release(idm_report *report);
 
-/* The value at the run's last step; NaN if it has none there. */
+/* Returns the metric at the run's last step, or NaN if it has none there. */
 double idm_report_final(const idm_report_run *run, idm_metric metric);
 
 #endif

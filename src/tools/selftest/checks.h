@@ -12,7 +12,7 @@ typedef struct idm_check {
 int idm_selftest_op_count(void);
 int idm_selftest_training_count(void);
 
-/* Both set the name and the pin of `check` even when they fail. */
+/* Each of these runs check number `index`, and sets its name and pinned digest even if it fails. */
 
 IDM_NODISCARD idm_status idm_selftest_op(int index, const idm_engine *engine, idm_check *check,
                                          idm_error *error);

@@ -84,8 +84,8 @@ static idm_status run(const idm_command *command, idm_invocation *call, idm_erro
     idm_comm *world = call->world;
     const idm_status parsed = idm_read_arguments(command, call, error);
     /* Even a rank with bad arguments must not wait for ever to agree on them. */
-    const idm_status watched = watch_for_late_ranks(call->timeout, parsed == IDM_OK ? error : NULL);
-    IDM_TRY(idm_agree(world, parsed == IDM_OK ? watched : parsed, error));
+    const idm_status watched = watch_for_late_ranks(call->timeout, error);
+    IDM_TRY(idm_agree(world, watched == IDM_OK ? parsed : watched, error));
     if (call->help) {
         if (call->is_rank_0) fputs(command->usage, stdout);
         return IDM_OK;

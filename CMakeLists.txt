@@ -8,6 +8,7 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS include/idembed/v
 
 option(IDM_CUDA "Build the CUDA backend if nvcc is found" ON)
 option(IDM_AVX512 "Build the AVX-512 kernels on x86-64" ON)
+option(IDM_CORE_ONLY "Build only libidembed_core, which needs neither MPI nor YAML" OFF)
 option(IDM_TESTS "Build the tests" OFF)
 option(IDM_WERROR "Treat warnings as errors" OFF)
 option(IDM_SANITIZE "Build with ASan and UBSan" OFF)
@@ -17,28 +18,51 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
 
+if(IDM_CORE_ONLY AND IDM_TESTS)
+  message(FATAL_ERROR "The tests need MPI and YAML: turn off IDM_CORE_ONLY or IDM_TESTS")
+endif()
+
 include(cmake/Dependencies.cmake)
 include(cmake/Cuda.cmake)
 include(cmake/InheritedFlags.cmake)
 include(cmake/Toolchain.cmake)
 
-add_subdirectory(src)
+add_subdirectory(src EXCLUDE_FROM_ALL)
 add_subdirectory(comm)
 add_subdirectory(kernels/cpu)
 add_subdirectory(kernels/cuda)
 
+# idm_shared_library(TARGET FILE_NAME MODULES...): it exports the public API alone.
+function(idm_shared_library target name)
+  set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+  add_library(${target} SHARED)
+  target_link_libraries(${target} PRIVATE ${ARGN} idm_cpu_sets idm_cuda)
+  target_include_directories(${target} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} LINK_DEPENDS ${exports}
+    VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+  target_link_options(${target} PRIVATE LINKER:--version-script=${exports})
+endfunction()
+
+idm_shared_library(idembed_core idembed_core idm_base idm_comm idm_runtime idm_segment idm_embedding
+  idm_plan idm_checkpoint idm_dense idm_tables ${IDM_CPU_MODULES})
+add_library(idembed::core ALIAS idembed_core)
+# The tests' link proves that the core needs nothing else. A sanitizer's runtime comes later.
+if(IDM_TESTS AND NOT IDM_SANITIZE)
+  target_link_options(idembed_core PRIVATE LINKER:--no-undefined)
+endif()
+if(IDM_CORE_ONLY)
+  if(IDM_INSTALL)
+    include(cmake/Install.cmake)
+  endif()
+  return()
+endif()
+
 set(IDM_MODULES idm_base idm_comm idm_mpi_transport idm_config idm_data idm_runtime idm_embedding idm_plan idm_dense idm_model
-  idm_checkpoint idm_segment idm_tables idm_train idm_run ${IDM_CPU_MODULES})
+  idm_checkpoint idm_segment idm_tables idm_survey idm_train idm_run ${IDM_CPU_MODULES})
 add_library(idembed STATIC)
-add_library(idembed_shared SHARED)
-foreach(library idembed idembed_shared)
-  target_link_libraries(${library} PRIVATE ${IDM_MODULES} idm_cpu_sets idm_cuda)
-  target_include_directories(${library} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-endforeach()
-set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
-set_target_properties(idembed_shared PROPERTIES OUTPUT_NAME idembed LINK_DEPENDS ${exports}
-  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
-target_link_options(idembed_shared PRIVATE LINKER:--version-script=${exports})
+target_link_libraries(idembed PRIVATE ${IDM_MODULES} idm_cpu_sets idm_cuda)
+target_include_directories(idembed INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+idm_shared_library(idembed_shared idembed ${IDM_MODULES})
 
 add_executable(idembed_program)
 set_target_properties(idembed_program PROPERTIES OUTPUT_NAME idembed)

@@ -31,14 +31,20 @@ if(IDM_HAVE_CUDA)
 endif()
 list(JOIN IDM_PRIVATE_LIBRARIES " " IDM_PRIVATE_LIBRARIES)
 list(REMOVE_DUPLICATES run_path)
-set_property(TARGET idembed_shared idembed_program APPEND PROPERTY INSTALL_RPATH ${run_path})
 
-set_target_properties(idembed_shared PROPERTIES EXPORT_NAME idembed)
-set_target_properties(idembed_program PROPERTIES EXPORT_NAME program)
-install(TARGETS idembed_shared idembed_program EXPORT idembed
-  INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-# Not exported: it names the modules. The config file declares it, with its libraries, on demand.
-install(TARGETS idembed)
+set(targets idembed_core)
+set(packages idembed-core)
+set_target_properties(idembed_core PROPERTIES EXPORT_NAME core)
+if(NOT IDM_CORE_ONLY)
+  list(APPEND targets idembed_shared idembed_program)
+  list(APPEND packages idembed)
+  set_target_properties(idembed_shared PROPERTIES EXPORT_NAME idembed)
+  set_target_properties(idembed_program PROPERTIES EXPORT_NAME program)
+  # Not exported: it names the modules. The config file declares it, with its libraries, on demand.
+  install(TARGETS idembed)
+endif()
+set_property(TARGET ${targets} APPEND PROPERTY INSTALL_RPATH ${run_path})
+install(TARGETS ${targets} EXPORT idembed INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY include/idembed TYPE INCLUDE FILES_MATCHING PATTERN *.h)
 
 set(folder ${CMAKE_INSTALL_LIBDIR}/cmake/idembed)
@@ -55,13 +61,19 @@ foreach(kind LIBDIR INCLUDEDIR DOCDIR)
   set(IDM_PC_${kind} "\${prefix}")
   cmake_path(APPEND IDM_PC_${kind} ${CMAKE_INSTALL_${kind}})
 endforeach()
-configure_file(cmake/idembed.pc.in ${generated}/idembed.pc @ONLY)
-install(FILES ${generated}/idembed.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+foreach(package ${packages})
+  configure_file(cmake/${package}.pc.in ${generated}/${package}.pc @ONLY)
+  install(FILES ${generated}/${package}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+endforeach()
 
 # In the repository's layout, so that the links between them hold.
 install(FILES README.md TYPE DOC)
 install(DIRECTORY docs examples TYPE DOC USE_SOURCE_PERMISSIONS
   PATTERN *.in EXCLUDE PATTERN __pycache__ EXCLUDE)
+
+if(IDM_CORE_ONLY)
+  return()
+endif()
 
 set(program "")
 if(NOT CMAKE_CROSSCOMPILING OR CMAKE_CROSSCOMPILING_EMULATOR)

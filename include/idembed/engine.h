@@ -9,11 +9,13 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "idembed/status.h"
+#include "idembed/context.h"
 
 IDM_BEGIN_C
 
-typedef struct idm_engine idm_engine;
+/* An engine is a context of this process alone. Any other context serves as one too, which is how
+ * idm_engine_allocate gets the caller's allocator. Ops run on the stream that each call names. */
+typedef idm_context idm_engine;
 
 typedef struct idm_engine_options {
     size_t size;

@@ -9,9 +9,9 @@
 #include "base/alloc.h"
 #include "base/files.h"
 #include "base/float_mode.h"
+#include "base/spelling.h"
 #include "config/names.h"
 #include "config/reader.h"
-#include "config/spelling.h"
 
 static void read_seeds(idm_config_reader *reader, const idm_node *root, idm_config *config) {
     const int64_t seed = idm_read_integer(reader, idm_node_find(root, "seed"), 0, INT64_MAX, 0);

@@ -4,11 +4,10 @@
 
 #include <jansson.h>
 
+#include "base/bounds.h"
 #include "idembed/config.h"
 #include "kernels/embedding_ops.h"
 
-#define IDM_MAX_BATCH ((int64_t)1 << 24) /* so that fp32 holds the count exactly */
-#define IDM_MAX_ROWS ((int64_t)1 << 40)
 #define IDM_MAX_WIDTH ((int64_t)1 << 20)
 #define IDM_MAX_BAG ((int64_t)1 << 20)
 #define IDM_MAX_COUNT ((int64_t)1 << 48) /* of samples, steps or epochs */

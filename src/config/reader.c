@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "config/spelling.h"
+#include "base/spelling.h"
 
 typedef struct phrase {
     char text[IDM_MESSAGE_SIZE / 2];

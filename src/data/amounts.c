@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "config/spelling.h"
+#include "base/spelling.h"
 
 enum { LONGEST_PREFIX = 32 }; /* in bytes, before the first digit */
 

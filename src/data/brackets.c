@@ -1,6 +1,6 @@
 #include "data/brackets.h"
 
-#include "config/spelling.h"
+#include "base/spelling.h"
 #include "data/nfc.h"
 #include "data/values.h"
 

@@ -1,6 +1,6 @@
 #include "data/cutter.h"
 
-#include "config/spelling.h"
+#include "base/spelling.h"
 #include "data/file_list.h"
 #include "data/habits.h"
 

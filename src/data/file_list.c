@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "base/files.h"
-#include "config/spelling.h"
+#include "base/spelling.h"
 #include "data/buffer.h"
 
 /* Byte by byte, except that runs of digits compare as numbers. No two different names tie, so the

@@ -1,6 +1,6 @@
 #include "data/habits.h"
 
-#include "config/spelling.h"
+#include "base/spelling.h"
 #include "data/amounts.h"
 #include "data/brackets.h"
 

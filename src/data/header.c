@@ -1,6 +1,6 @@
 #include "data/header.h"
 
-#include "config/spelling.h"
+#include "base/spelling.h"
 #include "data/habits.h"
 #include "data/names.h"
 #include "data/text_formats.h"

@@ -6,8 +6,8 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include "base/spelling.h"
 #include "config/config.h"
-#include "config/spelling.h"
 #include "data/cells.h"
 #include "data/wide.h"
 

@@ -1,6 +1,6 @@
 #include "data/labels.h"
 
-#include "config/spelling.h"
+#include "base/spelling.h"
 #include "data/nfc.h"
 
 static bool passes(double number, const idm_positive_config *positive) {

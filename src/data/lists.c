@@ -1,6 +1,6 @@
 #include "data/lists.h"
 
-#include "config/spelling.h"
+#include "base/spelling.h"
 #include "data/brackets.h"
 #include "data/canonical.h"
 #include "data/traits.h"

@@ -2,7 +2,7 @@
 
 #include <limits.h>
 
-#include "config/spelling.h"
+#include "base/spelling.h"
 
 enum { LONGEST_NAME = 255 };
 

@@ -1,7 +1,7 @@
 /* The header is a Python dict: {'descr': '<f4', 'fortran_order': False, 'shape': (3, 13), } */
 #include "data/npy.h"
 
-#include "config/spelling.h"
+#include "base/spelling.h"
 
 static const char magic[] = "\x93NUMPY";
 

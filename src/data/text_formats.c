@@ -1,6 +1,6 @@
 #include "data/text_formats.h"
 
-#include "config/spelling.h"
+#include "base/spelling.h"
 
 static bool is_json_object(idm_span line) {
     if (!idm_starts_with(line, "{")) return false;

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "config/spelling.h"
+#include "base/spelling.h"
 #include "kernels/common/scalar.h"
 
 enum {

@@ -37,7 +37,7 @@ enum {
 static int64_t row_bytes(const idm_embedding_spec *spec, int64_t table, int64_t dim) {
     int64_t bytes = dim * idm_dtype_bytes(spec->tables[table].dtype);
     for (int i = 0; i < IDM_MAX_STATES; i++)
-        bytes += idm_state_width(spec->optimizer, i, dim) * IDM_SIZE_OF(float);
+        bytes += idm_state_width(idm_optimizer_of(spec, table), i, dim) * IDM_SIZE_OF(float);
     return bytes;
 }
 
@@ -112,8 +112,8 @@ static double requests_for(const idm_cost_model *model, const idm_table_use *use
     return requests;
 }
 
-static void add_dealt_rows(const idm_cost_model *model, int64_t table, bool replicated,
-                           idm_common_cost *common) {
+static void add_sharded_rows(const idm_cost_model *model, int64_t table, bool replicated,
+                             idm_common_cost *common) {
     const idm_prices *prices = model->prices;
     const idm_embedding_spec *spec = model->workload->spec;
     const idm_table_spec *t = &spec->tables[table];
@@ -156,7 +156,7 @@ static void add_dealt_rows(const idm_cost_model *model, int64_t table, bool repl
 void idm_add_common_cost(const idm_cost_model *model, int64_t table, const idm_placement *placement,
                          idm_common_cost *common) {
     if (idm_is_row_sharded(placement)) {
-        add_dealt_rows(model, table, placement->sharding == IDM_SHARD_REPLICATED, common);
+        add_sharded_rows(model, table, placement->sharding == IDM_SHARD_REPLICATED, common);
         return;
     }
     const int64_t dim = model->workload->spec->tables[table].dim,
@@ -168,11 +168,11 @@ void idm_add_common_cost(const idm_cost_model *model, int64_t table, const idm_p
 /* In each round, a slice sends every other one a sum for each distinct row. With `norms`, as when
  * any crossing table has max_norm, there is one round forward and one more backward. */
 static void add_crossing(const idm_cost_model *model, const demand *d, int64_t slices,
-                         int64_t slice, bool norms, idm_cost *cost) {
+                         int64_t slice, bool norms, bool is_rowwise, idm_cost *cost) {
     const idm_prices *prices = model->prices;
     const int64_t here = idm_ceil_div(slices - slice % model->ranks, model->ranks);
     const double sums = d->rows * FLOAT_BYTES, sent = sums * (double)(slices - here);
-    const int backward = norms + (model->workload->spec->optimizer == IDM_ROWWISE_ADAGRAD);
+    const int backward = norms + is_rowwise;
     cost->sent[IDM_SEND_FORWARD] += norms * sent;
     cost->sent[IDM_SEND_BACKWARD] += backward * sent;
     cost->other_bytes += prices->headroom * 2.0 * sums * (double)slices;
@@ -200,10 +200,11 @@ static idm_cost slice_cost(const idm_cost_model *model, int64_t table,
         cost.sent[IDM_SEND_BACKWARD] = -own * d.vector_bytes;
         cost.other_bytes += headroom * d.id_bytes + d.bags * KEY_BYTES + d.vector_bytes;
     }
-    if (slices == 1 || (spec->optimizer != IDM_ROWWISE_ADAGRAD && t->max_norm == 0.0f)) return cost;
+    const bool is_rowwise = idm_optimizer_of(spec, table) == IDM_ROWWISE_ADAGRAD;
+    if (slices == 1 || (!is_rowwise && t->max_norm == 0.0f)) return cost;
     if (t->max_norm > 0.0f) cost.table_bytes += (double)t->rows * FLOAT_BYTES;
     cost.other_bytes += headroom * d.rows * (double)dim * FLOAT_BYTES;
-    add_crossing(model, &d, slices, slice, norms, &cost);
+    add_crossing(model, &d, slices, slice, norms, is_rowwise, &cost);
     return cost;
 }
 

@@ -24,12 +24,12 @@ typedef struct idm_cost {
 } idm_cost;
 
 /* How a cost that all ranks bear is divided among them. */
-typedef enum idm_division {
+typedef enum idm_cost_basis {
     IDM_EVENLY,
     IDM_BY_SAMPLES,
     IDM_BY_REQUESTS,
     IDM_DIVISION_COUNT
-} idm_division;
+} idm_cost_basis;
 
 typedef struct idm_common_cost {
     idm_cost totals[IDM_DIVISION_COUNT];

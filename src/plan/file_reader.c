@@ -5,7 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/error.h"
-#include "config/spelling.h"
+#include "base/spelling.h"
 #include "plan/file.h"
 #include "plan/plan.h"
 

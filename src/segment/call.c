@@ -55,7 +55,7 @@ static idm_status permit_control(const idm_engine *engine, const idm_op *op, con
     IDM_TRY(idm_nondeterminism_permit(control, op->name, call->warning, error));
     if (op->has_atomics && op->order_matters)
         idm_nondeterminism_warn_if_steady(
-            control, !engine->threads || idm_threads_count(engine->threads) > 1, 1, call->warning);
+            control, engine->gpu >= 0 || idm_threads_count(engine->threads) > 1, 1, call->warning);
     else if (control.atomics)
         idm_add_warning(call->warning, "this op cannot vary from run to run");
     return IDM_OK;

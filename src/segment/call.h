@@ -6,7 +6,8 @@
 #ifndef IDM_SEGMENT_CALL_H
 #define IDM_SEGMENT_CALL_H
 
-#include "segment/engine.h"
+#include "idembed/engine.h"
+#include "runtime/context.h"
 
 typedef struct idm_work {
     idm_backend *backend;
@@ -51,5 +52,8 @@ typedef struct idm_op {
 
 IDM_NODISCARD idm_status idm_run_op(const idm_engine *engine, const idm_op *op,
                                     const idm_call *call, idm_error *error);
+
+/* Closes a view of the engine's backend. Its own failure counts only if `status` is IDM_OK. */
+IDM_NODISCARD idm_status idm_leave_view(idm_backend *view, idm_status status, idm_error *error);
 
 #endif

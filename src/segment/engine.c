@@ -1,37 +1,11 @@
-/* Engines and their memory. */
-#include "segment/engine.h"
-
+/* Engines, which are contexts of one process, and their memory. Several threads may share an
+ * engine, so each call works on a view of its backend. */
 #include <inttypes.h>
-#include <stdlib.h>
+#include <stdio.h>
 
 #include "base/choice.h"
-#include "base/host.h"
 #include "base/sized.h"
-#include "kernels/cpu/cpu_backend.h"
-#include "kernels/cuda/cuda_backend.h"
-
-static idm_status start_cpu(idm_engine *engine, const idm_engine_options *options,
-                            idm_error *error) {
-    if (options->threads < 0 || options->threads > IDM_MAX_THREADS)
-        return idm_fail(error, IDM_ERR_INVALID, "threads is %" PRId64 ", must be from 0 to %d",
-                        options->threads, IDM_MAX_THREADS);
-    const idm_cores cores = idm_host_cores();
-    const int64_t usable = idm_max(idm_min(idm_cores_count(&cores), idm_host_core_quota()), 1);
-    const int64_t count = options->threads ? options->threads : usable;
-    IDM_TRY(idm_threads_create((int)count, count <= usable, &engine->threads, error));
-    const char *isa = options->isa && strcmp(options->isa, "auto") != 0 ? options->isa : NULL;
-    return idm_cpu_backend_create(isa, engine->threads, &engine->backend, error);
-}
-
-static idm_status start_gpu(idm_engine *engine, const idm_engine_options *options,
-                            idm_error *error) {
-    if (options->isa && strcmp(options->isa, "auto") != 0)
-        return idm_fail(error, IDM_ERR_INVALID, "isa '%s' is for the CPU, but CUDA is asked for",
-                        options->isa);
-    if (options->gpu < 0 || options->gpu > INT32_MAX)
-        return idm_fail(error, IDM_ERR_INVALID, "there is no CUDA device %" PRId64, options->gpu);
-    return idm_cuda_backend_create((int)options->gpu, &engine->backend, error);
-}
+#include "segment/call.h"
 
 idm_status idm_engine_create(const idm_engine_options *options, idm_engine **out,
                              idm_error *error) {
@@ -42,23 +16,16 @@ idm_status idm_engine_create(const idm_engine_options *options, idm_engine **out
     int is_gpu = 0;
     IDM_TRY(idm_read_sized("idm_engine_options", options, &own, sizeof own, error));
     IDM_TRY(idm_choose("device", own.device, devices, &is_gpu, error));
-    idm_engine *engine = calloc(1, sizeof *engine);
-    if (!engine) return idm_out_of_memory(error, "the engine");
-    const idm_status status =
-        is_gpu ? start_gpu(engine, &own, error) : start_cpu(engine, &own, error);
-    if (status == IDM_OK)
-        *out = engine;
-    else
-        idm_engine_destroy(engine);
-    return status;
+    char gpu[32];
+    snprintf(gpu, sizeof gpu, "cuda:%" PRId64, own.gpu);
+    const idm_context_options wanted = {.size = sizeof wanted,
+                                        .device = is_gpu ? gpu : "cpu",
+                                        .isa = own.isa,
+                                        .threads = is_gpu ? 1 : own.threads};
+    return idm_context_create(NULL, &wanted, out, error);
 }
 
-void idm_engine_destroy(idm_engine *engine) {
-    if (!engine) return;
-    if (engine->backend) engine->backend->ops->destroy(engine->backend);
-    idm_threads_destroy(engine->threads);
-    free(engine);
-}
+void idm_engine_destroy(idm_engine *engine) { idm_context_destroy(engine); }
 
 const char *idm_engine_description(const idm_engine *engine) {
     return engine->backend->description;

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "base/error.h"
-#include "segment/engine.h"
+#include "segment/call.h"
 
 _Static_assert(sizeof(idm_fault) <= IDM_VERDICT_BYTES, "a verdict holds a fault");
 

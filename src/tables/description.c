@@ -6,9 +6,9 @@
 #include <stdio.h>
 
 #include "base/alloc.h"
+#include "base/bounds.h"
 #include "base/files.h"
 #include "base/sized.h"
-#include "config/config.h"
 #include "tables/agreement.h"
 
 enum { MAX_ITEMS = 65536 };

@@ -1,7 +1,7 @@
 /* From a config to its tables, and their places on the trainer's ranks. Rank 0 plans for all. */
 #include "base/error.h"
 #include "plan/file.h"
-#include "plan/survey.h"
+#include "survey/survey.h"
 #include "train/trainer.h"
 
 static idm_status describe_tables(idm_trainer *trainer, idm_error *error) {

@@ -96,6 +96,24 @@ def test_a_cmake_project_links_the_libraries(
     assert trained_by(tmp_path / "train_shared") == checkpoint
     assert trained_by(tmp_path / "train_static") == checkpoint
     assert trained_by(tmp_path / "train_mpi", ranks=2) == checkpoint
+    assert output(tmp_path / "on_core") == "2 threads\n"
+
+
+def test_the_core_needs_neither_mpi_nor_yaml(prefix: Path, tmp_path: Path) -> None:
+    only_here = str(prefix / LIB / "pkgconfig")
+    flags = output("pkg-config", "--cflags", "--libs", "idembed-core", PKG_CONFIG_LIBDIR=only_here)
+    program = tmp_path / "on_core"
+    output("cc", CONSUMER / "core.c", *shlex.split(flags), "-o", program)
+    assert output(program, LD_LIBRARY_PATH=str(prefix / LIB)) == "2 threads\n"
+    needed = re.findall(
+        r"NEEDED.*\[lib(\w+)", output("readelf", "-d", prefix / LIB / "libidembed_core.so")
+    )
+    assert "jansson" in needed
+    assert not [name for name in needed if re.match("mpi|yaml|zstd|z$", name)]
+
+    hidden = [f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in ("MPI", "ZLIB")]
+    output("cmake", "-S", ROOT, "-B", tmp_path, "-DIDM_CORE_ONLY=ON", "-DIDM_CUDA=OFF", *hidden)
+    assert "YAML_FOUND" not in (tmp_path / "CMakeCache.txt").read_text()
 
 
 def test_pkg_config_links_the_libraries(prefix: Path, checkpoint: bytes, tmp_path: Path) -> None:

@@ -30,4 +30,7 @@ add_executable(train_mpi train.c)
 target_compile_definitions(train_mpi PRIVATE WITH_MPI)
 target_link_libraries(train_mpi PRIVATE idembed::idembed idembed::mpi)
 
+add_executable(on_core core.c)
+target_link_libraries(on_core PRIVATE idembed::core)
+
 file(GENERATE OUTPUT program.txt CONTENT $<TARGET_FILE:idembed::program>)

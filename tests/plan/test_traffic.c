@@ -1,6 +1,6 @@
 /* The bytes that the planner predicts are those that a trainer counts. */
 #include "idembed/trace.h"
-#include "plan/survey.h"
+#include "survey/survey.h"
 #include "tests/support/ranks.h"
 #include "train/trainer.h"
 

@@ -12,6 +12,7 @@
 #include <algorithm>
 #include <atomic>
 #include <memory>
+#include <set>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -58,6 +59,7 @@ struct Group {
 
 thread_local Group group;
 bool break_next_exchange = false;
+std::set<const idm_nccl_comm *> communicators; /* under the runtime's lock */
 
 } // namespace
 
@@ -170,6 +172,10 @@ int queue(const std::shared_ptr<Operation> &op) {
         return done;
     };
     if (enqueue(op->stream, [op] { pack(*op); }) != cudaSuccess) return cuda_error;
+    for (const idm_nccl_comm *other : communicators)
+        if (other != comm && other->device == comm->device && other->unfinished > 0)
+            count(&idm_standin_counts::overlapping_transfers);
+    communicators.insert(comm);
     comm->unfinished++;
     enqueue_gate(op->stream, passes);
     enqueue(op->stream, [op] { unpack(*op); });
@@ -254,6 +260,8 @@ int close_comm(idm_nccl_comm *comm, int result) {
     while (!comm->links.all_that_joined_have_left()) nap();
     occupy(comm->device, -static_cast<ptrdiff_t>(comm->buffer_bytes));
     sem_destroy(&comm->work);
+    const auto lock = lock_runtime();
+    communicators.erase(comm);
     delete comm;
     return result;
 }

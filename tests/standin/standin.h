@@ -41,6 +41,9 @@ typedef struct idm_standin_counts {
                                 pinned */
     int64_t launches, graph_launches;
     int64_t allocations; /* cudaMalloc and cudaMallocHost */
+    /* NCCL operations that were queued while another communicator of the same GPU had one
+     * unfinished. The real library may deadlock then. */
+    int64_t overlapping_transfers;
 } idm_standin_counts;
 
 idm_standin_counts idm_standin_counts_so_far(void);

@@ -3,8 +3,8 @@
 #include <strings.h>
 #include <sys/stat.h>
 
+#include "base/spelling.h"
 #include "config/reader.h"
-#include "config/spelling.h"
 #include "data/file_list.h"
 #include "tools/draft/header.h"
 #include "tools/draft/lists.h"

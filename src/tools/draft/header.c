@@ -1,7 +1,7 @@
 #include "tools/draft/header.h"
 
+#include "base/spelling.h"
 #include "config/reader.h"
-#include "config/spelling.h"
 #include "data/header.h"
 #include "data/labels.h"
 #include "data/text_formats.h"

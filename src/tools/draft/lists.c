@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
-#include "config/spelling.h"
+#include "base/spelling.h"
 #include "data/brackets.h"
 #include "data/wide.h"
 #include "kernels/common/random.h"

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
+#include "base/spelling.h"
 #include "config/reader.h"
-#include "config/spelling.h"
 
 static const char *const exported_names[] = {
     "", "unnamed: 0", "unnamed: 0.1", "unnamed: 0.2", "level_0", "__index_level_0__", "...1", NULL};

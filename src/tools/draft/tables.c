@@ -1,7 +1,7 @@
 /* The features of a draft, and their tables' names and distinct values. */
 #include <math.h>
 
-#include "config/spelling.h"
+#include "base/spelling.h"
 #include "tools/draft/stages.h"
 
 enum { LONGEST_TABLE_NAME = 48, SHARED_VALUES = 20 };

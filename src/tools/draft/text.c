@@ -3,10 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/spelling.h"
 #include "base/text.h"
 #include "config/names.h"
 #include "config/reader.h"
-#include "config/spelling.h"
 #include "data/cells.h"
 #include "tools/draft/stages.h"
 

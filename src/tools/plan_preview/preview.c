@@ -4,7 +4,7 @@
 #include "base/error.h"
 #include "data/inputs.h"
 #include "plan/file.h"
-#include "plan/survey.h"
+#include "survey/survey.h"
 #include "tools/plan_preview/sample.h"
 
 static idm_status make_plan(const idm_plan_request *request, idm_plan_preview *preview,

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "data/joined.h"
-#include "plan/survey.h"
+#include "survey/survey.h"
 
 /* The start has about this many bags. */
 enum { START_BAGS = 1 << 22 };

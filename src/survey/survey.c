@@ -1,4 +1,4 @@
-#include "plan/survey.h"
+#include "survey/survey.h"
 
 #include "base/alloc.h"
 #include "base/error.h"

@@ -1,6 +1,6 @@
 /* Comparing the names that people type, the same way in every locale. */
-#ifndef IDM_CONFIG_SPELLING_H
-#define IDM_CONFIG_SPELLING_H
+#ifndef IDM_BASE_SPELLING_H
+#define IDM_BASE_SPELLING_H
 
 #include <stdbool.h>
 #include <stdint.h>

@@ -1,6 +1,6 @@
 /* From a config and its data to the tables and the workload that a plan is made for. */
-#ifndef IDM_PLAN_SURVEY_H
-#define IDM_PLAN_SURVEY_H
+#ifndef IDM_SURVEY_SURVEY_H
+#define IDM_SURVEY_SURVEY_H
 
 #include "data/data.h"
 #include "plan/workload.h"

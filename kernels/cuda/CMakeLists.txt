@@ -16,7 +16,7 @@ list(TRANSFORM kernels PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set(IDM_CUDA_KERNELS ${kernels} PARENT_SCOPE)
 
 if(NOT IDM_HAVE_CUDA)
-  idm_module(idm_cuda SOURCES no_cuda.c)
+  idm_module(idm_cuda SOURCES no_cuda.c ${PROJECT_SOURCE_DIR}/comm/no_nccl.c)
   return()
 endif()
 

@@ -1,6 +1,5 @@
-/* CUDA and NCCL in a build that has neither. */
+/* The CUDA backend in a build without CUDA. */
 #include "base/error.h"
-#include "comm/channel.h"
 #include "kernels/cuda/cuda_backend.h"
 
 static idm_status refuse(idm_error *error) {
@@ -15,18 +14,6 @@ int idm_cuda_device_count(idm_error *why_not) {
 idm_status idm_cuda_backend_create_on(int device, void *stream, idm_backend **out,
                                       idm_error *error) {
     (void)device, (void)stream;
-    *out = NULL;
-    return refuse(error);
-}
-
-bool idm_nccl_available(idm_error *why_not) {
-    refuse(why_not);
-    return false;
-}
-
-idm_status idm_nccl_channel_create(idm_comm *comm, idm_backend *backend, idm_channel **out,
-                                   idm_error *error) {
-    (void)comm, (void)backend;
     *out = NULL;
     return refuse(error);
 }

@@ -1,5 +1,6 @@
 /* A context that its caller has filled, on the CPU and on the stand-in for CUDA. */
 #include "idembed/engine.h"
+#include "idembed/tables.h"
 #include "runtime/context.h"
 #include "runtime/memory.h"
 #include "tests/standin/standin.h"
@@ -84,6 +85,33 @@ static void queue_exchange(const idm_context *context, char *buffer) {
                                      1, &error));
 }
 
+/* One step of a table whose rows are spread over both ranks. Each has one sample with one id. */
+static void train_a_table(idm_context *context) {
+    const idm_table table = {.size = sizeof table, .name = "t", .rows = 100, .dim = 4};
+    const idm_feature feature = {.size = sizeof feature};
+    const idm_tables_config config = {.size = sizeof config,
+                                      .tables = &table,
+                                      .table_count = 1,
+                                      .features = &feature,
+                                      .feature_count = 1,
+                                      .max_batch = RANKS};
+    const idm_tables_options options = {.size = sizeof options, .sharding = "row"};
+    const int64_t offsets[] = {0, 1}, id = 1 - world_rank();
+    const idm_share share = {world_rank(), 1};
+    const idm_tables_input input = {.size = sizeof input,
+                                    .batch = RANKS,
+                                    .offsets = offsets,
+                                    .id_count = 1,
+                                    .ids = &id,
+                                    .share = &share};
+    idm_tables *tables = NULL;
+    float pooled[4];
+    assert_ok(idm_tables_create_in(context, &config, &options, &tables, &error));
+    assert_ok(idm_tables_forward(tables, &input, pooled, IDM_ON_HOST, &error));
+    assert_ok(idm_tables_backward(tables, pooled, IDM_ON_HOST, 0.5, &error));
+    idm_tables_destroy(tables);
+}
+
 static void all_memory_comes_from_the_callers_allocator_and_is_zeroed(void **state) {
     (void)state;
     static const char *const setups[][2] = {{"cpu", "host"}, {"cuda", "host"}, {"cuda", "nccl"}};
@@ -107,6 +135,7 @@ static void all_memory_comes_from_the_callers_allocator_and_is_zeroed(void **sta
         wait_for(context);
         assert_memory_equal(on_host, zeros, BYTES);
 
+        train_a_table(context);
         void *of_engine = NULL;
         const int64_t live = p.live;
         assert_ok(idm_engine_allocate(context, BYTES, &of_engine, &error));
@@ -125,23 +154,27 @@ static void all_memory_comes_from_the_callers_allocator_and_is_zeroed(void **sta
 
 static void an_empty_or_misaligned_allocator_is_an_error(void **state) {
     (void)state;
-    for (int gpu = 0; gpu < 2; gpu++) {
-        const char *device = gpu ? "cuda" : "cpu";
+    for (int setup = 0; setup < 3; setup++) {
+        const char *device = setup > 0 ? "cuda" : "cpu";
+        const bool nccl = setup == 2; /* it reports any rank's failure as the device's */
         pool p = {.source = open_callers(device)};
         const idm_allocator allocator = allocator_of(&p);
         idm_context *context = open_context(
-            world,
-            (idm_context_options){.device = device, .comm = "auto", .allocator = &allocator});
+            world, (idm_context_options){
+                       .device = device, .comm = nccl ? "nccl" : "host", .allocator = &allocator});
         void *memory = NULL;
         p.is_empty = true;
         assert_int_equal(idm_context_allocate(context, IDM_DEVICE_MEMORY, 8, &memory, &error),
                          IDM_ERR_NOMEM);
         wait_for(context);
-        p = (pool){.source = p.source, .offset = 64};
+        const int64_t live = p.live;
+        p.is_empty = false;
+        p.offset = 64;
         assert_int_equal(idm_context_allocate(context, IDM_DEVICE_MEMORY, 8, &memory, &error),
-                         IDM_ERR_INVALID);
+                         nccl ? IDM_ERR_DEVICE : IDM_ERR_INVALID);
         assert_contains(error.message, "not aligned to 256");
-        assert_int_equal(p.live, 0);
+        assert_int_equal(p.live, live);
+        p.offset = 0;
         idm_context_destroy(context);
         idm_context_destroy(p.source);
     }

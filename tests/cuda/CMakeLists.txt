@@ -38,9 +38,10 @@ if(IDM_NCCL_LIBRARY AND IDM_NCCL_INCLUDE_DIR)
 endif()
 
 set(audit ${PROJECT_SOURCE_DIR}/scripts/ptx-audit)
-# Only the nondeterministic mode, in files named for it, may use float atomics. Three files hold no kernel.
+# Only the nondeterministic mode, in files named for it, may use float atomics.
+# Four files hold no kernel.
 set(audited ${IDM_CUDA_KERNELS})
-list(FILTER audited EXCLUDE REGEX "(_control|/forward|/backward|/routines)\\.cu$")
+list(FILTER audited EXCLUDE REGEX "(_atomics|/forward|/backward|/dense|/graphs)\\.cu$")
 add_test(NAME ptx_audit COMMAND ${audit} ${IDM_PTX_DIR} ${audited} --vectors ${IDM_CUDA_ROW_MOVERS})
 
 add_custom_command(OUTPUT forbidden.ptx DEPENDS forbidden.cu COMMAND

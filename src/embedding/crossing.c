@@ -65,7 +65,7 @@ void idm_crossing_count(idm_crossing *self, const idm_groups *groups) {
     const idm_shard_starts_args starts = {*groups, self->own->layout, shards,
                                           self->shard_starts.data};
     self->args.groups = *groups;
-    if (shards == 0) return;
+    if (self->own->feature_count == 0) return;
     routing->ops->embedding.shard_starts(routing, &starts);
     idm_mirror_download(routing, &self->shard_starts, (shards + 1) * IDM_SIZE_OF(int64_t));
 }

@@ -45,6 +45,7 @@ idm_status idm_routed_want_weight_gradient(idm_routed *batch, float *per_id, idm
         dots += own + served;
     }
     idm_status status = idm_memory_status(&space->memory, "the gradient of weights", error);
+    space->memory.refused_bytes = 0; /* the batch can go on without it */
     if (status == IDM_OK)
         status =
             space->channel->ops->reserve(space->channel, dots * IDM_SIZE_OF(idm_id_dot), error);

@@ -9,8 +9,8 @@ static bool is_concurrent(const idm_context *device) {
 }
 
 /* Ranks that differ would wait in different collectives. */
-static idm_status check_same(idm_comm *comm, idm_nondeterminism control, idm_error *error) {
-    const int64_t mine = control.atomics + 2 * control.allreduce;
+static idm_status check_same(idm_comm *comm, idm_nondeterminism mode, idm_error *error) {
+    const int64_t mine = mode.atomics + 2 * mode.allreduce;
     int64_t bounds[] = {mine, -mine};
     IDM_TRY(comm->ops->minimum(comm, bounds, 2, error));
     if (bounds[0] == -bounds[1]) return IDM_OK;
@@ -18,17 +18,17 @@ static idm_status check_same(idm_comm *comm, idm_nondeterminism control, idm_err
 }
 
 idm_status idm_choose_nondeterminism(idm_context *device, const char *word, const char *op,
-                                     idm_nondeterminism *control, idm_error *error) {
+                                     idm_nondeterminism *mode, idm_error *error) {
     idm_comm *comm = device->comm;
     idm_error warning = {""};
-    idm_status status = idm_nondeterminism_read(word, control, error);
-    if (status == IDM_OK) status = idm_nondeterminism_permit(*control, op, &warning, error);
+    idm_status status = idm_nondeterminism_read(word, mode, error);
+    if (status == IDM_OK) status = idm_nondeterminism_permit(*mode, op, &warning, error);
     IDM_TRY(idm_agree(comm, status, error));
-    IDM_TRY(check_same(comm, *control, error));
+    IDM_TRY(check_same(comm, *mode, error));
     /* A warning travels the way an error does. */
     status = idm_comm_agree(comm, *warning.message ? IDM_ERR_INVALID : IDM_OK, &warning);
     if (status == IDM_ERR_COMM) return idm_fail(error, status, "%s", warning.message);
-    idm_nondeterminism_warn_if_steady(*control, is_concurrent(device), comm->size, &warning);
+    idm_nondeterminism_warn_if_steady(*mode, is_concurrent(device), comm->size, &warning);
     if (*warning.message) idm_add_warning(&device->warning, warning.message);
     return IDM_OK;
 }

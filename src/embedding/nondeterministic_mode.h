@@ -8,7 +8,7 @@
 /* Collective, with one status on all ranks: reads `word`, which must mean the same on all, and
  * obeys IDEMBED_REQUIRE_DETERMINISM for `op`. Any warning is added to the device's. */
 IDM_NODISCARD idm_status idm_choose_nondeterminism(idm_context *device, const char *word,
-                                                   const char *op, idm_nondeterminism *control,
+                                                   const char *op, idm_nondeterminism *mode,
                                                    idm_error *error);
 
 #endif

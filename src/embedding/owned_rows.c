@@ -9,7 +9,8 @@ void idm_owned_init(idm_owned_rows *rows, const idm_route *route, idm_workspace 
         rows->crossing = idm_crossing_create(route->tables, &route->own, space);
 }
 
-static bool has_shards(const idm_owned_rows *rows) { return rows->route->own.shards.count > 0; }
+/* A rank may hold none of the route's tables, or only some that no feature reads. */
+static bool is_read(const idm_owned_rows *rows) { return rows->route->own.feature_count > 0; }
 
 /* The nondeterministic mode adds up the terms of bags with no sort. */
 static bool scatters(const idm_owned_rows *rows) { return rows->terms.atomics && rows->bags.slots; }
@@ -23,7 +24,7 @@ void idm_owned_reserve_bags(idm_owned_rows *rows, const idm_bags *bags, bool tra
     idm_workspace *space = rows->terms.space;
     idm_backend *backend = space->backend;
     rows->bags = *bags;
-    if (!has_shards(rows)) return;
+    if (!is_read(rows)) return;
     if (!trains && !sorts_bags(rows, trains)) {
         idm_grow(space, &space->scratch,
                  backend->ops->embedding.forward_scratch(backend, bags, &rows->route->own.shards),
@@ -37,7 +38,7 @@ void idm_owned_reserve_bags(idm_owned_rows *rows, const idm_bags *bags, bool tra
 
 void idm_owned_reserve_keys(idm_owned_rows *rows, int64_t count) {
     const idm_bags requests = {.slot_count = 1, .id_count = count};
-    if (has_shards(rows)) idm_reserve_terms(&rows->terms, &requests, true);
+    if (is_read(rows)) idm_reserve_terms(&rows->terms, &requests, true);
 }
 
 void idm_owned_download_count(const idm_owned_rows *rows) {
@@ -65,7 +66,7 @@ static idm_sources sources_in(const idm_owned_rows *rows, const float *gradient,
 
 void idm_owned_sort_bags(idm_owned_rows *rows, int64_t stride, bool trains) {
     if (!sorts_bags(rows, trains)) return;
-    if (has_shards(rows)) {
+    if (is_read(rows)) {
         const idm_sources sources = sources_in(rows, NULL, stride);
         idm_group_bags(&rows->terms, &rows->bags, &rows->route->own.layout, &sources, 0,
                        rows->group_of_id.data);
@@ -77,7 +78,7 @@ void idm_owned_sort_keys(idm_owned_rows *rows, const uint64_t *keys) {
     const idm_workspace *space = rows->terms.space;
     const idm_group_keys_args args = {keys, idm_key_bits(&rows->route->own.layout),
                                       rows->terms.groups};
-    if (has_shards(rows))
+    if (is_read(rows))
         space->routing->ops->embedding.group_keys(space->routing, &args,
                                                   idm_routing_scratch(space));
     count_rows(rows);
@@ -114,7 +115,7 @@ idm_status idm_owned_arrange(idm_owned_rows *const *rows, int count, idm_status 
 }
 
 idm_sources idm_owned_sources(const idm_owned_rows *rows, const float *gradient, int64_t stride) {
-    if (!has_shards(rows)) return (idm_sources){0};
+    if (!is_read(rows)) return (idm_sources){0};
     const idm_pool_args pooled = {
         .bags = rows->bags, .shards = rows->route->own.shards, .out_stride = stride};
     idm_spread_gradient(&rows->terms, &pooled, gradient);
@@ -156,7 +157,7 @@ idm_status idm_owned_update(idm_owned_rows *rows, const idm_sources *sources,
         by_group.ids = rows->group_of_id.data;
         return idm_crossing_update(rows->crossing, &rows->terms, &by_group, sources, step, error);
     }
-    if (has_shards(rows)) update_in_one_pass(rows, sources, step);
+    if (is_read(rows)) update_in_one_pass(rows, sources, step);
     if (!publishes(rows)) return IDM_OK;
     return idm_replicas_publish(rows->route->replicas, rows->terms.groups.keys, error);
 }

@@ -11,9 +11,10 @@ enum { MOST_DIM = 20, MOST_PARTS = 4, MOST_NUMBERS = 5, LONG_BAG = 150 };
 static const idm_table_spec tables[TABLES] = {{"a", "", 50, 12, IDM_FP32, 0.0f},
                                               {"b", "", 37, 8, IDM_BF16, 1.5f},
                                               {"c", "", 61, 20, IDM_FP32, 0.0f},
-                                              {"d", "", 5, 4, IDM_FP32, 0.0f}};
+                                              {"d", "", 5, 4, IDM_FP32, 0.0f},
+                                              {"e", "", 9, 8, IDM_FP32, 0.0f}};
 static const idm_optimizer optimizers[TABLES] = {IDM_SGD, IDM_ADAGRAD, IDM_ROWWISE_ADAGRAD,
-                                                 IDM_ADAM};
+                                                 IDM_ADAM, IDM_ROWWISE_ADAGRAD};
 static const idm_feature_spec features[FEATURES] = {{0, IDM_SUM, true},   {1, IDM_MEAN, true},
                                                     {2, IDM_SQRTN, true}, {3, IDM_SUM, false},
                                                     {0, IDM_MAX, true},   {2, IDM_MEAN, false}};
@@ -179,4 +180,15 @@ script *script_create(uint64_t seed) {
     }
     free(m);
     return s;
+}
+
+void script_plan(int number, int ranks, idm_placement *plan) {
+    static const idm_sharding kinds[] = {IDM_SHARD_TABLE, IDM_SHARD_COLUMN, IDM_SHARD_ROW,
+                                         IDM_SHARD_REPLICATED};
+    int earlier[4] = {0};
+    for (int t = 0; t < TABLES; t++) {
+        const int kind = number < 4 ? number : (number + t) % 4;
+        plan[t] = (idm_placement){kinds[kind], (kind < 2 ? t / 2 : earlier[kind]++) % ranks,
+                                  kinds[kind] == IDM_SHARD_COLUMN ? 4 : 0};
+    }
 }

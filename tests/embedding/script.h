@@ -1,11 +1,11 @@
 /* A few updates of tables with four different optimizers, each from one lookup or several, and what
- * the scalar reference makes of them. */
+ * the scalar reference makes of them. No feature reads the last table. */
 #ifndef IDM_TESTS_EMBEDDING_SCRIPT_H
 #define IDM_TESTS_EMBEDDING_SCRIPT_H
 
 #include "embedding/placement.h"
 
-enum { TABLES = 4, FEATURES = 6, WIDTH = 76, BATCH = 330, STEPS = 4, MOST_LOOKUPS = 5 };
+enum { TABLES = 5, FEATURES = 6, WIDTH = 76, BATCH = 330, STEPS = 4, MOST_LOOKUPS = 5 };
 enum { MOST_VALUES = 61 * 20, MOST_IDS = 8000, GATED_STEP = 2 };
 
 typedef struct script_lookup {
@@ -30,5 +30,8 @@ typedef struct script {
 
 /* For the caller to free. */
 script *script_create(uint64_t seed);
+
+/* Plans 0 to 3 give all tables one sharding, and plans 4 to 7 give each table another. */
+void script_plan(int number, int ranks, idm_placement *plan);
 
 #endif

@@ -187,18 +187,6 @@ static int count_faults(const script *s, idm_context *context, const idm_placeme
     return faults;
 }
 
-/* Plans 0 to 3 give all tables one sharding, and the later ones give each table another. */
-static void make_plan(int number, int ranks, idm_placement *plan) {
-    static const idm_sharding kinds[] = {IDM_SHARD_TABLE, IDM_SHARD_COLUMN, IDM_SHARD_ROW,
-                                         IDM_SHARD_REPLICATED};
-    int earlier[4] = {0};
-    for (int t = 0; t < TABLES; t++) {
-        const int kind = number < 4 ? number : (number + t) % 4;
-        plan[t] = (idm_placement){kinds[kind], (kind < 2 ? t / 2 : earlier[kind]++) % ranks,
-                                  kinds[kind] == IDM_SHARD_COLUMN ? 4 : 0};
-    }
-}
-
 static void run_plans(MPI_Comm group, const char *device, int first, int stride) {
     idm_comm *comm = NULL;
     idm_context *context = NULL;
@@ -209,7 +197,7 @@ static void run_plans(MPI_Comm group, const char *device, int first, int stride)
     int faults = 0;
     for (int number = first; number < 8; number += stride) {
         idm_placement plan[TABLES];
-        make_plan(number, comm->size, plan);
+        script_plan(number, comm->size, plan);
         faults += count_faults(s, context, plan);
     }
     free(s);

@@ -62,7 +62,9 @@ static void backward_updates_each_row_once_with_its_tree(void **state) {
                                             uploaded_tables(b, s.tables, items),
                                             NULL,
                                             update,
-                                            digest_in_most_cases(b, &r)};
+                                            digest_in_most_cases(b, &r),
+                                            NULL,
+                                            NULL};
             b->ops->embedding.reduce(b, &reduce, scratch);
             rig_expect_digest(b, &r, reduce.digest, digest);
             expect_tables(b, &r, items, after, s.tables.count);
@@ -141,6 +143,8 @@ static void rows_of_other_ranks_are_requested_and_reduced_by_subtree(void **stat
                 uploaded_tables(b, s.tables, items),
                 rig_garbage(b, want.count * s.tables.max_dim, sizeof(float)),
                 {0},
+                NULL,
+                NULL,
                 NULL};
             b->ops->embedding.reduce(b, &reduce, scratch);
             rig_expect(b, &r, "sums", reduce.out, sums, want.count * s.tables.max_dim,
@@ -216,7 +220,9 @@ static void an_owner_serves_rows_and_finishes_their_trees(void **state) {
                                             gather.shards,
                                             NULL,
                                             update,
-                                            digest_in_most_cases(b, &r)};
+                                            digest_in_most_cases(b, &r),
+                                            NULL,
+                                            NULL};
             b->ops->embedding.reduce(b, &reduce, scratch);
             rig_expect_digest(b, &r, reduce.digest, digest);
             expect_tables(b, &r, items, after, s.tables.count);

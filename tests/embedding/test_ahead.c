@@ -11,10 +11,6 @@
 
 enum { WARM_STEPS = 3, STEADY_STEPS = 4 };
 
-/* Counts and optimizers pass between host and GPU. The batch's ids alone are over ten times this.
- */
-enum { FEW_BYTES = 1024 };
-
 typedef struct loop {
     idm_context *context;
     idm_embedding *tables;
@@ -67,6 +63,10 @@ static idm_batch_ids share_on_backend(const script_lookup *l, idm_extent samples
         .place = IDM_IDS_ON_BACKEND};
 }
 
+static int64_t bytes_between(idm_standin_counts from, idm_standin_counts to) {
+    return to.upload_bytes + to.download_bytes - from.upload_bytes - from.download_bytes;
+}
+
 static int count_faults(const script *s, idm_context *context, int plan_number) {
     const idm_partition partition = {BATCH, context->comm->size};
     const idm_update *updates = s->steps[0].updates;
@@ -76,8 +76,11 @@ static int count_faults(const script *s, idm_context *context, int plan_number) 
     script_plan(plan_number, partition.ranks, plan);
     l.ids = share_on_backend(&s->steps[0].lookups[0],
                              idm_samples_of(&partition, context->comm->rank, BATCH), &memory);
+    const script_lookup *fewer = &s->steps[0].lookups[3];
+    const idm_batch_ids fewer_ids = share_on_backend(
+        fewer, idm_samples_of(&partition, context->comm->rank, fewer->samples), &memory);
     l.vectors = idm_allocate(&memory, (int64_t)BATCH * WIDTH, sizeof(float));
-    idm_reserve_mirrored(&memory, &l.witnesses, WARM_STEPS + STEADY_STEPS, sizeof(uint32_t));
+    idm_reserve_mirrored(&memory, &l.witnesses, WARM_STEPS + 2 * STEADY_STEPS, sizeof(uint32_t));
     must(idm_embedding_create(&s->spec, plan, context, &partition, &l.tables, NULL));
     for (int i = 0; i < 2; i++) must(idm_routed_create(l.tables, WIDTH, &l.handles[i], NULL));
 
@@ -93,14 +96,17 @@ static int count_faults(const script *s, idm_context *context, int plan_number) 
         after.stream_waits + after.device_waits - before.stream_waits - before.device_waits;
     const int64_t allocations = after.allocations - before.allocations;
     const int64_t pageable = after.pageable_copies - before.pageable_copies;
+
+    /* Only counts and optimizers pass between host and GPU, so fewer ids move as many bytes. */
+    l.ids = fewer_ids;
+    for (int n = 0; n < STEADY_STEPS; n++) take_step(&l, updates);
     const int64_t bytes =
-        after.upload_bytes + after.download_bytes - before.upload_bytes - before.download_bytes;
-    const bool is_faulty =
-        early || waits || allocations || pageable || bytes > (int64_t)STEADY_STEPS * FEW_BYTES;
+        bytes_between(before, after) - bytes_between(after, idm_standin_counts_so_far());
+    const bool is_faulty = early || waits || allocations || pageable || bytes;
     if (is_faulty)
         fprintf(stderr,
                 "plan %d: %d steps ran early; %" PRId64 " waits, %" PRId64 " allocations, %" PRId64
-                " pageable copies, %" PRId64 " bytes to or from the host\n",
+                " pageable copies, %" PRId64 " more bytes for more ids\n",
                 plan_number, early, waits, allocations, pageable, bytes);
 
     must(idm_context_sync_and_agree(context, IDM_OK, NULL));

@@ -103,7 +103,7 @@ static idm_status next_request(idm_comm *world, request *r, idm_error *error) {
     if (world->rank == 0 && fgets(line, sizeof line, stdin))
         (void)sscanf(line, "%15s %lld %4095[^\n]", r->verb, &r->count, r->path);
     IDM_TRY(idm_launch_rest(error));
-    return world->ops->broadcast(world, r, sizeof *r, 0, error);
+    return idm_comm_broadcast(world, r, sizeof *r, 0, error);
 }
 
 static idm_status serve(idm_trainer *trainer, idm_comm *world, idm_error *error) {

@@ -71,8 +71,6 @@ static void release(idm_comm *comm, bool has_failed) {
 }
 
 idm_status idm_comm_create(const idm_transport *transport, idm_comm **out, idm_error *error) {
-    static const idm_comm_ops ops = {idm_comm_exchange, idm_comm_all_gather, idm_comm_broadcast,
-                                     idm_comm_minimum, idm_comm_all_reduce};
     if (!transport || !out)
         return idm_fail(error, IDM_ERR_INVALID, "%s is NULL", out ? "transport" : "out");
     *out = NULL;
@@ -86,8 +84,7 @@ idm_status idm_comm_create(const idm_transport *transport, idm_comm **out, idm_e
         return table.ranks > 1 ? refuse_for_memory(error)
                                : idm_out_of_memory(error, "the group of ranks");
     }
-    *comm = (idm_comm){.ops = &ops,
-                       .rank = table.rank,
+    *comm = (idm_comm){.rank = table.rank,
                        .size = table.ranks,
                        .local_size = 1,
                        .transport = table,

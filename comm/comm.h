@@ -10,19 +10,10 @@
 
 IDM_BEGIN_C
 
-typedef struct idm_comm_ops {
-    idm_status (*exchange)(idm_comm *, const idm_transfer *, int, idm_error *);
-    idm_status (*all_gather)(idm_comm *, const void *, void *, int64_t, idm_error *);
-    idm_status (*broadcast)(idm_comm *, void *, int64_t, int, idm_error *);
-    idm_status (*minimum)(idm_comm *, int64_t *, int, idm_error *);
-    idm_status (*all_reduce)(idm_comm *, float *, int64_t, idm_error *);
-} idm_comm_ops;
-
 /* Without a transport's own collectives, a reduction gathers this much from each rank at a time. */
 enum { IDM_REDUCTION_BYTES = 16384 };
 
 struct idm_comm {
-    const idm_comm_ops *ops;
     int rank, size;
     int local_rank, local_size;                            /* among the ranks on this host */
     int host;                                              /* the lowest rank on this host */

@@ -119,7 +119,7 @@ static idm_status write_file(visit *v, const idm_tensor *tensors, const char *te
     idm_status status = leads ? create_file(job, temporary, error) : IDM_OK;
     if (leads && status == IDM_OK) status = write_header(job, metadata, &offset, error);
     IDM_TRY(idm_agree(comm, status, error));
-    IDM_TRY(comm->ops->broadcast(comm, &offset, sizeof offset, 0, error));
+    IDM_TRY(idm_comm_broadcast(comm, &offset, sizeof offset, 0, error));
     IDM_TRY(idm_agree(comm, leads ? IDM_OK : join_file(job, temporary, offset, error), error));
 
     for (int64_t i = 0; i < job->count; i++) {
@@ -204,8 +204,8 @@ static idm_status read_file(visit *v, const idm_tensor *tensors, bool needs_step
     else if (comm->rank == 0)
         status = idm_header_locate(job->path, tensors, job->count, v->found, step, error);
     IDM_TRY(idm_agree(comm, status, error));
-    IDM_TRY(comm->ops->broadcast(comm, v->found, job->count * IDM_SIZE_OF(idm_stored), 0, error));
-    if (step) IDM_TRY(comm->ops->broadcast(comm, step, sizeof *step, 0, error));
+    IDM_TRY(idm_comm_broadcast(comm, v->found, job->count * IDM_SIZE_OF(idm_stored), 0, error));
+    if (step) IDM_TRY(idm_comm_broadcast(comm, step, sizeof *step, 0, error));
     order_by_width(v, tensors);
     status = idm_move_tensors(job, error);
     loaded->touched = status != IDM_ERR_NOMEM;

@@ -243,15 +243,15 @@ static idm_status move_round(mover *m, int64_t first_chunk, idm_error *error) {
     idm_status status = IDM_OK;
     if (m->job->saving) {
         status = move_own_values(m, first_chunk, error);
-        IDM_TRY(comm->ops->exchange(comm, &(idm_transfer){m->own, m->owns, m->parts, m->held, 1}, 1,
-                                    error));
+        IDM_TRY(idm_comm_exchange(comm, &(idm_transfer){m->own, m->owns, m->parts, m->held, 1}, 1,
+                                  error));
         interleave(m, mine);
         if (status == IDM_OK) status = visit_file(m, mine, error);
     } else {
         status = visit_file(m, mine, error);
         interleave(m, mine);
-        IDM_TRY(comm->ops->exchange(comm, &(idm_transfer){m->parts, m->held, m->own, m->owns, 1}, 1,
-                                    error));
+        IDM_TRY(idm_comm_exchange(comm, &(idm_transfer){m->parts, m->held, m->own, m->owns, 1}, 1,
+                                  error));
         if (status == IDM_OK) status = move_own_values(m, first_chunk, error);
     }
     return idm_comm_agree_at(comm, status, m->failed_at, error);
@@ -271,7 +271,7 @@ static idm_status add_checksums(const mover *m, uint64_t *theirs, idm_error *err
                 (idm_extent){0, receives && rank == m->rank + distance ? job->count : 0};
         }
         const idm_transfer transfer = {job->checksums, m->owns, theirs, m->held, sizeof *theirs};
-        IDM_TRY(comm->ops->exchange(comm, &transfer, 1, error));
+        IDM_TRY(idm_comm_exchange(comm, &transfer, 1, error));
         for (int64_t i = 0; i < job->count && receives; i++) job->checksums[i] += theirs[i];
     }
     return IDM_OK;

@@ -92,7 +92,7 @@ static idm_status run(const idm_command *command, idm_invocation *call, idm_erro
     }
     if (!command->on_rank_0) return command->run(call, error);
     IDM_TRY(idm_agree(world, call->is_rank_0 ? command->run(call, error) : IDM_OK, error));
-    return world->ops->broadcast(world, &call->exit_status, sizeof call->exit_status, 0, error);
+    return idm_comm_broadcast(world, &call->exit_status, sizeof call->exit_status, 0, error);
 }
 
 int main(int argc, char **argv) {

@@ -175,5 +175,5 @@ idm_status idm_verify_run_cells(const idm_verify_job *job, const idm_verify_cell
     for (; t.cell < cells->count; t.cell++) IDM_TRY(run_cell(&t, world, error));
     if (world->rank == 0) print_verdict(&t);
     *differ = t.different > 0;
-    return world->ops->broadcast(world, differ, sizeof *differ, 0, error);
+    return idm_comm_broadcast(world, differ, sizeof *differ, 0, error);
 }

@@ -143,7 +143,7 @@ static idm_status compare_with_first(const idm_joined *joined, idm_comm *comm, i
         ours[stretch->split] = idm_draw(ours[stretch->split] ^ stretch->file->fingerprint, rows);
     }
     memcpy(first, ours, sizeof first);
-    IDM_TRY(comm->ops->broadcast(comm, first, sizeof first, 0, error));
+    IDM_TRY(idm_comm_broadcast(comm, first, sizeof first, 0, error));
     idm_status status = IDM_OK;
     for (idm_split split = IDM_TRAIN; split < IDM_SPLIT_COUNT && status == IDM_OK; split++) {
         if (ours[split] == first[split]) continue;

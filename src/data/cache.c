@@ -102,7 +102,7 @@ static idm_status share_files(idm_cache *cache, idm_comm *comm, file_names *mine
     if (status == IDM_OK && cache->writer) status = create_files(cache, mine, error);
     status = idm_comm_agree(comm, status, error);
     if (status != IDM_OK || !all) return status;
-    IDM_TRY(comm->ops->all_gather(comm, mine, all, sizeof *mine, error));
+    IDM_TRY(idm_comm_all_gather(comm, mine, all, sizeof *mine, error));
     /* Ranks on one host may still see different directories, as in containers. */
     if (!cache->writer && !open_files(cache, &all[comm->host])) {
         cache->writer = true;
@@ -161,6 +161,6 @@ idm_status idm_cache_seal(idm_cache *cache, idm_comm *comm, idm_error *error) {
     }
     if (!cache->directory) return IDM_OK;
     IDM_TRY(idm_comm_agree(comm, cache->writer ? finish_writing(cache, error) : IDM_OK, error));
-    IDM_TRY(comm->ops->broadcast(comm, sizes, sizeof sizes, 0, error));
+    IDM_TRY(idm_comm_broadcast(comm, sizes, sizeof sizes, 0, error));
     return idm_comm_agree(comm, map_files(cache, sizes, error), error);
 }

@@ -51,7 +51,7 @@ static idm_status share_statistics(idm_data *data, const idm_data_options *optio
                         "standardize needs the training split, or its means and deviations");
     if (comm->rank == 0)
         idm_measure_columns(data->source, columns, data->threads, &data->statistics);
-    return comm->ops->broadcast(comm, both, 2 * columns * IDM_SIZE_OF(double), 0, error);
+    return idm_comm_broadcast(comm, both, 2 * columns * IDM_SIZE_OF(double), 0, error);
 }
 
 static idm_status open_source(idm_data *data, const idm_data_options *options, idm_comm *comm,

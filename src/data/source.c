@@ -28,7 +28,7 @@ void idm_source_warn_of_overlap(idm_source *source, const char *message) {
 
 idm_status idm_source_share(idm_source *source, idm_comm *comm, idm_error *error) {
     idm_source first = *source;
-    IDM_TRY(comm->ops->broadcast(comm, &first, sizeof first, 0, error));
+    IDM_TRY(idm_comm_broadcast(comm, &first, sizeof first, 0, error));
     first.ops = source->ops;
     first.statistics = source->statistics;
     first.digest = 0;

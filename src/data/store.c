@@ -114,11 +114,11 @@ const char *idm_store_kept(const idm_store *store, idm_split split, int64_t samp
 idm_status idm_store_seal(idm_store *store, idm_comm *comm, idm_error *error) {
     IDM_TRY(idm_cache_seal(&store->cache, comm, error));
     IDM_TRY(idm_source_share(&store->base, comm, error));
-    IDM_TRY(comm->ops->broadcast(comm, &store->train_position, sizeof(int64_t), 0, error));
+    IDM_TRY(idm_comm_broadcast(comm, &store->train_position, sizeof(int64_t), 0, error));
     const idm_data_config *data = &store->config->data;
     IDM_TRY(idm_check_no_split_is_empty(&store->base, data, store->skipped, store->train_position,
                                         error));
-    IDM_TRY(comm->ops->broadcast(comm, &store->needs_positive, sizeof(bool), 0, error));
+    IDM_TRY(idm_comm_broadcast(comm, &store->needs_positive, sizeof(bool), 0, error));
     if (!store->needs_positive) return IDM_OK;
     return idm_fail(error, IDM_ERR_DATA,
                     "data.positive ('%s'%s) matches the label '%s' of no training sample in %s; "

@@ -78,7 +78,7 @@ static idm_extent share_of(const loader *l, int rank) {
 static idm_status deal_pieces(loader *l, idm_error *error) {
     idm_comm *comm = l->comm;
     cut_round *round = &l->current;
-    IDM_TRY(comm->ops->broadcast(comm, &round->plan, sizeof round->plan, 0, error));
+    IDM_TRY(idm_comm_broadcast(comm, &round->plan, sizeof round->plan, 0, error));
     l->first_piece = idm_part_start(round->plan.count, comm->size, comm->rank);
     l->piece_count = idm_part_start(round->plan.count, comm->size, comm->rank + 1) - l->first_piece;
 
@@ -98,7 +98,7 @@ static idm_status deal_pieces(loader *l, idm_error *error) {
                                    .receive = round->pieces.bytes,
                                    .receives = l->receives,
                                    .element_size = 1};
-    return comm->ops->exchange(comm, &transfer, 1, error);
+    return idm_comm_exchange(comm, &transfer, 1, error);
 }
 
 /* `index` counts from this rank's first piece. Rank 0 holds them all. */
@@ -120,7 +120,7 @@ static idm_status report(loader *l, idm_error *error) {
     rank_report mine = {.room = l->memory_bytes - idm_store_bytes(l->store),
                         .writer = l->store->cache.writer};
     for (int64_t i = 0; i < l->piece_count; i++) mine.bytes += l->parsed[i].size;
-    return l->comm->ops->all_gather(l->comm, &mine, l->reports, sizeof mine, error);
+    return idm_comm_all_gather(l->comm, &mine, l->reports, sizeof mine, error);
 }
 
 static idm_status spill_if_full(loader *l, idm_error *error) {
@@ -159,7 +159,7 @@ static idm_status collect_results(loader *l, idm_error *error) {
                                    .receive = l->results.bytes,
                                    .receives = l->receives,
                                    .element_size = 1};
-    return comm->ops->exchange(comm, &transfer, 1, error);
+    return idm_comm_exchange(comm, &transfer, 1, error);
 }
 
 /* With both 0 and -1 in one file, one of the two is not "no". */

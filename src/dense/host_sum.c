@@ -131,5 +131,5 @@ idm_status idm_host_sum_run(idm_host_sum *sum, const idm_host_sum_args *args, id
     idm_comm *comm = sum->context->comm;
     if (sends_subtrees(sum) && args->batch > 0) return sum_over_ranks(sum, args, error);
     sum_blocks(sum, args, (idm_extent){0, idm_blocks_in(args->batch)}, args->sum);
-    return sum->allreduce ? comm->ops->all_reduce(comm, args->sum, args->width, error) : IDM_OK;
+    return sum->allreduce ? idm_comm_all_reduce(comm, args->sum, args->width, error) : IDM_OK;
 }

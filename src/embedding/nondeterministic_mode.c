@@ -12,7 +12,7 @@ static bool is_concurrent(const idm_context *device) {
 static idm_status check_same(idm_comm *comm, idm_nondeterminism mode, idm_error *error) {
     const int64_t mine = mode.atomics + 2 * mode.allreduce;
     int64_t bounds[] = {mine, -mine};
-    IDM_TRY(comm->ops->minimum(comm, bounds, 2, error));
+    IDM_TRY(idm_comm_minimum(comm, bounds, 2, error));
     if (bounds[0] == -bounds[1]) return IDM_OK;
     return idm_fail(error, IDM_ERR_INVALID, "nondeterministic must be the same on all ranks");
 }

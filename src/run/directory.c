@@ -100,10 +100,10 @@ idm_status idm_directory_open(idm_directory *self, idm_comm *comm, const idm_run
     IDM_TRY(idm_agree(comm, name_files(self, error), error));
     idm_holder holder = {""};
     IDM_TRY(ON_RANK_0(self, make_and_lock(self, &holder, error), error));
-    IDM_TRY(comm->ops->broadcast(comm, &holder, sizeof holder, 0, error));
+    IDM_TRY(idm_comm_broadcast(comm, &holder, sizeof holder, 0, error));
     IDM_TRY(idm_agree(comm, comm->rank == 0 ? IDM_OK : check_shared(self, &holder, error), error));
     IDM_TRY(ON_RANK_0(self, choose_start(self, config, plan, error), error));
-    return comm->ops->broadcast(comm, &self->resumes, sizeof self->resumes, 0, error);
+    return idm_comm_broadcast(comm, &self->resumes, sizeof self->resumes, 0, error);
 }
 
 void idm_directory_close(idm_directory *self) {
@@ -192,7 +192,7 @@ idm_status idm_directory_survey(idm_directory *self, const idm_trainer *trainer,
     *found = (idm_inheritance){0};
     if (!self->resumes) return IDM_OK;
     IDM_TRY(ON_RANK_0(self, survey(self, trainer, splits, found, error), error));
-    return self->comm->ops->broadcast(self->comm, found, sizeof *found, 0, error);
+    return idm_comm_broadcast(self->comm, found, sizeof *found, 0, error);
 }
 
 static idm_status remove_file(const char *path, idm_error *error) {

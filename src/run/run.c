@@ -170,7 +170,7 @@ static void schedule_save(run *r, double seconds) {
 static idm_status agree_and_poll(run *r, idm_status status, idm_error *error) {
     if (status == IDM_ERR_COMM) return status;
     int64_t all[] = {status == IDM_OK, !wants_to_stop(r), idm_now() < r->next_save};
-    IDM_TRY(r->comm->ops->minimum(r->comm, all, (int)IDM_COUNT_OF(all), error));
+    IDM_TRY(idm_comm_minimum(r->comm, all, (int)IDM_COUNT_OF(all), error));
     r->is_time_to_save |= !all[2];
     r->asked_to_stop |= !all[1];
     return all[0] ? status : idm_agree(r->comm, status, error);

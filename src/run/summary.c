@@ -121,7 +121,7 @@ idm_status idm_summary_write(const idm_trainer *trainer, const idm_run_seconds *
     rank_report *reports = idm_calloc(comm->size, sizeof *reports);
     idm_status status =
         idm_agree(comm, reports ? IDM_OK : idm_out_of_memory(error, "run.json"), error);
-    if (status == IDM_OK) status = comm->ops->all_gather(comm, &mine, reports, sizeof mine, error);
+    if (status == IDM_OK) status = idm_comm_all_gather(comm, &mine, reports, sizeof mine, error);
     if (status == IDM_OK)
         status = idm_agree(comm,
                            comm->rank == 0 ? write_summary(trainer, seconds, nondeterministic_mode,

@@ -94,7 +94,7 @@ idm_status idm_scratch_create(idm_comm *comm, const char *parent, bool keep, idm
         scratch->is_mine = status == IDM_OK && !keep;
     }
     IDM_TRY(idm_agree(comm, status, error));
-    IDM_TRY(comm->ops->broadcast(comm, scratch->path, sizeof scratch->path, 0, error));
+    IDM_TRY(idm_comm_broadcast(comm, scratch->path, sizeof scratch->path, 0, error));
     /* On every rank, because mpirun kills the rest as soon as one has ended. */
     scratch->is_guarded = !keep;
     if (scratch->is_guarded) remove_on_signals(scratch);

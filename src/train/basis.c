@@ -57,7 +57,7 @@ static idm_status inherit(idm_basis *basis, idm_trainer *trainer, findings *foun
                           idm_error *error) {
     idm_comm *comm = trainer->device->comm;
     IDM_TRY(idm_agree(comm, comm->rank == 0 ? look(basis, trainer, found, error) : IDM_OK, error));
-    IDM_TRY(comm->ops->broadcast(comm, found, sizeof *found, 0, error));
+    IDM_TRY(idm_comm_broadcast(comm, found, sizeof *found, 0, error));
     trainer->lineage = found->lineage;
     return idm_inherit_reading(&basis->run, comm, &trainer->own_config, trainer->readings, error);
 }
@@ -236,7 +236,7 @@ idm_status idm_basis_load(const idm_basis *basis, idm_trainer *trainer, idm_erro
     IDM_TRY(idm_trainer_load_state(trainer, basis->path, parts, &digest, error));
     IDM_TRY(idm_agree(comm, check_same_file(basis, trainer, error), error));
     if (basis->use == IDM_USE_RESUMING || basis->use == IDM_USE_PREDICTION) return IDM_OK;
-    IDM_TRY(comm->ops->broadcast(comm, &digest, sizeof digest, 0, error));
+    IDM_TRY(idm_comm_broadcast(comm, &digest, sizeof digest, 0, error));
     memcpy(trainer->lineage.parent, idm_digest_as_text(digest).text,
            sizeof trainer->lineage.parent);
     return IDM_OK;

@@ -29,12 +29,12 @@ static idm_status differs(const idm_comm *comm, const char *how, idm_error *erro
 /* Collective: `first` receives rank 0's `bytes`, for the caller to free even after a failure. */
 static idm_status copy_from_first(idm_comm *comm, const void *mine, int64_t *bytes, void **first,
                                   idm_error *error) {
-    IDM_TRY(comm->ops->broadcast(comm, bytes, sizeof *bytes, 0, error));
+    IDM_TRY(idm_comm_broadcast(comm, bytes, sizeof *bytes, 0, error));
     *first = idm_calloc(*bytes, 1);
     IDM_TRY(
         idm_agree(comm, mine && *first ? IDM_OK : idm_out_of_memory(error, "the settings"), error));
     if (comm->rank == 0) memcpy(*first, mine, (size_t)*bytes);
-    return comm->ops->broadcast(comm, *first, *bytes, 0, error);
+    return idm_comm_broadcast(comm, *first, *bytes, 0, error);
 }
 
 static idm_status compare_settings(const idm_comm *comm, json_t *settings, const char *first,

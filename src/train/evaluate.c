@@ -53,7 +53,7 @@ static idm_status evaluate(idm_trainer *trainer, idm_split split, idm_memory *me
     IDM_TRY(idm_agree(comm, idm_memory_status(memory, "the evaluation", error), error));
     IDM_TRY(idm_trainer_sweep(trainer, split, add_batch, &t, error));
     idm_evaluation figures = leads ? figures_of(&t, samples) : (idm_evaluation){0};
-    IDM_TRY(comm->ops->broadcast(comm, &figures, sizeof figures, 0, error));
+    IDM_TRY(idm_comm_broadcast(comm, &figures, sizeof figures, 0, error));
     figures.size = result->size;
     memcpy(result, &figures, figures.size < sizeof figures ? figures.size : sizeof figures);
     return IDM_OK;

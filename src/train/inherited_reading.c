@@ -27,8 +27,8 @@ idm_status idm_inherit_reading(const idm_saved_run *run, idm_comm *comm, idm_con
         find_readings(run, config->feature_count, readings);
     }
     const int64_t bytes = config->feature_count * IDM_SIZE_OF(*readings);
-    IDM_TRY(comm->ops->broadcast(comm, &spelling, sizeof spelling, 0, error));
-    IDM_TRY(comm->ops->broadcast(comm, readings, bytes, 0, error));
+    IDM_TRY(idm_comm_broadcast(comm, &spelling, sizeof spelling, 0, error));
+    IDM_TRY(idm_comm_broadcast(comm, readings, bytes, 0, error));
     if (!idm_comes_from_text(config->data.format)) return IDM_OK;
     if (config->data.spelling == IDM_SPELLING_OPEN) config->data.spelling = spelling;
     for (int64_t f = 0; f < config->feature_count; f++) {

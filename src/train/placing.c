@@ -68,6 +68,6 @@ idm_status idm_trainer_place_tables(idm_trainer *trainer, const idm_trainer_opti
     idm_comm *comm = trainer->device->comm;
     IDM_TRY(
         idm_agree(comm, comm->rank == 0 ? place_for_data(trainer, options, error) : IDM_OK, error));
-    return comm->ops->broadcast(comm, trainer->plan,
-                                trainer->spec.table_count * IDM_SIZE_OF(idm_placement), 0, error);
+    return idm_comm_broadcast(comm, trainer->plan,
+                              trainer->spec.table_count * IDM_SIZE_OF(idm_placement), 0, error);
 }

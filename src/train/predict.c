@@ -147,7 +147,7 @@ static idm_status open_data(predictor *p, idm_comm *comm, idm_error *error) {
     idm_data_options options = choose_data(p);
     /* A checkpoint of format 1 has one digest for all the splits. */
     bool needs_all = drawn && comm->rank == 0 && !p->basis.run.splits;
-    IDM_TRY(comm->ops->broadcast(comm, &needs_all, sizeof needs_all, 0, error));
+    IDM_TRY(idm_comm_broadcast(comm, &needs_all, sizeof needs_all, 0, error));
     for (idm_split split = IDM_TRAIN; needs_all && split < IDM_SPLIT_COUNT; split++)
         options.skipped[split] = false;
     const idm_status status = idm_basis_open_data(&p->basis, p->trainer, options, error);

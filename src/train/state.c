@@ -106,7 +106,7 @@ idm_status idm_trainer_load_statistics(const idm_trainer *trainer, const char *p
         status = idm_checkpoint_load(trainer->device, path, list.items, list.count, NULL, error);
     idm_tensor_list_release(&list);
     IDM_TRY(status);
-    return comm->ops->broadcast(comm, statistics, 2 * columns * IDM_SIZE_OF(double), 0, error);
+    return idm_comm_broadcast(comm, statistics, 2 * columns * IDM_SIZE_OF(double), 0, error);
 }
 
 idm_status idm_trainer_check_savable(const idm_trainer *trainer, idm_error *error) {

@@ -178,7 +178,7 @@ static idm_status share_sums(idm_trainer *trainer, int64_t samples, idm_error *e
     idm_transfer transfers[2] = {{trainer->results.host, trainer->sends, trainer->block_losses,
                                   trainer->receives, sizeof(float)}};
     if (trainer->tracer) transfers[1] = idm_tracer_share(trainer->tracer);
-    IDM_TRY(comm->ops->exchange(comm, transfers, trainer->tracer ? 2 : 1, error));
+    IDM_TRY(idm_comm_exchange(comm, transfers, trainer->tracer ? 2 : 1, error));
     if (trainer->tracer) idm_tracer_finish(trainer->tracer);
     return IDM_OK;
 }

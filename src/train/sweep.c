@@ -47,7 +47,7 @@ static idm_status gather(sweep *s, idm_error *error) {
         {s->mine.probabilities, sends, s->all.probabilities, receives, sizeof(float)},
         {s->mine.labels, sends, s->all.labels, receives, sizeof(float)},
         {s->mine.losses, sends, s->all.losses, receives, sizeof(float)}};
-    return comm->ops->exchange(comm, transfers, (int)IDM_COUNT_OF(transfers), error);
+    return idm_comm_exchange(comm, transfers, (int)IDM_COUNT_OF(transfers), error);
 }
 
 /* Fills the arrays of `all` on rank 0. */

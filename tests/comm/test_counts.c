@@ -20,11 +20,11 @@ static int comm_faults(idm_comm *comm) {
     float values[2 * RANKS * SHARE] = {0};
     int64_t least = 0;
     const idm_transfer transfer = {values, sends, values, receives, sizeof(float)};
-    int faults = MISCOUNTS(comm->ops->exchange(comm, &transfer, 1, NULL), bytes_sent(comm));
-    faults += MISCOUNTS(comm->ops->all_gather(comm, &least, values, sizeof least, NULL), 0);
-    faults += MISCOUNTS(comm->ops->broadcast(comm, values, sizeof values, 0, NULL), 0);
-    faults += MISCOUNTS(comm->ops->minimum(comm, &least, 1, NULL), 0);
-    return faults + MISCOUNTS(comm->ops->all_reduce(comm, values, SHARE, NULL), 0);
+    int faults = MISCOUNTS(idm_comm_exchange(comm, &transfer, 1, NULL), bytes_sent(comm));
+    faults += MISCOUNTS(idm_comm_all_gather(comm, &least, values, sizeof least, NULL), 0);
+    faults += MISCOUNTS(idm_comm_broadcast(comm, values, sizeof values, 0, NULL), 0);
+    faults += MISCOUNTS(idm_comm_minimum(comm, &least, 1, NULL), 0);
+    return faults + MISCOUNTS(idm_comm_all_reduce(comm, values, SHARE, NULL), 0);
 }
 
 static int channel_faults(idm_comm *comm, const char *device_word, const char *comm_word) {

@@ -68,7 +68,7 @@ static void exchange(const char *device, const char *transport, bool on_channel)
     if (channel->ops->reserve(channel, (words_from[0] + words_from[1]) * WORD, NULL) != IDM_OK)
         abort();
     const idm_status status = on_channel ? channel->ops->exchange(channel, &transfer, 1, NULL)
-                                         : comm->ops->exchange(comm, &transfer, 1, NULL);
+                                         : idm_comm_exchange(comm, &transfer, 1, NULL);
     expect_all_words_and_close(&r, status != IDM_OK ||
                                        comm->sent_bytes != words_from[comm->rank] * WORD);
 }
@@ -83,8 +83,8 @@ static void a_broadcast_arrives_whole(void **state) {
     idm_comm *comm = r.device->comm;
     int faults = 0;
     for (int root = 0; root < RANKS; root++)
-        faults += comm->ops->broadcast(comm, r.words + r.parts[root].first,
-                                       r.parts[root].count * WORD, root, NULL) != IDM_OK;
+        faults += idm_comm_broadcast(comm, r.words + r.parts[root].first,
+                                     r.parts[root].count * WORD, root, NULL) != IDM_OK;
     expect_all_words_and_close(&r, faults);
 }
 

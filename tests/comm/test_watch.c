@@ -126,7 +126,7 @@ static void expect_to_give_up(bool has_alarm, const char *words) {
     int wrong = 0;
     if (comm->rank != 0) {
         const idm_transfer transfer = {&byte, none, &byte, from_rank_0, 1};
-        wrong += comm->ops->exchange(comm, &transfer, 1, &error) != IDM_ERR_COMM;
+        wrong += idm_comm_exchange(comm, &transfer, 1, &error) != IDM_ERR_COMM;
         wrong += !strstr(error.message, words);
         wrong += idm_comm_agree(comm, IDM_OK, NULL) != IDM_ERR_COMM;
     }

@@ -189,7 +189,7 @@ static int try_fault(bench *b, const scenario *s, int index, idm_standin_fault f
                 status, error.message);
     if (status == IDM_ERR_COMM) MPI_Abort(MPI_COMM_WORLD, 1);
     int64_t all[] = {right, status, -(int64_t)status, -(is_victim && injector.has_struck)};
-    assert_ok(b->comm->ops->minimum(b->comm, all, 4, &error));
+    assert_ok(idm_comm_minimum(b->comm, all, 4, &error));
     b->faults -= all[3];
     b->failed_runs += status != IDM_OK;
     if (seconds > b->worst_seconds) b->worst_seconds = seconds;
@@ -212,7 +212,7 @@ static int sweep(bench *b, const scenario *s, int rounds) {
     for (int index = 0, turn = 0;; index++) {
         if (b->comm->rank == s->victim) index = next_call(index, rounds > 0);
         idm_error error;
-        assert_ok(b->comm->ops->broadcast(b->comm, &index, sizeof index, s->victim, &error));
+        assert_ok(idm_comm_broadcast(b->comm, &index, sizeof index, s->victim, &error));
         if (index < 0) return wrong;
         for (int i = 0; i < idm_max(rounds, 1); i++)
             wrong += try_fault(b, s, index, kinds[turn++ % IDM_COUNT_OF(kinds)]);

@@ -58,7 +58,7 @@ static int count_misses(const idm_config *config, idm_comm *comm, const char *sh
                     predicted = (float)costs[comm->rank].sent[i],
                     tolerance = i < IDM_SEND_DENSE ? 0.05f : 0.0f;
         float all[] = {predicted, counted};
-        assert_ok(comm->ops->all_reduce(comm, all, 2, &error));
+        assert_ok(idm_comm_all_reduce(comm, all, 2, &error));
         elsewhere -= trainer->timings.sent_bytes[phases[i]];
         if (is_near(all[0], all[1], tolerance) && is_near(predicted, counted, 2.0f * tolerance))
             continue;

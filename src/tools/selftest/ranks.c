@@ -143,7 +143,7 @@ idm_status idm_selftest_alone(const idm_selftest_request *request, idm_comm *wor
                                         : idm_out_of_memory(error, "the findings");
     const idm_status rested = idm_launch_rest(error);
     IDM_TRY(idm_agree(world, rested == IDM_OK ? status : rested, error));
-    return world->ops->all_gather(world, &mine, *findings, sizeof mine, error);
+    return idm_comm_all_gather(world, &mine, *findings, sizeof mine, error);
 }
 
 /* Each rank uses the device that `idembed train` would give it. */

@@ -76,5 +76,5 @@ idm_status idm_selftest_training(int index, idm_comm *comm, const idm_trainer_op
     IDM_TRY(status);
     IDM_TRY(idm_agree(comm, comm->rank == 0 ? digest_run(directory, &check->found, error) : IDM_OK,
                       error));
-    return comm->ops->broadcast(comm, &check->found, sizeof check->found, 0, error);
+    return idm_comm_broadcast(comm, &check->found, sizeof check->found, 0, error);
 }

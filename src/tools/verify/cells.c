@@ -160,7 +160,7 @@ idm_status idm_verify_choose_cells(const idm_verify_choices *choices,
     *cells = (idm_verify_cells){NULL, 0};
     const idm_cores cores = idm_host_cores();
     int64_t share = idm_min(idm_cores_count(&cores), idm_host_core_quota()) / world->local_size;
-    IDM_TRY(world->ops->minimum(world, &share, 1, error));
+    IDM_TRY(idm_comm_minimum(world, &share, 1, error));
     axes a = {choices, engines, choices->ranks, choices->threads, .cells = cells};
     if (a.ranks.count == 0) a.ranks = count_up(idm_min(USUAL_RANKS, world->size), world->size);
     if (a.threads.count == 0) a.threads = count_up(USUAL_THREADS, idm_min(share, IDM_MAX_THREADS));

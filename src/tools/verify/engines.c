@@ -30,11 +30,11 @@ static idm_words own_isas(void) {
 static idm_status add_common_isas(idm_comm *world, idm_verify_engines *engines, idm_error *error) {
     const idm_words mine = own_isas();
     idm_words first = mine;
-    IDM_TRY(world->ops->broadcast(world, &first, sizeof first, 0, error));
+    IDM_TRY(idm_comm_broadcast(world, &first, sizeof first, 0, error));
     int64_t common[IDM_MAX_CHOICES], alike = !strcmp(first.items[0], mine.items[0]);
     for (int i = 0; i < first.count; i++) common[i] = idm_words_have(&mine, first.items[i]);
-    IDM_TRY(world->ops->minimum(world, common, first.count, error));
-    IDM_TRY(world->ops->minimum(world, &alike, 1, error));
+    IDM_TRY(idm_comm_minimum(world, common, first.count, error));
+    IDM_TRY(idm_comm_minimum(world, &alike, 1, error));
     if (!alike) add_engine(engines, "auto", NULL, world->size);
     for (int i = 0; i < first.count; i++)
         if (common[i]) add_engine(engines, first.items[i], NULL, world->size);
@@ -75,7 +75,7 @@ static idm_status add_nccl(const idm_verify_choices *choices, bool is_required, 
     IDM_TRY(find_everywhere(choices, world, "NCCL", is_required, &found, &why_not, error));
     if (!found) return IDM_OK;
     int64_t most = world->local_rank < gpus || getenv("NCCL_HOSTID") ? world->size : world->rank;
-    IDM_TRY(world->ops->minimum(world, &most, 1, error));
+    IDM_TRY(idm_comm_minimum(world, &most, 1, error));
     idm_describe(&why_not, "NCCL needs a GPU for each rank, so it gets at most %" PRId64, most);
     if (most < world->size && world->rank == 0) choices->note(why_not.message);
     add_engine(engines, "cuda+nccl", "nccl", most);

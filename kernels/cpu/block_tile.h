@@ -1,5 +1,5 @@
-/* The kernels of tile.h for a weight gradient. There A is transposed, the chains are one block of
- * samples long, and their sums go into the tree. */
+/* The inner kernels of a weight gradient, the product of the transposed output gradient A and the
+ * input B. Each call sums one block of samples, and adds that to the tree over the blocks. */
 #ifndef IDM_KERNELS_CPU_BLOCK_TILE_H
 #define IDM_KERNELS_CPU_BLOCK_TILE_H
 

@@ -1,4 +1,4 @@
-/* The top of the dense gradients' tree, and the optimizer. */
+/* Finishes the sum of the dense gradients over the ranks' subtrees, and applies the optimizer. */
 #include "kernels/cpu/strip.h"
 #include "kernels/cpu/update.h"
 #include "kernels/cpu/vector_ops.h"

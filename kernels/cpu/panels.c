@@ -1,4 +1,4 @@
-/* Choosing between the dense and the sparse kernel, and packing B for them. */
+/* Chooses the dense or the sparse kernel for a product A B, and packs B's columns into panels. */
 #include "kernels/cpu/tile.h"
 
 /* A core that starts two fmas and two loads per cycle, where an fma takes four. */

@@ -1,3 +1,4 @@
+/* Finishes the sum of the dense gradients over the ranks' subtrees, and applies the optimizer. */
 #include "kernels/cuda/fold.cuh"
 #include "kernels/cuda/ops.cuh"
 #include "kernels/cuda/parameters.cuh"

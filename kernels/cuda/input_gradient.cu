@@ -1,3 +1,4 @@
+/* The gradient of a linear layer's input, with the gate of the ReLU that wrote that input. */
 #include "kernels/cuda/gemm.cuh"
 #include "kernels/cuda/ops.cuh"
 

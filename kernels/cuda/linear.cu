@@ -1,3 +1,4 @@
+/* A linear layer's forward product, with its bias and ReLU. */
 #include "kernels/cuda/gemm.cuh"
 #include "kernels/cuda/ops.cuh"
 

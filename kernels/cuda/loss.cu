@@ -1,3 +1,4 @@
+/* Binary cross-entropy and its gradient. */
 #include "kernels/common/elementary.h"
 #include "kernels/cuda/ops.cuh"
 #include "kernels/cuda/team.cuh"

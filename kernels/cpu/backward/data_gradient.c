@@ -49,7 +49,7 @@ static void copy_part(void *context, int64_t task, int worker) {
     }
 }
 
-static void deal_entries(const idm_grouping *grouping, int64_t part, bool place) {
+static void partition_entries(const idm_grouping *grouping, int64_t part, bool place) {
     const data_job *job = grouping->input;
     const idm_segments *segments = &job->entries.args->segments;
     if (!place) {
@@ -57,7 +57,7 @@ static void deal_entries(const idm_grouping *grouping, int64_t part, bool place)
         return;
     }
     const idm_integers indices = segments->indices;
-    const idm_dealer dealer = idm_dealer_of(grouping, part);
+    const idm_partitioner partitioner = idm_partitioner_of(grouping, part);
     idm_entry_window w;
     for (idm_start_part(&w, &job->entries, grouping->parts, part);
          IDM_ISA(idm_next_window)(&w, &job->entries);) {
@@ -65,7 +65,7 @@ static void deal_entries(const idm_grouping *grouping, int64_t part, bool place)
         const int64_t first = w.first, count = w.count;
         for (int64_t i = 0; i < count; i++) {
             const uint64_t row = (uint64_t)idm_integer_at(indices, first + i);
-            *idm_deal(dealer, row, true) = (idm_sort_record){
+            *idm_partition_term(partitioner, row, true) = (idm_sort_record){
                 row, .term = idm_term_of(&job->input, w.segments[i], w.factors[i], first + i)};
         }
     }
@@ -132,7 +132,7 @@ static void finish_hot_group(void *context, int64_t first, int worker) {
 static void allocate_sort(data_job *job, const idm_cpu *cpu, idm_scratch_allocator *allocator) {
     const idm_segment_gradient_args *args = job->entries.args;
     const int64_t terms = args->segments.entries, pieces = idm_max_pieces(cpu, terms);
-    job->grouping = (idm_grouping){.deal = deal_entries, .input = job};
+    job->grouping = (idm_grouping){.partition = partition_entries, .input = job};
     idm_allocate_own_groups(&job->grouping, cpu, terms, allocator);
     job->input.terms = job->grouping.groups.terms;
     job->input.wide_factors =

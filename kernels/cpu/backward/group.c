@@ -1,5 +1,5 @@
-/* The threads deal the terms into buckets by the top of the key, in input order; then each bucket,
- * small enough for the cache, is sorted by one thread. */
+/* The threads partition the terms into buckets by the top of the key, in input order; then each
+ * bucket, small enough for the cache, is sorted by one thread. */
 #include "kernels/cpu/backward/group.h"
 
 enum { BUCKET_RECORDS = 8192, OWN_SPARE_RECORDS = 32768 };
@@ -31,23 +31,23 @@ void idm_allocate_own_groups(idm_grouping *job, const idm_cpu *cpu, int64_t term
 }
 
 void idm_count_indices(const idm_grouping *job, int64_t part, idm_integers indices, int64_t count) {
-    const idm_dealer dealer = idm_dealer_of(job, part);
+    const idm_partitioner partitioner = idm_partitioner_of(job, part);
     const int64_t end = idm_part_start(count, job->parts, part + 1);
     for (int64_t i = idm_part_start(count, job->parts, part); i < end; i++)
-        idm_deal(dealer, (uint64_t)idm_integer_at(indices, i), false);
+        idm_partition_term(partitioner, (uint64_t)idm_integer_at(indices, i), false);
 }
 
 static void count_part(void *context, int64_t part, int worker) {
     (void)worker;
     const idm_grouping *job = context;
     memset(job->cursors + part * IDM_MAX_BUCKETS, 0, (size_t)job->buckets * sizeof(int64_t));
-    job->deal(job, part, false);
+    job->partition(job, part, false);
 }
 
 static void place_part(void *context, int64_t part, int worker) {
     (void)worker;
     const idm_grouping *job = context;
-    job->deal(job, part, true);
+    job->partition(job, part, true);
 }
 
 static void sort_bucket(void *context, int64_t bucket, int worker) {

@@ -10,8 +10,8 @@ enum { IDM_MAX_BUCKET_BITS = 10, IDM_MAX_BUCKETS = 1 << IDM_MAX_BUCKET_BITS };
 typedef struct idm_grouping idm_grouping;
 
 struct idm_grouping {
-    /* Passes the terms of one of `parts` parts to idm_deal, in input order. */
-    void (*deal)(const idm_grouping *job, int64_t part, bool place);
+    /* Passes the terms of one of `parts` parts to idm_partition_term, in input order. */
+    void (*partition)(const idm_grouping *job, int64_t part, bool place);
     const void *input;
     idm_groups groups;
     int64_t *group_of_id;  /* or NULL */
@@ -33,7 +33,7 @@ void idm_allocate_own_groups(idm_grouping *job, const idm_cpu *cpu, int64_t term
 /* Writes `groups`, for a job that has been carved. */
 void idm_group(idm_grouping *job, const idm_cpu *cpu, int key_bits);
 
-/* The dealing alone, for a job that has its own records and sets `buckets` and `shift` itself.
+/* The partitioning alone, for a job that has its own records and sets `buckets` and `shift` itself.
  * Counting writes `bucket_starts`, and returns the size of the fullest bucket. */
 void idm_allocate_buckets(idm_grouping *job, const idm_cpu *cpu, idm_scratch_allocator *allocator);
 int64_t idm_count_terms(idm_grouping *job, const idm_cpu *cpu, int64_t terms);
@@ -42,24 +42,25 @@ void idm_place_terms(idm_grouping *job, const idm_cpu *cpu);
 /* Counts a part of `count` terms whose keys are `indices`. */
 void idm_count_indices(const idm_grouping *job, int64_t part, idm_integers indices, int64_t count);
 
-typedef struct idm_dealer {
+typedef struct idm_partitioner {
     int64_t *cursors;
     idm_sort_record *records;
     int shift;
-} idm_dealer;
+} idm_partitioner;
 
-IDM_INLINE idm_dealer idm_dealer_of(const idm_grouping *job, int64_t part) {
-    return (idm_dealer){job->cursors + part * IDM_MAX_BUCKETS, job->records, job->shift};
+IDM_INLINE idm_partitioner idm_partitioner_of(const idm_grouping *job, int64_t part) {
+    return (idm_partitioner){job->cursors + part * IDM_MAX_BUCKETS, job->records, job->shift};
 }
 
 /* Counts a term into its bucket, or, with `place`, returns the record to write it to. */
-IDM_INLINE idm_sort_record *idm_deal(idm_dealer dealer, uint64_t key, bool place) {
+IDM_INLINE idm_sort_record *idm_partition_term(idm_partitioner partitioner, uint64_t key,
+                                               bool place) {
     enum { RECORDS_AHEAD = 8 };
-    const int64_t at = dealer.cursors[key >> dealer.shift]++;
+    const int64_t at = partitioner.cursors[key >> partitioner.shift]++;
     if (!place) return NULL;
     /* These are too many streams for the CPU's own prefetcher. */
-    __builtin_prefetch(dealer.records + at + RECORDS_AHEAD, 1);
-    return dealer.records + at;
+    __builtin_prefetch(partitioner.records + at + RECORDS_AHEAD, 1);
+    return partitioner.records + at;
 }
 
 #endif

@@ -28,7 +28,7 @@ int64_t idm_cpu_first_bag(const idm_bags *bags, int64_t parts, int64_t index) {
 }
 
 /* `plain` promises local rows and no max pooling. */
-IDM_INLINE void deal_some_bags(const idm_grouping *job, int64_t part, bool place, bool plain) {
+IDM_INLINE void partition_some_bags(const idm_grouping *job, int64_t part, bool place, bool plain) {
     const idm_group_bags_args *args = job->input;
     const idm_bags bags = args->bags;
     idm_key_layout layout = args->layout;
@@ -36,7 +36,7 @@ IDM_INLINE void deal_some_bags(const idm_grouping *job, int64_t part, bool place
     const bool spread = !plain && bags.any_max;
     const uint32_t unit = (uint32_t)args->unit;
     const int64_t per_sample = args->per_sample;
-    const idm_dealer dealer = idm_dealer_of(job, part);
+    const idm_partitioner partitioner = idm_partitioner_of(job, part);
     idm_term *restrict input_terms = job->group_of_id ? job->input_terms : NULL;
 
     const int64_t begin = idm_cpu_first_bag(&bags, job->parts, part);
@@ -53,7 +53,7 @@ IDM_INLINE void deal_some_bags(const idm_grouping *job, int64_t part, bool place
                          divides ? idm_bag_divide(1.0f, divisor) : 1.0f};
         for (int64_t i = 0; i < count; i++) {
             const uint64_t key = idm_key_of(&layout, slot.shard, bags.ids[first + i], sample);
-            idm_sort_record *record = idm_deal(dealer, key, place);
+            idm_sort_record *record = idm_partition_term(partitioner, key, place);
             if (!place) continue;
             if (weights) term.factor = idm_bag_divide(weights[i], divisor);
             if (spread) {
@@ -73,33 +73,37 @@ IDM_INLINE void deal_some_bags(const idm_grouping *job, int64_t part, bool place
     }
 }
 
-static void deal_bags(const idm_grouping *job, int64_t part, bool place) {
+static void partition_bags(const idm_grouping *job, int64_t part, bool place) {
     const idm_group_bags_args *args = job->input;
     if (args->layout.owners == 1 && args->layout.subtree_bits == 0 && !args->bags.any_max)
-        place ? deal_some_bags(job, part, true, true) : deal_some_bags(job, part, false, true);
+        place ? partition_some_bags(job, part, true, true)
+              : partition_some_bags(job, part, false, true);
     else
-        place ? deal_some_bags(job, part, true, false) : deal_some_bags(job, part, false, false);
+        place ? partition_some_bags(job, part, true, false)
+              : partition_some_bags(job, part, false, false);
 }
 
-static void deal_keys(const idm_grouping *job, int64_t part, bool place) {
+static void partition_keys(const idm_grouping *job, int64_t part, bool place) {
     const uint64_t *keys = job->input;
-    const idm_dealer dealer = idm_dealer_of(job, part);
+    const idm_partitioner partitioner = idm_partitioner_of(job, part);
     const int64_t end = idm_part_start(job->groups.term_count, job->parts, part + 1);
     for (int64_t i = idm_part_start(job->groups.term_count, job->parts, part); i < end; i++) {
-        idm_sort_record *record = idm_deal(dealer, keys[i], place);
+        idm_sort_record *record = idm_partition_term(partitioner, keys[i], place);
         if (place) *record = (idm_sort_record){keys[i], .term = {(uint32_t)i, 1.0f}};
     }
 }
 
 void idm_cpu_group_bags(idm_backend *backend, const idm_group_bags_args *args, void *scratch) {
-    idm_grouping job = {
-        .deal = deal_bags, .input = args, .groups = args->groups, .group_of_id = args->group_of_id};
+    idm_grouping job = {.partition = partition_bags,
+                        .input = args,
+                        .groups = args->groups,
+                        .group_of_id = args->group_of_id};
     carve(&job, idm_cpu_of(backend), args->groups.term_count, scratch);
     idm_group(&job, idm_cpu_of(backend), idm_key_bits(&args->layout));
 }
 
 void idm_cpu_group_keys(idm_backend *backend, const idm_group_keys_args *args, void *scratch) {
-    idm_grouping job = {.deal = deal_keys, .input = args->keys, .groups = args->groups};
+    idm_grouping job = {.partition = partition_keys, .input = args->keys, .groups = args->groups};
     carve(&job, idm_cpu_of(backend), args->groups.term_count, scratch);
     idm_group(&job, idm_cpu_of(backend), args->key_bits);
 }

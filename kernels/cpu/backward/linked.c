@@ -22,21 +22,21 @@ static void allocate_own(idm_bucket *b, const idm_linked_job *job,
     b->fold_blocks = idm_scratch_take(allocator, terms, sizeof(uint32_t));
 }
 
-IDM_INLINE void deal_window(const idm_linked_job *job, int64_t part, const idm_entry_window *w,
-                            bool scalars, idm_dtype dtype, idm_index_type index_type,
-                            idm_real *restrict factors) {
+IDM_INLINE void partition_window(const idm_linked_job *job, int64_t part, const idm_entry_window *w,
+                                 bool scalars, idm_dtype dtype, idm_index_type index_type,
+                                 idm_real *restrict factors) {
     const idm_integers indices = {job->entries->args->segments.indices.data, index_type};
     const void *gradient = job->entries->args->gradient;
-    const idm_dealer dealer = idm_dealer_of(&job->buckets, part);
-    const uint32_t row_mask = (1u << dealer.shift) - 1;
+    const idm_partitioner partitioner = idm_partitioner_of(&job->buckets, part);
+    const uint32_t row_mask = (1u << partitioner.shift) - 1;
     const int64_t first = w->first, count = w->count;
     idm_linked_term *restrict terms = job->terms;
     for (int64_t i = 0; i < count; i++) {
         const uint32_t row = (uint32_t)idm_integer_at(indices, first + i), segment = w->segments[i];
-        const int64_t at = ++dealer.cursors[row >> dealer.shift];
+        const int64_t at = ++partitioner.cursors[row >> partitioner.shift];
         __builtin_prefetch(terms + at + TERMS_AHEAD, 1);
         if (scalars) {
-            terms[at].tag = segment / IDM_BLOCK << dealer.shift | (row & row_mask);
+            terms[at].tag = segment / IDM_BLOCK << partitioner.shift | (row & row_mask);
             terms[at].value = idm_real_read(dtype, gradient, segment);
         } else {
             terms[at].tag = row & row_mask;
@@ -48,7 +48,7 @@ IDM_INLINE void deal_window(const idm_linked_job *job, int64_t part, const idm_e
     }
 }
 
-static void deal_terms(const idm_grouping *buckets, int64_t part, bool place) {
+static void partition_terms(const idm_grouping *buckets, int64_t part, bool place) {
     const idm_linked_job *job = buckets->input;
     const idm_segment_gradient_args *args = job->entries->args;
     const idm_integers indices = args->segments.indices;
@@ -61,11 +61,11 @@ static void deal_terms(const idm_grouping *buckets, int64_t part, bool place) {
          IDM_ISA(idm_next_window)(&w, job->entries);) {
         if (job->factors) IDM_ISA(idm_list_factors)(&w, job->entries);
         if (args->rows.dim > 1)
-            deal_window(job, part, &w, false, IDM_REAL, indices.type, job->factors);
+            partition_window(job, part, &w, false, IDM_REAL, indices.type, job->factors);
         else if (job->factors || args->rows.dtype != IDM_REAL)
-            deal_window(job, part, &w, true, args->rows.dtype, indices.type, job->factors);
+            partition_window(job, part, &w, true, args->rows.dtype, indices.type, job->factors);
         else
-            deal_window(job, part, &w, true, IDM_REAL, indices.type, NULL);
+            partition_window(job, part, &w, true, IDM_REAL, indices.type, NULL);
     }
 }
 
@@ -137,7 +137,7 @@ bool IDM_ISA(idm_allocate_linked)(idm_linked_job *job, const idm_cpu *cpu,
     const int row_bits = choose_row_bits(entries->args);
     if (row_bits < 0) return false;
     *job = (idm_linked_job){.entries = entries,
-                            .buckets = {.deal = deal_terms,
+                            .buckets = {.partition = partition_terms,
                                         .input = job,
                                         .buckets = ((segments->rows - 1) >> row_bits) + 1,
                                         .shift = row_bits}};

@@ -1,8 +1,8 @@
 /* The dense gradient where most rows have few terms, and a sort would cost more than the sums.
  *
- * Terms are dealt into buckets of rows, as for the sort. Within a bucket, which fits in the cache,
- * each is only linked to its row's previous one. Up to three terms need no tree, but at most a
- * choice of which two to add first; the other rows go to the fold. */
+ * Terms are partitioned into buckets of rows, as for the sort. Within a bucket, which fits in the
+ * cache, each is only linked to its row's previous one. Up to three terms need no tree, but at most
+ * a choice of which two to add first; the other rows go to the fold. */
 #ifndef IDM_KERNELS_CPU_BACKWARD_LINKED_H
 #define IDM_KERNELS_CPU_BACKWARD_LINKED_H
 

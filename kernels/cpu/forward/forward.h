@@ -1,8 +1,8 @@
 /* The CPU's reductions from entries to segments.
  *
  * `pool` and `segment_reduce` both describe their rows as sources (source.h) and hand them to the
- * walk (walk.h), which deals the entries to threads and calls the kernels of fold.h. Unsorted ids
- * are sorted first, unless streaming.h has a faster way. */
+ * walk (walk.h), which divides the entries among threads and calls the kernels of fold.h. Unsorted
+ * ids are sorted first, unless streaming.h has a faster way. */
 #ifndef IDM_KERNELS_CPU_FORWARD_FORWARD_H
 #define IDM_KERNELS_CPU_FORWARD_FORWARD_H
 

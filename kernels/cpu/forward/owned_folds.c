@@ -2,7 +2,7 @@
  * its open run. Full runs go to a log, and their trees are taken at the end.
  *
  * While the cells fit the cache, every task reads all ids and picks out its own. Otherwise one pass
- * of the sort deals the entries into ranges whose cells do. */
+ * of the sort partitions the entries into ranges whose cells do. */
 #include <stdatomic.h>
 
 #include "kernels/cpu/forward/forward.h"
@@ -40,7 +40,7 @@ typedef struct owner {
 typedef struct owned_job {
     const idm_segment_reduce_args *args;
     int64_t tasks, cells_each, runs_each;
-    idm_dealt_ids dealt;
+    idm_partitioned_ids partitioned;
     cell *cells;
     full_run *log;
     idm_real *sums;
@@ -170,8 +170,8 @@ static void fold_from_all(void *context, int64_t task, int worker) {
 }
 
 /* A cell stays in registers while its id repeats, as that of a long segment does in its bucket. */
-IDM_INLINE void take_dealt(owner *shared, idm_step step, const idm_dealt_id *at,
-                           const idm_dealt_id *end) {
+IDM_INLINE void take_partitioned(owner *shared, idm_step step, const idm_partitioned_id *at,
+                                 const idm_partitioned_id *end) {
     owner self = *shared;
     const idm_real sign = idm_sign_of(self.args->reduction);
     while (at < end) {
@@ -192,17 +192,18 @@ IDM_INLINE void take_dealt(owner *shared, idm_step step, const idm_dealt_id *at,
 
 static void fold_bucket(void *context, int64_t bucket, int worker) {
     const owned_job *job = context;
-    const int64_t low = bucket * job->cells_each, *starts = job->dealt.starts + bucket;
+    const int64_t low = bucket * job->cells_each, *starts = job->partitioned.starts + bucket;
     owner self = open_range(job, low, idm_min(low + job->cells_each, job->args->segments.count),
                             worker, starts[0] / IDM_RUN);
-    const idm_dealt_id *begin = job->dealt.ids + starts[0], *end = job->dealt.ids + starts[1];
+    const idm_partitioned_id *begin = job->partitioned.ids + starts[0],
+                             *end = job->partitioned.ids + starts[1];
     const idm_step step = idm_step_of(job->args->reduction, false);
     if (step == IDM_ADD)
-        take_dealt(&self, IDM_ADD, begin, end);
+        take_partitioned(&self, IDM_ADD, begin, end);
     else if (step == IDM_LEAST)
-        take_dealt(&self, IDM_LEAST, begin, end);
+        take_partitioned(&self, IDM_LEAST, begin, end);
     else
-        take_dealt(&self, IDM_MULTIPLY, begin, end);
+        take_partitioned(&self, IDM_MULTIPLY, begin, end);
     close_range(&self);
 }
 
@@ -216,21 +217,22 @@ bool IDM_ISA(idm_owned_folds)(const idm_cpu *cpu, const idm_segment_reduce_args 
     const int64_t entries = args->segments.entries, count = args->segments.count;
     const int64_t owners =
         idm_max(idm_min(idm_min(cpu->workers, MOST_OWNERS), idm_min(count, entries / GRAIN)), 1);
-    const bool deals = count > owners * CACHED_CELLS;
+    const bool partitions = count > owners * CACHED_CELLS;
     owned_job job = {.args = args,
-                     .tasks = deals ? idm_ceil_div(count, 1 << BUCKET_BITS) : owners,
+                     .tasks = partitions ? idm_ceil_div(count, 1 << BUCKET_BITS) : owners,
                      .cells_each =
-                         deals ? 1 << BUCKET_BITS : idm_round_up(count / owners + 1, IDM_LINE),
+                         partitions ? 1 << BUCKET_BITS : idm_round_up(count / owners + 1, IDM_LINE),
                      .runs_each = entries / IDM_RUN};
-    const int64_t runs = job.runs_each * (deals ? 1 : owners);
-    job.cells = idm_scratch_take(allocator, (deals ? cpu->workers : owners) * job.cells_each,
+    const int64_t runs = job.runs_each * (partitions ? 1 : owners);
+    job.cells = idm_scratch_take(allocator, (partitions ? cpu->workers : owners) * job.cells_each,
                                  sizeof *job.cells);
     job.log = idm_scratch_take(allocator, runs, sizeof *job.log);
     job.sums = idm_scratch_take(allocator, 2 * runs, sizeof *job.sums);
-    if (deals && !idm_deal_ids(cpu, &args->segments, IDM_ITEMS_HOLD_VALUES ? &args->rows : NULL,
-                               BUCKET_BITS, allocator, &job.dealt))
+    if (partitions &&
+        !idm_partition_ids(cpu, &args->segments, IDM_ITEMS_HOLD_VALUES ? &args->rows : NULL,
+                           BUCKET_BITS, allocator, &job.partitioned))
         return false;
     if (allocator->memory)
-        idm_threads_run(cpu->threads, job.tasks, deals ? fold_bucket : fold_from_all, &job);
+        idm_threads_run(cpu->threads, job.tasks, partitions ? fold_bucket : fold_from_all, &job);
     return !job.failed;
 }

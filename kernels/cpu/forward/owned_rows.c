@@ -1,7 +1,7 @@
-/* One pass of the sort deals the rows into ranges of segments whose output fits the cache. A task
- * owns a range, and adds its rows to the output in input order. A row of the output is thus its
- * segment's open run. Full runs wait in a linked stack of subtrees, which merge as the digits of a
- * binary counter do. */
+/* One pass of the sort partitions the rows into ranges of segments whose output fits the cache. A
+ * task owns a range, and adds its rows to the output in input order. A row of the output is thus
+ * its segment's open run. Full runs wait in a linked stack of subtrees, which merge as the digits
+ * of a binary counter do. */
 #include "kernels/cpu/forward/sort_ids.h"
 #include "kernels/cpu/forward/streaming.h"
 
@@ -18,7 +18,7 @@ typedef struct subtree {
 
 typedef struct rows_job {
     const idm_segment_reduce_args *args;
-    idm_dealt_ids dealt;
+    idm_partitioned_ids partitioned;
     subtree *subtrees;
     idm_real *sums;
 } rows_job;
@@ -59,11 +59,12 @@ static __attribute__((noinline)) void close_run(owner *self, int64_t segment) {
     }
 }
 
-static void add_entries(owner *self, const idm_dealt_ids *dealt, int64_t from, int64_t to) {
+static void add_entries(owner *self, const idm_partitioned_ids *partitioned, int64_t from,
+                        int64_t to) {
     const int64_t dim = self->dim;
-    const idm_dealt_id *ids = dealt->ids;
+    const idm_partitioned_id *ids = partitioned->ids;
     idm_real *out = self->out;
-    const idm_real *row = (const idm_real *)dealt->rows + from * dim;
+    const idm_real *row = (const idm_real *)partitioned->rows + from * dim;
     for (int64_t i = from; i < to; i++, row += dim) {
         __builtin_prefetch((const char *)row + BYTES_AHEAD);
         const int64_t segment = ids[i].id % BUCKET;
@@ -88,7 +89,7 @@ static void add_bucket(void *context, int64_t bucket, int worker) {
     (void)worker;
     const rows_job *job = context;
     const idm_segment_reduce_args *args = job->args;
-    const int64_t dim = args->rows.dim, *starts = job->dealt.starts + bucket;
+    const int64_t dim = args->rows.dim, *starts = job->partitioned.starts + bucket;
     const int64_t count = idm_min(args->segments.count - bucket * BUCKET, BUCKET);
     const int64_t first_subtree = starts[0] / IDM_RUN + bucket;
     owner self = {.dim = dim,
@@ -97,7 +98,7 @@ static void add_bucket(void *context, int64_t bucket, int worker) {
                   .subtrees = job->subtrees + first_subtree};
     self.subtrees[0] = (subtree){0};
     memset(self.out, 0, (size_t)(count * dim) * sizeof *self.out);
-    add_entries(&self, &job->dealt, starts[0], starts[1]);
+    add_entries(&self, &job->partitioned, starts[0], starts[1]);
     for (int64_t segment = 0; segment < count; segment++)
         finish_segment(&self, args->reduction, segment);
 }
@@ -117,7 +118,8 @@ bool IDM_ISA(idm_owned_rows)(const idm_cpu *cpu, const idm_segment_reduce_args *
     rows_job job = {.args = args};
     job.subtrees = idm_scratch_take(allocator, subtrees, sizeof *job.subtrees);
     job.sums = idm_scratch_take(allocator, subtrees * args->rows.dim, sizeof *job.sums);
-    if (!idm_deal_ids(cpu, &args->segments, &args->rows, BUCKET_BITS, allocator, &job.dealt))
+    if (!idm_partition_ids(cpu, &args->segments, &args->rows, BUCKET_BITS, allocator,
+                           &job.partitioned))
         return false;
     if (allocator->memory) idm_threads_run(cpu->threads, buckets, add_bucket, &job);
     return true;

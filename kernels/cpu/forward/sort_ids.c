@@ -10,11 +10,11 @@
 
 enum { DIGIT_BITS = 12, LEAST_HIGH_BITS = 8, GRAIN = 16384, ROWS_AHEAD = 32 };
 
-/* Deals the positions from `begin` to `end` into buckets, which start at `begin` too. */
+/* Partitions the positions from `begin` to `end` into buckets, which start at `begin` too. */
 typedef struct pass {
     const idm_segments *segments; /* the input of the first pass; NULL for the second */
     const idm_rows *values;
-    idm_dealt_id *records; /* between the passes; NULL if there is only one */
+    idm_partitioned_id *records; /* between the passes; NULL if there is only one */
     uint32_t *items;
     char *rows; /* if set, it receives the rows of `values` */
     int64_t begin, end, first_id, buckets;
@@ -25,8 +25,8 @@ typedef struct pass {
 } pass;
 
 /* `is_usual` promises two passes of fp32 values, which is where this loop matters most. */
-IDM_INLINE void deal_ids(const pass *shared, idm_index_type type, bool is_usual, int64_t from,
-                         int64_t to, uint32_t *restrict next, bool place) {
+IDM_INLINE void partition_ids(const pass *shared, idm_index_type type, bool is_usual, int64_t from,
+                              int64_t to, uint32_t *restrict next, bool place) {
     const pass p = *shared;
     const idm_integers ids = {p.segments->given.data, type};
     const uint64_t count = (uint64_t)p.segments->count;
@@ -44,7 +44,7 @@ IDM_INLINE void deal_ids(const pass *shared, idm_index_type type, bool is_usual,
                 ? idm_float_bits(idm_widen(values.data, is_usual ? IDM_FP32 : values.dtype, i))
                 : (uint32_t)i;
         if (is_usual || p.records) {
-            p.records[at] = (idm_dealt_id){(uint32_t)id, item};
+            p.records[at] = (idm_partitioned_id){(uint32_t)id, item};
             __builtin_prefetch((char *)(p.records + at) + IDM_LINE, 1);
         } else {
             p.items[at] = item;
@@ -54,7 +54,7 @@ IDM_INLINE void deal_ids(const pass *shared, idm_index_type type, bool is_usual,
 }
 
 /* Rows are written past the cache, which would otherwise read each line first. */
-static void deal_rows(const pass *shared, int64_t from, int64_t to, uint32_t *restrict next) {
+static void partition_rows(const pass *shared, int64_t from, int64_t to, uint32_t *restrict next) {
     const pass p = *shared;
     const idm_integers ids = p.segments->given;
     const uint64_t count = (uint64_t)p.segments->count;
@@ -64,7 +64,7 @@ static void deal_rows(const pass *shared, int64_t from, int64_t to, uint32_t *re
         const int64_t id = idm_integer_at(ids, i);
         if ((uint64_t)id >= count) continue;
         const int64_t at = next[id >> p.shift]++;
-        p.records[at] = (idm_dealt_id){(uint32_t)id, (uint32_t)i};
+        p.records[at] = (idm_partitioned_id){(uint32_t)id, (uint32_t)i};
         __builtin_prefetch((char *)(p.records + at) + IDM_LINE, 1);
         __builtin_prefetch(data + (i + ROWS_AHEAD) * bytes);
 #ifdef __SSE2__
@@ -80,22 +80,22 @@ static void deal_rows(const pass *shared, int64_t from, int64_t to, uint32_t *re
 #endif
 }
 
-IDM_INLINE void deal(const pass *p, int64_t task, bool place) {
+IDM_INLINE void partition(const pass *p, int64_t task, bool place) {
     uint32_t *restrict next = p->counters + task * p->counter_stride;
     const int64_t from = p->begin + idm_part_start(p->end - p->begin, p->tasks, task);
     const int64_t to = p->begin + idm_part_start(p->end - p->begin, p->tasks, task + 1);
     if (!place) memset(next, 0, (size_t)p->buckets * sizeof *next);
     if (place && p->rows) {
-        deal_rows(p, from, to, next);
+        partition_rows(p, from, to, next);
     } else if (p->segments && p->segments->given.type == IDM_INT32) {
         if (p->records && p->values && p->values->dtype == IDM_FP32)
-            deal_ids(p, IDM_INT32, true, from, to, next, place);
+            partition_ids(p, IDM_INT32, true, from, to, next, place);
         else
-            deal_ids(p, IDM_INT32, false, from, to, next, place);
+            partition_ids(p, IDM_INT32, false, from, to, next, place);
     } else if (p->segments) {
-        deal_ids(p, IDM_INT64, false, from, to, next, place);
+        partition_ids(p, IDM_INT64, false, from, to, next, place);
     } else {
-        const idm_dealt_id *records = p->records;
+        const idm_partitioned_id *records = p->records;
         uint32_t *restrict items = p->items;
         for (int64_t i = from, first_id = p->first_id; i < to; i++) {
             const uint32_t at = next[records[i].id - first_id]++;
@@ -106,12 +106,12 @@ IDM_INLINE void deal(const pass *p, int64_t task, bool place) {
 
 static void count_part(void *context, int64_t task, int worker) {
     (void)worker;
-    deal(context, task, false);
+    partition(context, task, false);
 }
 
 static void place_part(void *context, int64_t task, int worker) {
     (void)worker;
-    deal(context, task, true);
+    partition(context, task, true);
 }
 
 /* Writes where each bucket starts, and returns where the last one ends. */
@@ -179,16 +179,18 @@ static pass first_pass(const idm_cpu *cpu, const idm_segments *segments, const i
     return p;
 }
 
-bool idm_deal_ids(const idm_cpu *cpu, const idm_segments *segments, const idm_rows *values,
-                  int shift, idm_scratch_allocator *allocator, idm_dealt_ids *dealt) {
+bool idm_partition_ids(const idm_cpu *cpu, const idm_segments *segments, const idm_rows *values,
+                       int shift, idm_scratch_allocator *allocator,
+                       idm_partitioned_ids *partitioned) {
     atomic_bool failed = false;
     pass p = first_pass(cpu, segments, values, shift, allocator, &failed);
     if (values && values->dim > 1)
         p.rows = idm_scratch_take(allocator, segments->entries * values->dim,
                                   idm_dtype_bytes(values->dtype));
-    *dealt = (idm_dealt_ids){idm_scratch_take(allocator, p.buckets + 1, sizeof(int64_t)), p.records,
-                             p.rows};
-    if (allocator->memory) dealt->starts[p.buckets] = run_pass(cpu->threads, &p, dealt->starts);
+    *partitioned = (idm_partitioned_ids){
+        idm_scratch_take(allocator, p.buckets + 1, sizeof(int64_t)), p.records, p.rows};
+    if (allocator->memory)
+        partitioned->starts[p.buckets] = run_pass(cpu->threads, &p, partitioned->starts);
     return !failed;
 }
 

@@ -17,19 +17,20 @@ typedef struct idm_sorted_ids {
 bool idm_sort_ids(const idm_cpu *cpu, const idm_segments *segments, const idm_rows *values,
                   idm_scratch_allocator *allocator, idm_sorted_ids *sorted);
 
-typedef struct idm_dealt_id {
+typedef struct idm_partitioned_id {
     uint32_t id, item;
-} idm_dealt_id;
+} idm_partitioned_id;
 
 /* After the first pass alone. Bucket b, from starts[b] to starts[b + 1], has id >> shift == b.
  * Here `values` may also have rows of whole cache lines, which are moved beside the ids. */
-typedef struct idm_dealt_ids {
+typedef struct idm_partitioned_ids {
     int64_t *starts;
-    idm_dealt_id *ids;
+    idm_partitioned_id *ids;
     void *rows;
-} idm_dealt_ids;
+} idm_partitioned_ids;
 
-bool idm_deal_ids(const idm_cpu *cpu, const idm_segments *segments, const idm_rows *values,
-                  int shift, idm_scratch_allocator *allocator, idm_dealt_ids *dealt);
+bool idm_partition_ids(const idm_cpu *cpu, const idm_segments *segments, const idm_rows *values,
+                       int shift, idm_scratch_allocator *allocator,
+                       idm_partitioned_ids *partitioned);
 
 #endif

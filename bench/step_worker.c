@@ -63,7 +63,7 @@ static idm_status take_steps(idm_trainer *trainer, int64_t count, idm_error *err
     const idm_timings before = trainer->timings;
     float loss = 0.0f;
     for (int64_t i = 0; i < count; i++) IDM_TRY(idm_trainer_step(trainer, &loss, error));
-    if (trainer->device->comm->rank != 0) return IDM_OK;
+    if (idm_comm_rank(trainer->comm) != 0) return IDM_OK;
     printf("{\"loss\": %.9g, \"phases\": {", (double)loss);
     for (int phase = 0; phase < IDM_PHASE_COUNT; phase++)
         printf("%s\"%s\": %.9f", phase ? ", " : "", idm_phase_names[phase],

@@ -3,6 +3,7 @@
 #define IDEMBED_IDEMBED_H
 
 #include "idembed/allocator.h"
+#include "idembed/checkpoint.h"
 #include "idembed/comm.h"
 #include "idembed/config.h"
 #include "idembed/context.h"

@@ -10,7 +10,7 @@ IDM_BEGIN_C
 typedef enum idm_event_kind {
     IDM_EVENT_WARNING = 0,    /* `text` says what slows the run, lets its bits vary or is missing */
     IDM_EVENT_START = 1,      /* `text` says what the run runs on, or what is scored */
-    IDM_EVENT_STEP = 2,       /* `loss` is the step's */
+    IDM_EVENT_STEP = 2,       /* `loss` is the step's; the next step may be queued already */
     IDM_EVENT_EVALUATION = 3, /* `text` is the split, `evaluation` the result */
     IDM_EVENT_SAVED = 4,      /* the run's last save; `text` is the checkpoint's path */
     IDM_EVENT_CHECKPOINT = 5, /* an earlier save, with the same `text` */
@@ -46,8 +46,9 @@ typedef struct idm_run_options {
     int64_t stop_after;       /* saves and returns IDM_OK after this step; 0: after the last */
     int64_t no_trace;         /* not 0: computes no digests, and writes no trace.jsonl */
     /* Called on every rank between steps, with `context`; may be NULL. Once it returns not 0 on any
-     * rank, all save at one step and return IDM_STOPPED, unless that is their last step anyway.
-     * The library installs no handler for such signals: let yours set a flag for this to read. */
+     * rank, all finish the step that is queued, save, and return IDM_STOPPED, unless that is their
+     * last step anyway. The library installs no handler for such signals: let yours set a flag for
+     * this to read. */
     int (*should_stop)(void *context);
     /* Also saves after so many seconds, or later if saving would take over 5% of the time. 0 means
      * 600, or with `checkpoint_every` no such save. */

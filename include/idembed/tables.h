@@ -265,6 +265,13 @@ IDM_API IDM_NODISCARD idm_status idm_tables_save(idm_tables *tables, const char 
 IDM_API IDM_NODISCARD idm_status idm_tables_load(idm_tables *tables, const char *path,
                                                  idm_error *error);
 
+/* Collective: takes pretrained rows from any safetensors file that has a tensor
+ * "tables.NAME.weight" of each table's shape, in fp32, fp16 or bf16. They are rounded to the
+ * nearest of the table's type. The optimizers' state and the step stay as they are. It fails as
+ * idm_tables_load does. */
+IDM_API IDM_NODISCARD idm_status idm_tables_load_weights(idm_tables *tables, const char *path,
+                                                         idm_error *error);
+
 IDM_END_C
 
 #endif

@@ -95,3 +95,9 @@ char *idm_format(const char *format, ...) {
     va_end(arguments);
     return length < 0 ? NULL : text;
 }
+
+char *idm_checkpoint_in(const char *path) {
+    struct stat info;
+    if (stat(path, &info) != 0 || !S_ISDIR(info.st_mode)) return strdup(path);
+    return idm_format("%s%scheckpoint.safetensors", path, path[strlen(path) - 1] == '/' ? "" : "/");
+}

@@ -49,4 +49,7 @@ int idm_replace_file(const char *temporary, const char *path);
 /* A new string for the caller to free, or NULL without memory. */
 char *idm_format(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+/* The checkpoint of a run's directory, or else `path` itself. Free it; NULL without memory. */
+char *idm_checkpoint_in(const char *path);
+
 #endif

@@ -4,6 +4,7 @@
 #define IDM_BASE_NONDETERMINISM_H
 
 #include <stdbool.h>
+#include <stddef.h>
 
 #include "idembed/status.h"
 
@@ -15,6 +16,12 @@ typedef struct idm_nondeterminism {
 /* `word` is "all", "atomics" or "allreduce"; NULL asks for neither. */
 IDM_NODISCARD idm_status idm_nondeterminism_read(const char *word, idm_nondeterminism *control,
                                                  idm_error *error);
+
+/* The word that would be read as `mode`. */
+static inline const char *idm_nondeterminism_word(idm_nondeterminism mode) {
+    if (mode.atomics) return mode.allreduce ? "all" : "atomics";
+    return mode.allreduce ? "allreduce" : NULL;
+}
 
 /* Obeys IDEMBED_REQUIRE_DETERMINISM for `op`, if `control` asks for anything. */
 IDM_NODISCARD idm_status idm_nondeterminism_permit(idm_nondeterminism control, const char *op,

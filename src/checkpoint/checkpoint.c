@@ -193,7 +193,7 @@ static idm_status verify(const idm_move_job *job, idm_error *error) {
 }
 
 static idm_status read_file(visit *v, const idm_tensor *tensors, bool needs_step,
-                            idm_resumption *loaded, idm_error *error) {
+                            idm_loaded *loaded, idm_error *error) {
     idm_move_job *job = &v->job;
     idm_comm *comm = job->device->comm;
     int64_t *step = needs_step ? &loaded->step : NULL;
@@ -215,9 +215,10 @@ static idm_status read_file(visit *v, const idm_tensor *tensors, bool needs_step
     return idm_agree(comm, comm->rank == 0 ? verify(job, error) : IDM_OK, error);
 }
 
-static idm_status load(const idm_context *device, const char *path, const idm_tensor *tensors,
-                       int64_t count, bool needs_step, idm_resumption *loaded, idm_error *error) {
-    *loaded = (idm_resumption){0};
+idm_status idm_checkpoint_load(const idm_context *device, const char *path,
+                               const idm_tensor *tensors, int64_t count, bool needs_step,
+                               idm_loaded *loaded, idm_error *error) {
+    *loaded = (idm_loaded){0};
     visit v;
     const bool ready = begin_visit(&v, device, path, count, false);
     idm_status status =
@@ -225,19 +226,4 @@ static idm_status load(const idm_context *device, const char *path, const idm_te
     if (status == IDM_OK) status = read_file(&v, tensors, needs_step, loaded, error);
     end_visit(&v);
     return status;
-}
-
-idm_status idm_checkpoint_load(const idm_context *device, const char *path,
-                               const idm_tensor *tensors, int64_t count, uint64_t *digest,
-                               idm_error *error) {
-    idm_resumption loaded;
-    const idm_status status = load(device, path, tensors, count, false, &loaded, error);
-    if (digest) *digest = loaded.digest;
-    return status;
-}
-
-idm_status idm_checkpoint_resume(const idm_context *device, const char *path,
-                                 const idm_tensor *tensors, int64_t count, idm_resumption *loaded,
-                                 idm_error *error) {
-    return load(device, path, tensors, count, true, loaded, error);
 }

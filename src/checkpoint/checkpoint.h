@@ -12,7 +12,7 @@
 
 /* The metadata that every checkpoint has, and the nondeterministic mode if it is on; NULL without
  * memory. */
-json_t *idm_checkpoint_metadata(int64_t step, idm_nondeterminism control);
+json_t *idm_checkpoint_metadata(int64_t step, idm_nondeterminism nondeterminism);
 
 /* Collective, with one status on all ranks: replaces `path` atomically, or leaves it alone.
  * `metadata` is an object of strings, read on rank 0 only. */
@@ -29,22 +29,17 @@ IDM_NODISCARD idm_status idm_checkpoint_check_header(const idm_tensor *tensors, 
 IDM_NODISCARD idm_status idm_checkpoint_digest(const idm_reader *file, const idm_tensor *tensors,
                                                int64_t count, uint64_t *digest, idm_error *error);
 
-/* Collective, with one status on all ranks: reads the tensors from any safetensors file that has
- * them with these names and shapes, and verifies the checksums it has. Unless `digest` is NULL,
- * rank 0 gets there what idm_checkpoint_digest would give. */
-IDM_NODISCARD idm_status idm_checkpoint_load(const idm_context *device, const char *path,
-                                             const idm_tensor *tensors, int64_t count,
-                                             uint64_t *digest, idm_error *error);
-
-typedef struct idm_resumption {
-    int64_t step;
+typedef struct idm_loaded {
+    int64_t step;    /* 0 unless it was needed */
     uint64_t digest; /* on rank 0, as idm_checkpoint_digest would give it */
     bool touched;    /* the tensors may have changed, even though the call failed */
-} idm_resumption;
+} idm_loaded;
 
-/* As idm_checkpoint_load, for a file whose metadata must give the step. */
-IDM_NODISCARD idm_status idm_checkpoint_resume(const idm_context *device, const char *path,
-                                               const idm_tensor *tensors, int64_t count,
-                                               idm_resumption *resumption, idm_error *error);
+/* Collective, with one status on all ranks: reads the tensors from any safetensors file that has
+ * them with these names and shapes, and verifies the checksums it has. With `needs_step`, the
+ * file's metadata must give the step. */
+IDM_NODISCARD idm_status idm_checkpoint_load(const idm_context *device, const char *path,
+                                             const idm_tensor *tensors, int64_t count,
+                                             bool needs_step, idm_loaded *loaded, idm_error *error);
 
 #endif

@@ -13,15 +13,11 @@
 /* The data starts on a page, so that no two ranks write into one. */
 enum { PAGE = 4096, LENGTH_BYTES = 8, MAX_DIGITS = 18 };
 
-static const char *control_word(idm_nondeterminism control) {
-    if (control.atomics) return control.allreduce ? "all" : "atomics";
-    return control.allreduce ? "allreduce" : NULL;
-}
-
-json_t *idm_checkpoint_metadata(int64_t step, idm_nondeterminism control) {
+json_t *idm_checkpoint_metadata(int64_t step, idm_nondeterminism nondeterminism) {
     return json_pack("{ss so so ss*}", IDM_FORMAT_KEY, IDM_CHECKPOINT_VERSION, "numerics_version",
                      json_sprintf("%d", IDM_NUMERICS_VERSION), "step",
-                     json_sprintf("%" PRId64, step), "nondeterministic", control_word(control));
+                     json_sprintf("%" PRId64, step), "nondeterministic",
+                     idm_nondeterminism_word(nondeterminism));
 }
 
 static json_t *shape_of(const idm_tensor *tensor) {

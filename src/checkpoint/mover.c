@@ -96,7 +96,7 @@ static void measure_round(const mover *m, int64_t first_chunk) {
 static void copy_bytes(const mover *m, const idm_tensor *tensor, char *memory, char *buffer,
                        int64_t bytes) {
     idm_backend *backend = m->job->device->backend;
-    if (tensor->kind == IDM_STATISTICS)
+    if (tensor->on_host)
         memcpy(m->job->saving ? buffer : memory, m->job->saving ? memory : buffer, (size_t)bytes);
     else if (m->job->saving)
         backend->ops->download(backend, buffer, memory, bytes);

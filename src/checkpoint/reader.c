@@ -324,9 +324,3 @@ idm_status idm_checksum_mismatch(const char *path, const char *name, idm_error *
     return idm_fail(error, IDM_ERR_DATA,
                     "%s: tensor '%s' does not match its checksum; the file is damaged", path, name);
 }
-
-char *idm_checkpoint_in(const char *path) {
-    struct stat info;
-    if (stat(path, &info) != 0 || !S_ISDIR(info.st_mode)) return strdup(path);
-    return idm_format("%s%scheckpoint.safetensors", path, path[strlen(path) - 1] == '/' ? "" : "/");
-}

@@ -30,8 +30,9 @@ typedef struct idm_file_tensor {
     uint64_t checksum;
 } idm_file_tensor;
 
-/* Its fields are for reading, and last until it is closed. */
-typedef struct idm_reader {
+/* The inside of the public idm_checkpoint_file. Its fields are for reading, and last until it is
+ * closed. */
+typedef struct idm_checkpoint_file {
     char *path;
     int fd;
     int64_t file_bytes;
@@ -90,8 +91,5 @@ IDM_NODISCARD idm_status idm_reader_verify(const idm_reader *reader, const idm_f
 /* The failure of a tensor that does not match its checksum. */
 IDM_NODISCARD idm_status idm_checksum_mismatch(const char *path, const char *name,
                                                idm_error *error);
-
-/* The checkpoint of a run's directory, or else `path` itself. Free it; NULL without memory. */
-char *idm_checkpoint_in(const char *path);
 
 #endif

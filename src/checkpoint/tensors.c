@@ -46,11 +46,6 @@ void idm_list_parameter(idm_tensor_list *list, idm_tensor tensor, char *name,
     free(name);
 }
 
-idm_status idm_tensor_list_agree(const idm_tensor_list *list, idm_comm *comm, idm_error *error) {
-    return idm_agree(
-        comm, list->incomplete ? idm_out_of_memory(error, "the tensors' names") : IDM_OK, error);
-}
-
 void idm_tensor_list_release(idm_tensor_list *list) {
     for (int64_t i = 0; i < list->count; i++) free(list->items[i].name);
     free(list->items);

@@ -7,9 +7,9 @@
 #include "kernels/common/optimizer.h"
 
 typedef enum idm_tensor_kind {
-    IDM_WEIGHTS,   /* in backend memory, and finite */
-    IDM_STATE,     /* fp32 in backend memory */
-    IDM_STATISTICS /* fp64 in host memory */
+    IDM_WEIGHTS,   /* finite */
+    IDM_STATE,     /* an optimizer's, in fp32 */
+    IDM_STATISTICS /* fp64 */
 } idm_tensor_kind;
 
 /* A vector is a matrix of one row, or of one column if it is spread. */
@@ -18,6 +18,8 @@ typedef struct idm_tensor {
     idm_tensor_kind kind;
     idm_dtype dtype;
     bool convertible; /* it may be loaded from any of fp32, fp16 and bf16 */
+    bool on_host;     /* and not in backend memory */
+    bool is_copied;   /* every rank has a copy, which a public read fills from that of rank 0 */
     bool is_vector;
     bool spread; /* row r is on rank (owner + r) % ranks; otherwise all are on the owner */
     int owner;   /* the rank of row 0 */
@@ -31,7 +33,7 @@ typedef struct idm_tensor {
     void *const *slice_data;
 } idm_tensor;
 
-/* Start it zeroed. A lack of memory sticks, for idm_tensor_list_agree to report. */
+/* Start it zeroed. A lack of memory sets `incomplete`. */
 typedef struct idm_tensor_list {
     idm_tensor *items;
     int64_t count, capacity;
@@ -49,9 +51,6 @@ void idm_list_tensor(idm_tensor_list *list, idm_tensor tensor, char *name);
 void idm_list_parameter(idm_tensor_list *list, idm_tensor tensor, char *name,
                         idm_optimizer optimizer, int state);
 
-/* Collective: whether the list is complete on all ranks. */
-IDM_NODISCARD idm_status idm_tensor_list_agree(const idm_tensor_list *list, idm_comm *comm,
-                                               idm_error *error);
 void idm_tensor_list_release(idm_tensor_list *list);
 
 #endif

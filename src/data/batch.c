@@ -4,13 +4,16 @@
 #include "base/error.h"
 
 static void *allocate(const idm_batch *batch, int64_t count, int64_t size) {
-    return batch->gpu ? batch->gpu->ops->allocate_pinned(batch->gpu, idm_size_mul(count, size))
-                      : idm_calloc(count, (size_t)size);
+    if (!batch->gpu) return idm_calloc(count, (size_t)size);
+    void *array = NULL;
+    const idm_status status = idm_context_allocate(batch->gpu, IDM_PINNED_MEMORY,
+                                                   idm_size_mul(count, size), &array, NULL);
+    return status == IDM_OK ? array : NULL;
 }
 
 static void release(const idm_batch *batch, void *array) {
     if (batch->gpu)
-        batch->gpu->ops->release_pinned(batch->gpu, array);
+        idm_context_release(batch->gpu, IDM_PINNED_MEMORY, array);
     else
         free(array);
 }
@@ -22,7 +25,7 @@ void idm_batch_release(idm_batch *batch) {
     release(batch, batch->ids);
     release(batch, batch->weights);
     free(batch->scratch);
-    idm_backend *gpu = batch->gpu;
+    idm_context *gpu = batch->gpu;
     memset(batch, 0, sizeof *batch);
     batch->gpu = gpu;
 }

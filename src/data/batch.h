@@ -3,7 +3,7 @@
 #define IDM_DATA_BATCH_H
 
 #include "config/config.h"
-#include "kernels/backend.h"
+#include "idembed/context.h"
 
 enum { IDM_TASK_SAMPLES = 64 }; /* that one thread reads at a time */
 
@@ -18,7 +18,7 @@ typedef struct idm_batch {
     float *weights;   /* beside the ids, 1 for a feature with none; NULL if no feature has any */
     int64_t sample_capacity, id_capacity;
     int64_t *scratch; /* the reader's own: a number for each sample, then one for each task */
-    idm_backend *gpu; /* if set, the arrays are pinned for it */
+    idm_context *gpu; /* if set, the arrays are pinned for it */
 } idm_batch;
 
 void idm_batch_release(idm_batch *batch);

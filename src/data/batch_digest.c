@@ -91,21 +91,3 @@ void idm_batch_digest_add_task(idm_batch_digest *digest, const idm_batch *batch,
 #endif
     digest->sum += of_task(digest, batch, task, first_id);
 }
-
-typedef struct finished_batch {
-    idm_batch_digest *digest;
-    const idm_batch *batch;
-} finished_batch;
-
-static void add_finished_task(void *context, int64_t task, int worker) {
-    (void)worker;
-    const finished_batch *job = context;
-    const int64_t first_bag = task * IDM_TASK_SAMPLES * job->digest->feature_count;
-    idm_batch_digest_add_task(job->digest, job->batch, task, job->batch->offsets[first_bag]);
-}
-
-void idm_batch_digest_add(idm_batch_digest *digest, const idm_batch *batch, idm_threads *threads) {
-    finished_batch job = {digest, batch};
-    idm_threads_run(threads, idm_ceil_div(batch->samples, IDM_TASK_SAMPLES), add_finished_task,
-                    &job);
-}

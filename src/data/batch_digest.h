@@ -4,7 +4,6 @@
 
 #include <stdatomic.h>
 
-#include "base/threads.h"
 #include "data/batch.h"
 
 /* Of one rank's share; the shares' sums add up to the global batch's. */
@@ -23,8 +22,5 @@ void idm_batch_digest_start(idm_batch_digest *digest, const idm_config *config, 
  * so other threads may still be filling the rest. */
 void idm_batch_digest_add_task(idm_batch_digest *digest, const idm_batch *batch, int64_t task,
                                int64_t first_id);
-
-/* Adds a finished batch. */
-void idm_batch_digest_add(idm_batch_digest *digest, const idm_batch *batch, idm_threads *threads);
 
 #endif

@@ -127,11 +127,11 @@ static idm_status scan_the_rest(idm_joined *joined, const idm_data_options *opti
 }
 
 static idm_status name_rank(const idm_comm *comm, idm_status status, idm_error *error) {
-    if (status == IDM_OK || comm->rank == 0 || !error) return status;
+    if (status == IDM_OK || idm_comm_rank(comm) == 0 || !error) return status;
     char host[256] = "";
     (void)gethostname(host, sizeof host - 1);
     return idm_fail(error, status, "rank %d on host %s: %s; every rank reads binary data itself",
-                    comm->rank, host, error->message);
+                    idm_comm_rank(comm), host, error->message);
 }
 
 static idm_status compare_with_first(const idm_joined *joined, idm_comm *comm, idm_error *error) {
@@ -162,7 +162,8 @@ static idm_status open_together(idm_joined *joined, const idm_data_options *opti
     IDM_TRY(idm_agree(comm, name_rank(comm, opened, error), error));
     IDM_TRY(compare_with_first(joined, comm, error));
     IDM_TRY(idm_comm_agree(
-        comm, comm->rank == 0 ? scan_the_rest(joined, options, threads, error) : IDM_OK, error));
+        comm, idm_comm_rank(comm) == 0 ? scan_the_rest(joined, options, threads, error) : IDM_OK,
+        error));
     return idm_source_share(&joined->base, comm, error);
 }
 

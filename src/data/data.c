@@ -7,6 +7,7 @@
 #include "data/shuffle.h"
 #include "data/store.h"
 #include "data/transform.h"
+#include "runtime/context.h"
 
 enum { FAILED = -1 };
 
@@ -27,9 +28,6 @@ struct idm_data {
     idm_statistics statistics;
     bool weighted, labels_unused;
     int64_t keep_count;
-    gather job; /* of the read under way */
-    idm_shuffle shuffle;
-    bool in_background;
     idm_buffer copies; /* holds an idm_buffer for each task of a read */
 };
 
@@ -95,6 +93,11 @@ idm_status idm_data_open(const idm_config *config, const idm_data_options *optio
     else
         idm_data_close(data);
     return status;
+}
+
+idm_status idm_data_open_in(const idm_context *context, const idm_config *config,
+                            const idm_data_options *options, idm_data **out, idm_error *error) {
+    return idm_data_open(config, options, context->comm, context->threads, out, error);
 }
 
 void idm_data_close(idm_data *data) {
@@ -187,9 +190,9 @@ static void fill_task(void *context, int64_t task, int worker) {
     if (job->digest) idm_batch_digest_add_task(job->digest, job->batch, task, job->task_ids[task]);
 }
 
-idm_status idm_data_begin_read(idm_data *data, idm_split split, int64_t epoch, int64_t first,
-                               int64_t count, idm_batch *batch, idm_batch_digest *digest,
-                               idm_error *error) {
+idm_status idm_data_read_digested(idm_data *data, idm_split split, int64_t epoch, int64_t first,
+                                  int64_t count, idm_batch *batch, idm_batch_digest *digest,
+                                  idm_error *error) {
     const int64_t samples = data->source->samples[split];
     if (epoch < 0 || first < 0 || count < 0 || (count > 0 && first > samples - count))
         return idm_fail(error, IDM_ERR_INVALID,
@@ -197,17 +200,17 @@ idm_status idm_data_begin_read(idm_data *data, idm_split split, int64_t epoch, i
                         (long long)count, (long long)first, (long long)epoch, idm_split_name(split),
                         (long long)samples);
     IDM_TRY(idm_batch_reserve_samples(batch, data->config, count, error));
-    gather *job = &data->job;
-    *job = (gather){.data = data,
-                    .split = split,
-                    .first = first,
-                    .count = count,
-                    .batch = batch,
-                    .digest = digest};
+    gather *job = &(gather){.data = data,
+                            .split = split,
+                            .first = first,
+                            .count = count,
+                            .batch = batch,
+                            .digest = digest};
     job->task_ids = batch->scratch + batch->sample_capacity;
+    idm_shuffle shuffle;
     if (split == IDM_TRAIN && data->config->data.shuffle) {
-        data->shuffle = idm_shuffle_of(data->config->shuffle_seed, epoch, samples);
-        job->shuffle = &data->shuffle;
+        shuffle = idm_shuffle_of(data->config->shuffle_seed, epoch, samples);
+        job->shuffle = &shuffle;
     }
 
     const int64_t tasks = idm_ceil_div(count, IDM_TASK_SAMPLES);
@@ -224,18 +227,11 @@ idm_status idm_data_begin_read(idm_data *data, idm_split split, int64_t epoch, i
     IDM_TRY(idm_batch_reserve_ids(batch, ids, data->weighted, error));
     batch->samples = count;
     batch->offsets[0] = 0;
-    data->in_background = idm_threads_start(data->threads, tasks, fill_task, job);
+    idm_threads_run(data->threads, tasks, fill_task, job);
     return IDM_OK;
-}
-
-void idm_data_end_read(idm_data *data) {
-    if (data->in_background) idm_threads_finish(data->threads);
-    data->in_background = false;
 }
 
 idm_status idm_data_read(idm_data *data, idm_split split, int64_t epoch, int64_t first,
                          int64_t count, idm_batch *batch, idm_error *error) {
-    IDM_TRY(idm_data_begin_read(data, split, epoch, first, count, batch, NULL, error));
-    idm_data_end_read(data);
-    return IDM_OK;
+    return idm_data_read_digested(data, split, epoch, first, count, batch, NULL, error);
 }

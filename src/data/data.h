@@ -2,8 +2,8 @@
 #ifndef IDM_DATA_DATA_H
 #define IDM_DATA_DATA_H
 
+#include "base/agree.h"
 #include "base/threads.h"
-#include "comm/comm.h"
 #include "data/batch_digest.h"
 
 typedef struct idm_data idm_data;
@@ -31,6 +31,10 @@ typedef struct idm_data_options {
 IDM_NODISCARD idm_status idm_data_open(const idm_config *config, const idm_data_options *options,
                                        idm_comm *comm, idm_threads *threads, idm_data **out,
                                        idm_error *error);
+/* The same on a context's ranks and threads. */
+IDM_NODISCARD idm_status idm_data_open_in(const idm_context *context, const idm_config *config,
+                                          const idm_data_options *options, idm_data **out,
+                                          idm_error *error);
 void idm_data_close(idm_data *data);
 
 /* Local, and before the data is open: whether the config gives `split` samples. It may look into
@@ -66,12 +70,10 @@ IDM_NODISCARD idm_status idm_data_read(idm_data *data, idm_split split, int64_t 
                                        int64_t first, int64_t count, idm_batch *batch,
                                        idm_error *error);
 
-/* The same in two halves. In between, the other threads fill the batch, and nothing else may be
- * read. Ending a read that failed, or ending it twice, does nothing. Unless `digest` is NULL,
- * the threads also add the batch to it. */
-IDM_NODISCARD idm_status idm_data_begin_read(idm_data *data, idm_split split, int64_t epoch,
-                                             int64_t first, int64_t count, idm_batch *batch,
-                                             idm_batch_digest *digest, idm_error *error);
-void idm_data_end_read(idm_data *data);
+/* The same, and unless `digest` is NULL, adds each part of the batch to it while that is in the
+ * cache. */
+IDM_NODISCARD idm_status idm_data_read_digested(idm_data *data, idm_split split, int64_t epoch,
+                                                int64_t first, int64_t count, idm_batch *batch,
+                                                idm_batch_digest *digest, idm_error *error);
 
 #endif

@@ -49,7 +49,7 @@ static idm_status copy_source(const idm_source *source, idm_prepared_writer *wri
 static idm_status write_file(const idm_config *config, const idm_data_options *options,
                              idm_prepared_writer *writer, idm_comm *comm, idm_threads *threads,
                              idm_source **source, idm_error *error) {
-    const bool writes = comm->rank == 0;
+    const bool writes = idm_comm_rank(comm) == 0;
     idm_status status = IDM_OK;
     if (idm_is_binary(config->data.format)) {
         IDM_TRY(idm_binary_open(config, options, comm, threads, source, error));
@@ -73,7 +73,7 @@ idm_status idm_prepare(const idm_config *config, const char *path, int64_t piece
         status = idm_fail(error, IDM_ERR_INVALID,
                           "data.format is synthetic: its samples are made as they are read, and "
                           "need no preparing");
-    else if (comm->rank == 0)
+    else if (idm_comm_rank(comm) == 0)
         status = idm_prepared_writer_start(&writer, config, path, error);
     status = idm_agree(comm, status, error);
     if (status == IDM_OK)

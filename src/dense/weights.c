@@ -96,22 +96,3 @@ idm_status idm_dense_weights_gather_state(idm_dense_weights *weights, idm_error 
     }
     return IDM_OK;
 }
-
-static idm_status broadcast(const idm_rank_sum *sum, float *array, idm_error *error) {
-    idm_channel *channel = sum->channel;
-    idm_extent *sends = sum->buckets[0].sends, *receives = sum->buckets[0].receives;
-    for (int rank = 0; rank < sum->partition.ranks; rank++) {
-        sends[rank] = (idm_extent){0, channel->comm->rank == 0 ? sum->size : 0};
-        receives[rank] = (idm_extent){0, rank == 0 ? sum->size : 0};
-    }
-    const idm_transfer transfer = {array, sends, array, receives, sizeof(float)};
-    return channel->ops->exchange(channel, &transfer, 1, error);
-}
-
-idm_status idm_dense_weights_broadcast(idm_dense_weights *weights, bool with_state,
-                                       idm_error *error) {
-    IDM_TRY(broadcast(&weights->sum, weights->values, error));
-    for (int i = 0; i < IDM_MAX_STATES && with_state; i++)
-        if (weights->state[i]) IDM_TRY(broadcast(&weights->sum, weights->state[i], error));
-    return IDM_OK;
-}

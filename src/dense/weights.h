@@ -47,8 +47,4 @@ IDM_NODISCARD idm_status idm_dense_weights_end_update(idm_dense_weights *weights
 IDM_NODISCARD idm_status idm_dense_weights_gather_state(idm_dense_weights *weights,
                                                         idm_error *error);
 
-/* Gives every rank the weights of rank 0, and `with_state` its state. */
-IDM_NODISCARD idm_status idm_dense_weights_broadcast(idm_dense_weights *weights, bool with_state,
-                                                     idm_error *error);
-
 #endif

@@ -120,8 +120,8 @@ idm_model_embeddings idm_model_embeddings_of(const idm_model *model) {
     return (idm_model_embeddings){values.data, gradients.data, values.cols, values.stride};
 }
 
-void idm_model_forward_bottom(idm_model *model, int64_t samples, const float *numeric,
-                              const float *labels) {
+void idm_model_take_batch(idm_model *model, int64_t samples, const float *numeric,
+                          const float *labels) {
     idm_executor *executor = &model->executor;
     idm_backend *stream = executor->layer_stream;
     executor->global_samples = samples;
@@ -133,7 +133,10 @@ void idm_model_forward_bottom(idm_model *model, int64_t samples, const float *nu
     stream->ops->upload(stream, executor->labels, labels, rows * IDM_SIZE_OF(float));
     const idm_matrix to = idm_executor_matrix(executor, model->graph->numeric, rows);
     if (to.data) stream->ops->upload(stream, to.data, numeric, rows * to.cols * IDM_SIZE_OF(float));
-    idm_executor_forward(executor, IDM_BOTTOM_FORWARD);
+}
+
+void idm_model_forward_bottom(idm_model *model) {
+    idm_executor_forward(&model->executor, IDM_BOTTOM_FORWARD);
 }
 
 void idm_model_forward_top(idm_model *model) {
@@ -198,8 +201,4 @@ idm_model_parameter idm_model_parameter_at(const idm_model *model, int64_t index
 
 idm_status idm_model_gather_state(idm_model *model, idm_error *error) {
     return idm_dense_weights_gather_state(&model->executor.weights, error);
-}
-
-idm_status idm_model_broadcast(idm_model *model, bool with_state, idm_error *error) {
-    return idm_dense_weights_broadcast(&model->executor.weights, with_state, error);
 }

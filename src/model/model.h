@@ -40,10 +40,14 @@ typedef struct idm_model_embeddings {
 
 idm_model_embeddings idm_model_embeddings_of(const idm_model *model);
 
-/* Takes this rank's share of a global batch of `samples`, and runs the ops that need no embeddings.
- * The arrays are in host memory, and must stay as they are until the device has read them. */
-void idm_model_forward_bottom(idm_model *model, int64_t samples, const float *numeric,
-                              const float *labels);
+/* Takes this rank's share of a global batch of `samples`. The arrays are in host memory, and must
+ * stay as they are until the device has read them. */
+void idm_model_take_batch(idm_model *model, int64_t samples, const float *numeric,
+                          const float *labels);
+
+/* Runs the ops that need no embeddings, beside what the context's stream has got since the batch.
+ */
+void idm_model_forward_bottom(idm_model *model);
 
 /* Runs the other ops, once the context's stream has written the embeddings. */
 void idm_model_forward_top(idm_model *model);
@@ -86,9 +90,6 @@ idm_model_parameter idm_model_parameter_at(const idm_model *model, int64_t index
 
 /* Before a save: gives every rank all of the optimizer's state, of which it updates only a part. */
 IDM_NODISCARD idm_status idm_model_gather_state(idm_model *model, idm_error *error);
-
-/* After a load: gives every rank the weights of rank 0, and `with_state` its optimizer's state. */
-IDM_NODISCARD idm_status idm_model_broadcast(idm_model *model, bool with_state, idm_error *error);
 
 /* The digests that a model adds to the trace. */
 typedef enum idm_model_digest {

@@ -23,7 +23,7 @@ enum {
     KEY_BYTES = 8,      /* or an id */
     REQUEST_BYTES = 12, /* a key and a block */
     TERM_BYTES = 48,    /* to sort one term and find its group */
-    DIGEST_BYTES = 48,  /* of a step's trace */
+    REPORT_BYTES = 56,  /* of a step's status and trace */
     DENSE_SLICE_UNIT = 16,
     /* The stages that a route adds to a step. */
     TABLE_STAGES = 1,
@@ -275,7 +275,7 @@ static idm_cost dense_cost(const idm_cost_model *model, int64_t samples, int own
                        (double)samples * (double)dense->sample_floats * FLOAT_BYTES,
         .sent = {[IDM_SEND_DENSE] = others * (own + 1) * slice,
                  [IDM_SEND_LOSSES] =
-                     others * ((double)idm_blocks_in(samples) * FLOAT_BYTES + DIGEST_BYTES)}};
+                     others * ((double)idm_blocks_in(samples) * FLOAT_BYTES + REPORT_BYTES)}};
 }
 
 /* Adds a rank's subtrees to the model's. Returns the requests that it makes for `use`. */

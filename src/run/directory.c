@@ -17,7 +17,7 @@
 
 /* Runs `call` on rank 0, and gives all ranks its status. */
 #define ON_RANK_0(self, call, error)                                                               \
-    idm_agree((self)->comm, (self)->comm->rank == 0 ? (call) : IDM_OK, (error))
+    idm_agree((self)->comm, idm_comm_rank((self)->comm) == 0 ? (call) : IDM_OK, (error))
 
 static idm_status name_files(idm_directory *self, idm_error *error) {
     const char *path = self->options->directory;
@@ -53,7 +53,8 @@ static idm_status check_shared(const idm_directory *self, const idm_holder *hold
     return idm_fail(
         error, IDM_ERR_INVALID,
         "%s: rank %d cannot write there (%s); all ranks must share the output directory", path,
-        self->comm->rank, writable ? "it is not the directory of rank 0" : strerror(errno));
+        idm_comm_rank(self->comm),
+        writable ? "it is not the directory of rank 0" : strerror(errno));
 }
 
 static idm_status spare_inputs(const idm_directory *self, const idm_config *config,
@@ -101,7 +102,8 @@ idm_status idm_directory_open(idm_directory *self, idm_comm *comm, const idm_run
     idm_holder holder = {""};
     IDM_TRY(ON_RANK_0(self, make_and_lock(self, &holder, error), error));
     IDM_TRY(idm_comm_broadcast(comm, &holder, sizeof holder, 0, error));
-    IDM_TRY(idm_agree(comm, comm->rank == 0 ? IDM_OK : check_shared(self, &holder, error), error));
+    IDM_TRY(idm_agree(comm, idm_comm_rank(comm) == 0 ? IDM_OK : check_shared(self, &holder, error),
+                      error));
     IDM_TRY(ON_RANK_0(self, choose_start(self, config, plan, error), error));
     return idm_comm_broadcast(comm, &self->resumes, sizeof self->resumes, 0, error);
 }
@@ -259,11 +261,11 @@ static idm_status check_logs(idm_directory *self, idm_error *error) {
 
 idm_status idm_directory_log_step(idm_directory *self, const idm_trainer *trainer, float loss,
                                   idm_error *error) {
-    if (self->comm->rank != 0) return IDM_OK;
+    if (idm_comm_rank(self->comm) != 0) return IDM_OK;
     IDM_TRY(idm_lock_check_lately(self->lock, error));
     if (idm_now() - self->checked_at > BEAT_SECONDS) IDM_TRY(check_logs(self, error));
     IDM_TRY(idm_log_loss(&self->metrics, trainer->steps_done, loss, error));
-    return idm_log_digests(&self->trace, trainer, error);
+    return idm_log_digests(&self->trace, trainer->steps_done, &trainer->digests, error);
 }
 
 static idm_status sync_logs(idm_directory *self, idm_error *error) {
@@ -282,6 +284,6 @@ idm_status idm_directory_save(idm_directory *self, idm_trainer *trainer, idm_err
     IDM_TRY(idm_trainer_save(trainer, self->checkpoint_path, error));
     self->holds_old_run = false;
     IDM_TRY(ON_RANK_0(self, idm_lock_check_now(self->lock, error), error));
-    if (self->comm->rank == 0) idm_old_run_discard(self->options->directory);
+    if (idm_comm_rank(self->comm) == 0) idm_old_run_discard(self->options->directory);
     return IDM_OK;
 }

@@ -83,16 +83,15 @@ idm_status idm_log_evaluation(idm_log *log, int64_t step, const char *split,
     return append(log, line, error);
 }
 
-idm_status idm_log_digests(idm_log *log, const idm_trainer *trainer, idm_error *error) {
+idm_status idm_log_digests(idm_log *log, int64_t step, const idm_digests *digests,
+                           idm_error *error) {
     if (!log->path) return IDM_OK;
-    idm_digests d = {.size = sizeof d};
-    IDM_TRY(idm_trainer_digests(trainer, &d, error));
     char line[LINE_SIZE];
     snprintf(line, sizeof line,
              LINE_START "%" PRId64 DIGEST("batch") DIGEST("pooled") DIGEST("logits")
                  DIGEST("dense_gradients") DIGEST("dense_weights") DIGEST("updated_rows") LINE_END,
-             idm_trainer_steps_done(trainer), d.batch, d.pooled, d.logits, d.dense_gradients,
-             d.dense_weights, d.updated_rows);
+             step, digests->batch, digests->pooled, digests->logits, digests->dense_gradients,
+             digests->dense_weights, digests->updated_rows);
     return append(log, line, error);
 }
 

@@ -22,8 +22,7 @@ void idm_log_close(idm_log *log);
 IDM_NODISCARD idm_status idm_log_loss(idm_log *log, int64_t step, float loss, idm_error *error);
 IDM_NODISCARD idm_status idm_log_evaluation(idm_log *log, int64_t step, const char *split,
                                             const idm_evaluation *result, idm_error *error);
-/* Those of the trainer's last step. */
-IDM_NODISCARD idm_status idm_log_digests(idm_log *log, const idm_trainer *trainer,
+IDM_NODISCARD idm_status idm_log_digests(idm_log *log, int64_t step, const idm_digests *digests,
                                          idm_error *error);
 
 /* What a log holds up to a checkpoint's step. Lines that are torn count for nothing. */

@@ -13,6 +13,7 @@
 #include "run/summary.h"
 #include "train/consistency.h"
 #include "train/state.h"
+#include "train/step.h"
 
 /* Buffers grow and caches fill during these; the steady state starts after them. */
 enum { WARMUP_STEPS = 5 };
@@ -20,6 +21,9 @@ enum { WARMUP_STEPS = 5 };
 /* A run saves by the clock after so many seconds, but trains at least so many times as long as its
  * last save took. That keeps saving under 5% of its time. */
 enum { DEFAULT_SAVE_SECONDS = 600, TRAINING_PER_SAVING = 20 };
+
+/* What a rank tells the others along with a step's results. */
+enum { WANTS_TO_STOP = 1, WANTS_TO_SAVE = 2, CANNOT_LOG = 4 };
 
 typedef struct run {
     idm_run_options options;
@@ -30,6 +34,8 @@ typedef struct run {
     idm_run_seconds seconds;
     idm_float_mode callers_mode;
     double began, next_save; /* by idm_now(): the start of training, and when to save again */
+    idm_status log_status;   /* of the last step; the other ranks learn it with the next */
+    idm_error log_error;
 
     /* The same on all ranks. */
     int splits;            /* that an evaluation covers */
@@ -44,7 +50,7 @@ static idm_split deciding_split(const run *r) {
 }
 
 static void tell(const run *r, idm_event event) {
-    if (r->comm->rank != 0 || !r->options.on_event) return;
+    if (idm_comm_rank(r->comm) != 0 || !r->options.on_event) return;
     const idm_trainer *trainer = r->trainer;
     event.step = trainer->steps_done;
     event.steps_planned = trainer->steps_planned;
@@ -88,18 +94,20 @@ static void announce_nondeterministic_mode(const run *r) {
 }
 
 static void announce(const run *r) {
-    const idm_context *device = r->trainer->device;
-    const int ranks = r->comm->size, threads = idm_threads_count(device->threads);
+    const idm_context *context = r->trainer->context;
+    const idm_rank_info *self = idm_context_rank_info(context, idm_comm_rank(r->comm));
+    const int ranks = idm_comm_size(r->comm), threads = self->threads;
+    const bool alone = ranks == 1 && strcmp(idm_context_transport(context), "nccl") != 0;
     char text[320];
     snprintf(text, sizeof text,
              "%" PRId64 " samples, %" PRId64 " steps; %d rank%s on %s (%s), %d thread%s%s%s",
              idm_data_samples(r->trainer->data, IDM_TRAIN),
              r->trainer->steps_planned - r->trainer->lineage.first_step, ranks,
-             ranks == 1 ? "" : "s", device->backend->device, device->backend->description, threads,
-             threads == 1 ? "" : "s", device->alone ? "" : " each, over ",
-             device->alone ? "" : device->channel->name);
+             ranks == 1 ? "" : "s", self->gpu < 0 ? "cpu" : "cuda", self->description, threads,
+             threads == 1 ? "" : "s", alone ? "" : " each, over ",
+             alone ? "" : idm_context_transport(context));
     if (r->trainer_options.nondeterministic) announce_nondeterministic_mode(r);
-    warn(r, device->warning.message);
+    warn(r, idm_tables_warning(r->trainer->tables));
     warn(r, r->directory.warning.message);
     warn(r, idm_data_warning(r->trainer->data));
     warn(r, r->trainer->warning.message);
@@ -247,14 +255,51 @@ static idm_status save_on_the_way(run *r, idm_error *error) {
     return agree_and_poll(r, IDM_OK, error);
 }
 
-static idm_status take_step(run *r, idm_error *error) {
+static idm_status agree_on_logs(const run *r, idm_error *error) {
+    if (r->log_status != IDM_OK && error) *error = r->log_error;
+    return idm_agree(r->comm, r->log_status, error);
+}
+
+/* Finishes and logs the oldest step in flight. */
+static idm_status finish_step(run *r, idm_error *error) {
+    uint32_t flags = (wants_to_stop(r) ? WANTS_TO_STOP : 0u) |
+                     (idm_now() >= r->next_save ? WANTS_TO_SAVE : 0u) |
+                     (r->log_status != IDM_OK ? CANNOT_LOG : 0u);
     float loss = 0.0f;
-    IDM_TRY(idm_trainer_step(r->trainer, &loss, error));
+    IDM_TRY(idm_trainer_finish_step(r->trainer, &flags, &loss, error));
+    if (flags & CANNOT_LOG) return agree_on_logs(r, error);
+    r->asked_to_stop |= (flags & WANTS_TO_STOP) != 0;
+    r->is_time_to_save |= (flags & WANTS_TO_SAVE) != 0;
     r->evaluated = r->saved = false;
-    IDM_TRY(
-        agree_and_poll(r, idm_directory_log_step(&r->directory, r->trainer, loss, error), error));
-    tell(r, (idm_event){.kind = IDM_EVENT_STEP, .loss = (double)loss});
+    r->log_status = idm_directory_log_step(&r->directory, r->trainer, loss, &r->log_error);
+    if (r->log_status == IDM_OK) tell(r, (idm_event){.kind = IDM_EVENT_STEP, .loss = (double)loss});
     return IDM_OK;
+}
+
+/* The first multiple of `every` after the steps done; with 0 there is none. */
+static int64_t next_multiple(const run *r, int64_t every) {
+    return every > 0 ? idm_size_mul(r->trainer->steps_done / every + 1, every) : INT64_MAX;
+}
+
+/* Trains until step `last`, a scheduled evaluation or save, or a request. Each step is queued
+ * before the one before it is finished, and none is in flight at the end. */
+static idm_status take_steps(run *r, int64_t last, idm_error *error) {
+    idm_trainer *trainer = r->trainer;
+    last = idm_min(last, next_multiple(r, r->options.checkpoint_every));
+    last = idm_min(last, next_multiple(r, r->splits ? trainer->config->train.eval_every : 0));
+    idm_status queued = IDM_OK;
+    idm_error why = {""};
+    do {
+        queued = idm_trainer_queue_step(trainer, &why);
+        if (idm_steps_in_flight(trainer) == IDM_MOST_IN_FLIGHT) IDM_TRY(finish_step(r, error));
+    } while (queued == IDM_OK && trainer->steps_queued < last && !r->asked_to_stop &&
+             !r->is_time_to_save);
+    /* A fault of an earlier step goes before that of the one that could not be queued. */
+    if (queued != IDM_ERR_COMM) {
+        if (idm_steps_in_flight(trainer) > 0) IDM_TRY(finish_step(r, error));
+        IDM_TRY(agree_on_logs(r, error));
+    }
+    return queued == IDM_OK ? IDM_OK : idm_fail(error, queued, "%s", why.message);
 }
 
 /* A request to stop goes before a scheduled evaluation, which the next job makes up for. */
@@ -275,7 +320,7 @@ static idm_status train(run *r, idm_error *error) {
                    (r->is_time_to_save || is_at_multiple(r, r->options.checkpoint_every))) {
             IDM_TRY(save_on_the_way(r, error));
         } else {
-            IDM_TRY(take_step(r, error));
+            IDM_TRY(take_steps(r, trainer->steps_done < warm ? warm : r->last_step, error));
             if (trainer->steps_done == warm) trainer->timings = (idm_timings){0};
         }
     }
@@ -339,7 +384,8 @@ static idm_status set_up(run *r, const idm_config *config, idm_error *error) {
     r->saved = directory->resumes;
     IDM_TRY(check_length(r, error));
     IDM_TRY(idm_agree(
-        r->comm, r->comm->rank == 0 ? idm_trainer_check_savable(trainer, error) : IDM_OK, error));
+        r->comm, idm_comm_rank(r->comm) == 0 ? idm_trainer_check_savable(trainer, error) : IDM_OK,
+        error));
     return r->options.no_trace ? IDM_OK : idm_trainer_trace(trainer, error);
 }
 

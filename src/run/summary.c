@@ -8,7 +8,6 @@
 #include "base/host.h"
 #include "base/output.h"
 #include "idembed/version.h"
-#include "plan/file.h"
 #include "train/saved_run.h"
 
 typedef struct rank_report {
@@ -16,10 +15,10 @@ typedef struct rank_report {
     int64_t sent_bytes[IDM_PHASE_COUNT];
 } rank_report;
 
-static json_t *describe_ranks(const idm_context *device, const rank_report *reports) {
+static json_t *describe_ranks(const idm_context *context, const rank_report *reports) {
     json_t *ranks = json_array();
-    for (int rank = 0; rank < device->comm->size; rank++) {
-        const idm_rank_info *peer = &device->peers[rank];
+    for (int rank = 0; rank < idm_comm_size(idm_context_comm(context)); rank++) {
+        const idm_rank_info *peer = idm_context_rank_info(context, rank);
         json_array_append_new(ranks, json_pack("{si so? ss ss si sI}", "rank", rank, "host",
                                                json_string(peer->host_name), "device",
                                                peer->gpu < 0 ? "cpu" : "cuda",
@@ -44,7 +43,7 @@ static json_t *describe_sent_bytes(const idm_trainer *trainer, const rank_report
     const int64_t steps = idm_max(trainer->timings.steps, 1);
     int64_t bytes[IDM_PHASE_COUNT] = {0};
     for (int phase = 0; phase < IDM_PHASE_COUNT; phase++) {
-        for (int rank = 0; rank < trainer->device->comm->size; rank++)
+        for (int rank = 0; rank < idm_comm_size(trainer->comm); rank++)
             bytes[phase] += reports[rank].sent_bytes[phase];
         bytes[phase] = (bytes[phase] + steps / 2) / steps;
     }
@@ -88,24 +87,24 @@ static idm_status write_json(const json_t *json, const char *path, idm_error *er
 static idm_status write_summary(const idm_trainer *trainer, const idm_run_seconds *seconds,
                                 const char *nondeterministic_mode, bool target_reached,
                                 const rank_report *reports, const char *path, idm_error *error) {
-    const idm_context *device = trainer->device;
+    const idm_context *context = trainer->context;
     int64_t peak = 0;
-    for (int rank = 0; rank < device->comm->size; rank++)
+    for (int rank = 0; rank < idm_comm_size(idm_context_comm(context)); rank++)
         peak = idm_max(peak, reports[rank].peak_bytes);
-    json_t *summary = json_pack(
-        "{ss si ss* sI sI so* sI sf sI so so so so ss so so so}", "version", IDM_VERSION,
-        "numerics_version", IDM_NUMERICS_VERSION, "nondeterministic", nondeterministic_mode,
-        "steps", (json_int_t)trainer->steps_done, "steps_planned",
-        (json_int_t)trainer->steps_planned, "target_reached",
-        trainer->config->train.target_auc > 0.0 ? json_boolean(target_reached) : NULL, "first_step",
-        (json_int_t)seconds->first_step, "samples_per_second",
-        idm_samples_per_second(&trainer->timings), "peak_memory_bytes", (json_int_t)peak, "timings",
-        describe_timings(&trainer->timings, seconds), "sent_bytes_per_step",
-        describe_sent_bytes(trainer, reports), "data_digest",
-        json_sprintf("%016" PRIx64, idm_data_digest(trainer->data)), "samples",
-        describe_samples(trainer->data), "comm", device->channel->name, "hosts",
-        describe_ranks(device, reports), "plan", idm_plan_to_json(&trainer->spec, trainer->plan),
-        "config", idm_config_to_json(trainer->config, true));
+    json_t *summary =
+        json_pack("{ss si ss* sI sI so* sI sf sI so so so so ss so so so}", "version", IDM_VERSION,
+                  "numerics_version", IDM_NUMERICS_VERSION, "nondeterministic",
+                  nondeterministic_mode, "steps", (json_int_t)trainer->steps_done, "steps_planned",
+                  (json_int_t)trainer->steps_planned, "target_reached",
+                  trainer->config->train.target_auc > 0.0 ? json_boolean(target_reached) : NULL,
+                  "first_step", (json_int_t)seconds->first_step, "samples_per_second",
+                  idm_samples_per_second(&trainer->timings), "peak_memory_bytes", (json_int_t)peak,
+                  "timings", describe_timings(&trainer->timings, seconds), "sent_bytes_per_step",
+                  describe_sent_bytes(trainer, reports), "data_digest",
+                  json_sprintf("%016" PRIx64, idm_data_digest(trainer->data)), "samples",
+                  describe_samples(trainer->data), "comm", idm_context_transport(context), "hosts",
+                  describe_ranks(context, reports), "plan", idm_placing_to_json(trainer->placing),
+                  "config", idm_config_to_json(trainer->config, true));
     const idm_status status = add_origins(summary, trainer) ? write_json(summary, path, error)
                                                             : idm_out_of_memory(error, "run.json");
     json_decref(summary);
@@ -115,18 +114,19 @@ static idm_status write_summary(const idm_trainer *trainer, const idm_run_second
 idm_status idm_summary_write(const idm_trainer *trainer, const idm_run_seconds *seconds,
                              const char *nondeterministic_mode, bool target_reached,
                              const char *path, idm_error *error) {
-    idm_comm *comm = trainer->device->comm;
+    idm_comm *comm = trainer->comm;
     rank_report mine = {.peak_bytes = idm_host_peak_bytes()};
     memcpy(mine.sent_bytes, trainer->timings.sent_bytes, sizeof mine.sent_bytes);
-    rank_report *reports = idm_calloc(comm->size, sizeof *reports);
+    rank_report *reports = idm_calloc(idm_comm_size(comm), sizeof *reports);
     idm_status status =
         idm_agree(comm, reports ? IDM_OK : idm_out_of_memory(error, "run.json"), error);
     if (status == IDM_OK) status = idm_comm_all_gather(comm, &mine, reports, sizeof mine, error);
     if (status == IDM_OK)
         status = idm_agree(comm,
-                           comm->rank == 0 ? write_summary(trainer, seconds, nondeterministic_mode,
-                                                           target_reached, reports, path, error)
-                                           : IDM_OK,
+                           idm_comm_rank(comm) == 0
+                               ? write_summary(trainer, seconds, nondeterministic_mode,
+                                               target_reached, reports, path, error)
+                               : IDM_OK,
                            error);
     free(reports);
     return status;

@@ -7,8 +7,8 @@
 
 #include "base/alloc.h"
 #include "base/error.h"
+#include "base/files.h"
 #include "base/text.h"
-#include "checkpoint/header.h"
 #include "data/prepared_splits.h"
 #include "train/held_out.h"
 #include "train/inherited_reading.h"
@@ -22,27 +22,30 @@ typedef struct findings {
 
 static idm_status find_lineage(const idm_basis *basis, const idm_train_config *train,
                                idm_lineage *lineage, idm_error *error) {
-    const idm_reader *checkpoint = basis->run.checkpoint;
+    const idm_checkpoint_file *checkpoint = basis->run.checkpoint;
     if (basis->use == IDM_USE_CONTINUING) {
         lineage->continued = true;
-        return idm_header_step(checkpoint, &lineage->first_step, error);
+        lineage->first_step = idm_checkpoint_number(checkpoint, "step");
+        if (lineage->first_step >= 0) return IDM_OK;
+        return idm_fail(error, IDM_ERR_DATA, "%s: its metadata gives no step to continue from",
+                        basis->path);
     }
     if (basis->use != IDM_USE_RESUMING) return IDM_OK;
-    const char *parent = idm_reader_text(checkpoint, IDM_PARENT_KEY);
-    if (idm_reader_is_format_1(checkpoint) && train->init_from) parent = IDM_UNKNOWN_PARENT;
+    const char *parent = idm_checkpoint_text(checkpoint, IDM_PARENT_KEY);
+    if (idm_checkpoint_format(checkpoint) == 1 && train->init_from) parent = IDM_UNKNOWN_PARENT;
     snprintf(lineage->parent, sizeof lineage->parent, "%s", parent ? parent : "");
-    const int64_t parent_step = idm_header_number(checkpoint, IDM_PARENT_STEP_KEY);
+    const int64_t parent_step = idm_checkpoint_number(checkpoint, IDM_PARENT_STEP_KEY);
     lineage->overlaps = json_is_true(json_object_get(basis->run.summary, IDM_PARENT_OVERLAP_KEY));
     lineage->continued = parent_step >= 0;
     lineage->first_step = idm_max(parent_step, 0);
-    if (lineage->first_step <= idm_max(idm_header_number(checkpoint, "step"), 0)) return IDM_OK;
+    if (lineage->first_step <= idm_max(idm_checkpoint_number(checkpoint, "step"), 0)) return IDM_OK;
     return idm_fail(error, IDM_ERR_DATA, "%s: its step lies before its parent's", basis->path);
 }
 
 /* A trainer's checkpoint must have the statistics, but another program's file need not. */
 static bool lends_statistics(const idm_saved_run *run, const idm_config *config) {
     return config->data.transform == IDM_TRANSFORM_STANDARDIZE && config->data.numeric_count > 0 &&
-           (run->settings || json_object_get(run->checkpoint->parsed, IDM_MEAN_TENSOR));
+           (run->settings || idm_checkpoint_has(run->checkpoint, IDM_MEAN_TENSOR));
 }
 
 static idm_status look(idm_basis *basis, idm_trainer *trainer, findings *found, idm_error *error) {
@@ -55,8 +58,9 @@ static idm_status look(idm_basis *basis, idm_trainer *trainer, findings *found, 
 
 static idm_status inherit(idm_basis *basis, idm_trainer *trainer, findings *found,
                           idm_error *error) {
-    idm_comm *comm = trainer->device->comm;
-    IDM_TRY(idm_agree(comm, comm->rank == 0 ? look(basis, trainer, found, error) : IDM_OK, error));
+    idm_comm *comm = trainer->comm;
+    IDM_TRY(idm_agree(comm, idm_comm_rank(comm) == 0 ? look(basis, trainer, found, error) : IDM_OK,
+                      error));
     IDM_TRY(idm_comm_broadcast(comm, found, sizeof *found, 0, error));
     trainer->lineage = found->lineage;
     return idm_inherit_reading(&basis->run, comm, &trainer->own_config, trainer->readings, error);
@@ -109,7 +113,7 @@ static idm_status check_fit(const idm_basis *basis, const idm_trainer *trainer, 
 
 idm_status idm_basis_open(idm_basis *basis, idm_trainer *trainer, const char *path, idm_use use,
                           const bool *skipped, idm_error *error) {
-    idm_comm *comm = trainer->device->comm;
+    idm_comm *comm = trainer->comm;
     findings found = {0};
     basis->use = use;
     IDM_TRY(idm_agree(comm, copy_config(basis, trainer, path, error), error));
@@ -118,7 +122,8 @@ idm_status idm_basis_open(idm_basis *basis, idm_trainer *trainer, const char *pa
         comm, idm_prepared_lend_reading(&trainer->own_config, skipped, &trainer->arena, error),
         error));
     if (!path) return IDM_OK;
-    IDM_TRY(idm_agree(comm, comm->rank == 0 ? check_fit(basis, trainer, error) : IDM_OK, error));
+    IDM_TRY(idm_agree(comm, idm_comm_rank(comm) == 0 ? check_fit(basis, trainer, error) : IDM_OK,
+                      error));
     if (!found.has_statistics) return IDM_OK;
     basis->statistics = idm_calloc(2 * trainer->config->data.numeric_count, sizeof(double));
     IDM_TRY(idm_agree(comm, basis->statistics ? IDM_OK : idm_out_of_memory(error, "the statistics"),
@@ -153,21 +158,22 @@ static void warn_of_overlap(const idm_basis *basis, idm_trainer *trainer) {
 
 idm_status idm_basis_open_data(const idm_basis *basis, idm_trainer *trainer,
                                idm_data_options options, idm_error *error) {
-    idm_comm *comm = trainer->device->comm;
+    idm_comm *comm = trainer->comm;
     if (basis->statistics) {
         options.means = basis->statistics;
         options.deviations = basis->statistics + trainer->config->data.numeric_count;
     }
     const idm_activity before = idm_comm_set_activity(comm, IDM_READING_DATA);
-    const idm_status status = idm_data_open(trainer->config, &options, comm,
-                                            trainer->device->threads, &trainer->data, error);
+    const idm_status status =
+        idm_data_open_in(trainer->context, trainer->config, &options, &trainer->data, error);
     idm_comm_set_activity(comm, before);
     IDM_TRY(status);
     if (basis->use == IDM_USE_WEIGHTS || basis->use == IDM_USE_CONTINUING)
         warn_of_overlap(basis, trainer);
     if (basis->use != IDM_USE_RESUMING) return IDM_OK;
     return idm_agree(
-        comm, comm->rank == 0 ? idm_check_data_fits(&basis->run, trainer, error) : IDM_OK, error);
+        comm, idm_comm_rank(comm) == 0 ? idm_check_data_fits(&basis->run, trainer, error) : IDM_OK,
+        error);
 }
 
 static idm_status compare_parents(const idm_basis *basis, const idm_trainer *trainer,
@@ -180,14 +186,14 @@ static idm_status compare_parents(const idm_basis *basis, const idm_trainer *tra
     const idm_digest_digits now = idm_digest_as_text(digest);
     if (!strcmp(now.text, lineage->parent) &&
         (!lineage->continued ||
-         idm_header_number(named->checkpoint, "step") == lineage->first_step))
+         idm_checkpoint_number(named->checkpoint, "step") == lineage->first_step))
         return IDM_OK;
     return idm_fail(
         error, IDM_ERR_INVALID,
         "cannot resume %s: %s (%s) has the digest %s, but the run began from the parent "
         "%s; name that one, or a file that does not exist",
-        basis->path, start_key(lineage->continued), named->checkpoint->path, now.text,
-        lineage->parent);
+        basis->path, start_key(lineage->continued), idm_checkpoint_path(named->checkpoint),
+        now.text, lineage->parent);
 }
 
 /* A resumed run needs nothing from its parent, so one that is gone is no fault. */
@@ -225,18 +231,17 @@ static idm_status check_same_file(const idm_basis *basis, const idm_trainer *tra
 }
 
 idm_status idm_basis_load(const idm_basis *basis, idm_trainer *trainer, idm_error *error) {
-    idm_comm *comm = trainer->device->comm;
-    if (!basis->path) return idm_trainer_draw_weights(trainer, error);
+    idm_comm *comm = trainer->comm;
+    if (!basis->path) return IDM_OK;
     if (basis->use == IDM_USE_RESUMING)
-        IDM_TRY(
-            idm_agree(comm, comm->rank == 0 ? check_parent(basis, trainer, error) : IDM_OK, error));
+        IDM_TRY(idm_agree(
+            comm, idm_comm_rank(comm) == 0 ? check_parent(basis, trainer, error) : IDM_OK, error));
     const idm_state_parts parts = {.statistics = basis->statistics != NULL,
                                    .optimizers = basis->use != IDM_USE_WEIGHTS};
     uint64_t digest = 0;
     IDM_TRY(idm_trainer_load_state(trainer, basis->path, parts, &digest, error));
     IDM_TRY(idm_agree(comm, check_same_file(basis, trainer, error), error));
     if (basis->use == IDM_USE_RESUMING || basis->use == IDM_USE_PREDICTION) return IDM_OK;
-    IDM_TRY(idm_comm_broadcast(comm, &digest, sizeof digest, 0, error));
     memcpy(trainer->lineage.parent, idm_digest_as_text(digest).text,
            sizeof trainer->lineage.parent);
     return IDM_OK;

@@ -7,14 +7,13 @@
 #include <unistd.h>
 #include <xxhash.h>
 
+#include "base/agree.h"
 #include "base/alloc.h"
 #include "base/files.h"
-#include "checkpoint/reader.h"
-#include "comm/comm.h"
+#include "config/settings.h"
 #include "data/data.h"
 #include "data/file_list.h"
 #include "idembed/version.h"
-#include "train/differences.h"
 
 /* A rank reads about SAMPLE_BYTES of the data files in all, and at least a piece of each. */
 enum { SAMPLE_BYTES = 16 << 20, PIECE_BYTES = 1 << 14, NO_FILE = -1 };
@@ -23,7 +22,7 @@ static idm_status differs(const idm_comm *comm, const char *how, idm_error *erro
     char host[256] = "";
     (void)gethostname(host, sizeof host - 1);
     return idm_fail(error, IDM_ERR_INVALID, "rank %d on host %s differs from rank 0: %s",
-                    comm->rank, host, how);
+                    idm_comm_rank(comm), host, how);
 }
 
 /* Collective: `first` receives rank 0's `bytes`, for the caller to free even after a failure. */
@@ -33,7 +32,7 @@ static idm_status copy_from_first(idm_comm *comm, const void *mine, int64_t *byt
     *first = idm_calloc(*bytes, 1);
     IDM_TRY(
         idm_agree(comm, mine && *first ? IDM_OK : idm_out_of_memory(error, "the settings"), error));
-    if (comm->rank == 0) memcpy(*first, mine, (size_t)*bytes);
+    if (idm_comm_rank(comm) == 0) memcpy(*first, mine, (size_t)*bytes);
     return idm_comm_broadcast(comm, *first, *bytes, 0, error);
 }
 
@@ -42,7 +41,7 @@ static idm_status compare_settings(const idm_comm *comm, json_t *settings, const
     json_t *theirs = json_loads(first, 0, NULL);
     if (!theirs) return idm_out_of_memory(error, "the settings");
     idm_error how = {""};
-    const bool found = idm_add_differences(settings, theirs, "on rank 0", &how);
+    const bool found = idm_describe_differences(settings, theirs, "on rank 0", &how);
     json_decref(theirs);
     return found ? differs(comm, how.message, error) : IDM_OK;
 }
@@ -215,7 +214,7 @@ static idm_status compare_inputs(const idm_comm *comm, const inputs *in, const f
 
 idm_status idm_check_same_training(idm_comm *comm, const idm_config *config,
                                    const idm_trainer_options *options, idm_error *error) {
-    if (comm->size == 1) return IDM_OK;
+    if (idm_comm_size(comm) == 1) return IDM_OK;
     IDM_TRY(idm_check_same_settings(comm, describe_training(config, options), error));
     inputs in;
     list_inputs(&in, config, options);

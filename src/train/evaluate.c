@@ -1,7 +1,9 @@
 /* The figures of a split, which rank 0 computes for all. */
+#include "base/alloc.h"
 #include "base/float_mode.h"
 #include "base/sized.h"
 #include "kernels/common/elementary.h"
+#include "kernels/common/tree.h"
 #include "train/auc.h"
 #include "train/sweep.h"
 
@@ -44,15 +46,15 @@ static idm_evaluation figures_of(tally *t, int64_t samples) {
     return figures;
 }
 
-static idm_status evaluate(idm_trainer *trainer, idm_split split, idm_memory *memory,
-                           idm_evaluation *result, idm_error *error) {
-    idm_comm *comm = trainer->device->comm;
+static idm_status evaluate(idm_trainer *trainer, idm_split split, tally *t, idm_evaluation *result,
+                           idm_error *error) {
+    idm_comm *comm = trainer->comm;
     const int64_t samples = idm_data_samples(trainer->data, split);
-    const bool leads = comm->rank == 0;
-    tally t = {.keys = idm_allocate_host(memory, leads ? samples : 0, 2 * IDM_SIZE_OF(uint32_t))};
-    IDM_TRY(idm_agree(comm, idm_memory_status(memory, "the evaluation", error), error));
-    IDM_TRY(idm_trainer_sweep(trainer, split, add_batch, &t, error));
-    idm_evaluation figures = leads ? figures_of(&t, samples) : (idm_evaluation){0};
+    const bool leads = idm_comm_rank(comm) == 0;
+    t->keys = idm_calloc(leads ? samples : 0, 2 * sizeof *t->keys);
+    IDM_TRY(idm_agree(comm, t->keys ? IDM_OK : idm_out_of_memory(error, "the evaluation"), error));
+    IDM_TRY(idm_trainer_sweep(trainer, split, add_batch, t, error));
+    idm_evaluation figures = leads ? figures_of(t, samples) : (idm_evaluation){0};
     IDM_TRY(idm_comm_broadcast(comm, &figures, sizeof figures, 0, error));
     figures.size = result->size;
     memcpy(result, &figures, figures.size < sizeof figures ? figures.size : sizeof figures);
@@ -82,14 +84,14 @@ idm_status idm_trainer_evaluate(idm_trainer *trainer, const char *split, idm_eva
                                 idm_error *error) {
     IDM_TRY(idm_trainer_check_usable(trainer, error));
     idm_split found = IDM_TRAIN;
-    IDM_TRY(idm_agree(trainer->device->comm, check_arguments(trainer, split, result, &found, error),
-                      error));
+    IDM_TRY(
+        idm_agree(trainer->comm, check_arguments(trainer, split, result, &found, error), error));
     const idm_float_mode mode = idm_float_mode_enter();
-    idm_memory memory = {.backend = trainer->device->backend};
-    const idm_activity before = idm_comm_set_activity(trainer->device->comm, IDM_EVALUATING);
-    const idm_status status = evaluate(trainer, found, &memory, result, error);
-    idm_comm_set_activity(trainer->device->comm, before);
-    idm_memory_release(&memory);
+    tally t = {0};
+    const idm_activity before = idm_comm_set_activity(trainer->comm, IDM_EVALUATING);
+    const idm_status status = evaluate(trainer, found, &t, result, error);
+    idm_comm_set_activity(trainer->comm, before);
+    free(t.keys);
     idm_float_mode_leave(&mode);
     return status;
 }

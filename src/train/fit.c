@@ -4,8 +4,8 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "checkpoint/checkpoint.h"
-#include "train/differences.h"
+#include "config/settings.h"
+#include "idembed/version.h"
 #include "train/metadata.h"
 
 #define IN_CHECKPOINT "in the checkpoint"
@@ -67,21 +67,29 @@ static json_t *essentials(json_t *settings, const json_t *metadata, idm_use use,
 static idm_status compare(json_t *ours, json_t *theirs, const char *where, idm_error *why,
                           idm_error *error) {
     const bool built = ours && theirs;
-    if (built) idm_add_differences(ours, theirs, where, why);
+    if (built) idm_describe_differences(ours, theirs, where, why);
     json_decref(ours);
     json_decref(theirs);
     return built ? IDM_OK : idm_out_of_memory(error, "the config");
 }
 
 static idm_status compare_settings(const idm_saved_run *run, idm_use use, const idm_config *config,
-                                   idm_nondeterminism control, idm_error *why, idm_error *error) {
+                                   idm_nondeterminism nondeterminism, idm_error *why,
+                                   idm_error *error) {
     const bool has_text = idm_comes_from_text(config->data.format);
-    json_t *ours = idm_deciding_settings(config), *theirs = json_deep_copy(run->settings),
-           *metadata = idm_checkpoint_metadata(0, control);
-    const idm_status status = compare(essentials(ours, metadata, use, has_text),
-                                      essentials(theirs, run->checkpoint->metadata, use, has_text),
-                                      IN_CHECKPOINT, why, error);
-    json_decref(metadata);
+    const char *mode = idm_nondeterminism_word(nondeterminism);
+    json_t *ours = idm_deciding_settings(config), *theirs = json_deep_copy(run->settings);
+    json_t *our_arithmetic =
+        json_pack("{so ss*}", "numerics_version", json_sprintf("%d", IDM_NUMERICS_VERSION),
+                  "nondeterministic", mode);
+    json_t *their_arithmetic = json_pack(
+        "{ss* ss*}", "numerics_version", idm_checkpoint_text(run->checkpoint, "numerics_version"),
+        "nondeterministic", idm_checkpoint_text(run->checkpoint, "nondeterministic"));
+    const idm_status status =
+        compare(essentials(ours, our_arithmetic, use, has_text),
+                essentials(theirs, their_arithmetic, use, has_text), IN_CHECKPOINT, why, error);
+    json_decref(their_arithmetic);
+    json_decref(our_arithmetic);
     json_decref(theirs);
     json_decref(ours);
     return status;
@@ -122,7 +130,7 @@ static idm_status compare_targets(const idm_saved_run *run, const idm_config *co
 }
 
 static idm_status refuse(const idm_saved_run *run, idm_use use, const char *why, idm_error *error) {
-    const char *path = run->checkpoint->path;
+    const char *path = idm_checkpoint_path(run->checkpoint);
     switch (use) {
     case IDM_USE_WEIGHTS:
         return idm_fail(error, IDM_ERR_INVALID,
@@ -138,16 +146,16 @@ static idm_status refuse(const idm_saved_run *run, idm_use use, const char *why,
 }
 
 idm_status idm_check_config_fits(const idm_saved_run *run, idm_use use, const idm_config *config,
-                                 idm_nondeterminism control, idm_error *error) {
+                                 idm_nondeterminism nondeterminism, idm_error *error) {
     if (!run->settings && use == IDM_USE_WEIGHTS) return IDM_OK;
-    if (!run->settings || !idm_reader_text(run->checkpoint, IDM_DATA_DIGEST_KEY))
+    if (!run->settings || !idm_checkpoint_text(run->checkpoint, IDM_DATA_DIGEST_KEY))
         return idm_fail(error, IDM_ERR_DATA,
                         "%s: its metadata lacks the config or the data_digest, so it is damaged or "
                         "no trainer wrote it; train.init_from takes weights alone, and with "
                         "train.steps=0 makes a checkpoint of them",
-                        run->checkpoint->path);
+                        idm_checkpoint_path(run->checkpoint));
     idm_error why = {""};
-    IDM_TRY(compare_settings(run, use, config, control, &why, error));
+    IDM_TRY(compare_settings(run, use, config, nondeterminism, &why, error));
     if (use == IDM_USE_CONTINUING) IDM_TRY(compare_targets(run, config, &why, error));
     return *why.message ? refuse(run, use, why.message, error) : IDM_OK;
 }
@@ -169,7 +177,7 @@ static void name_changed_splits(const idm_saved_run *run, const json_t *splits, 
 
 idm_status idm_check_data_fits(const idm_saved_run *run, const idm_trainer *trainer,
                                idm_error *error) {
-    const char *theirs = idm_reader_text(run->checkpoint, IDM_DATA_DIGEST_KEY);
+    const char *theirs = idm_checkpoint_text(run->checkpoint, IDM_DATA_DIGEST_KEY);
     const idm_digest_digits ours = idm_digest_as_text(idm_data_digest(trainer->data));
     if (!strcmp(ours.text, theirs)) return IDM_OK;
     idm_error why;

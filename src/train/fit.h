@@ -15,8 +15,8 @@ typedef enum idm_use {
 
 /* IDM_ERR_INVALID names the keys that differ. Only IDM_USE_WEIGHTS takes another program's file. */
 IDM_NODISCARD idm_status idm_check_config_fits(const idm_saved_run *run, idm_use use,
-                                               const idm_config *config, idm_nondeterminism control,
-                                               idm_error *error);
+                                               const idm_config *config,
+                                               idm_nondeterminism nondeterminism, idm_error *error);
 
 /* Whether two configs would give the same weights from the same samples. */
 bool idm_train_alike(const idm_config *a, const idm_config *b);

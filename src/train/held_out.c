@@ -82,7 +82,7 @@ idm_provenance idm_provenance_of(const idm_saved_run *run, const idm_config *con
     /* A generator's splits never share a sample. */
     if (config->data.format == IDM_FORMAT_SYNTHETIC) return (idm_provenance){.follows_rule = true};
     const uint64_t digest = idm_data_split_digest(data, split);
-    const char *whole = idm_reader_text(run->checkpoint, IDM_DATA_DIGEST_KEY);
+    const char *whole = idm_checkpoint_text(run->checkpoint, IDM_DATA_DIGEST_KEY);
     const json_t *count =
         json_object_get(json_object_get(run->summary, "samples"), idm_split_name(split));
     const bool drawn = idm_is_drawn(config, split);

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/files.h"
 #include "config/arena.h"
 
 static void find_readings(const idm_saved_run *run, int64_t count, idm_reading *readings) {
@@ -56,7 +57,8 @@ idm_status idm_inherit_parent_reading(idm_comm *comm, idm_config *config, idm_er
         idm_arena_alloc(&config->arena, config->feature_count, sizeof *readings);
     idm_saved_run run = {0};
     idm_status status = readings ? IDM_OK : idm_out_of_memory(error, "the config");
-    if (status == IDM_OK && comm->rank == 0) status = open_parent(&config->train, &run, error);
+    if (status == IDM_OK && idm_comm_rank(comm) == 0)
+        status = open_parent(&config->train, &run, error);
     status = idm_agree(comm, status, error);
     if (status == IDM_OK) status = idm_inherit_reading(&run, comm, config, readings, error);
     idm_saved_run_close(&run);

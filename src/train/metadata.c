@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "checkpoint/checkpoint.h"
+#include "config/settings.h"
 #include "train/saved_run.h"
 
 static void keep_only(json_t *object, const char *const *keys) {
@@ -19,21 +19,6 @@ static void keep_only(json_t *object, const char *const *keys) {
     }
 }
 
-/* Versions of Jansson print one real in different ways, so reals are stored as our own text. */
-static bool spell_reals(json_t *object) {
-    bool spelt = true;
-    for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at)) {
-        json_t *value = json_object_iter_value(at);
-        if (json_is_real(value)) {
-            json_t *text = json_string(idm_real_as_text(json_real_value(value), 17).text);
-            spelt &= json_object_iter_set_new(object, at, text) == 0;
-        } else {
-            spelt &= spell_reals(value);
-        }
-    }
-    return spelt;
-}
-
 json_t *idm_deciding_settings(const idm_config *config) {
     static const char *const of_data[] = {"numeric", "numeric_transform", "shuffle", "spelling",
                                           NULL};
@@ -42,7 +27,7 @@ json_t *idm_deciding_settings(const idm_config *config) {
     if (!json) return NULL;
     keep_only(json_object_get(json, "data"), of_data);
     keep_only(json_object_get(json, "train"), of_train);
-    if (spell_reals(json)) return json;
+    if (idm_reals_to_strings(json)) return json;
     json_decref(json);
     return NULL;
 }
@@ -75,18 +60,15 @@ static json_t *as_string(json_t *json) {
 
 json_t *idm_trainer_metadata(const idm_trainer *trainer) {
     const idm_lineage *lineage = &trainer->lineage;
-    json_t *metadata = idm_checkpoint_metadata(trainer->steps_done, trainer->nondeterminism);
-    json_t *own = json_pack("{ss so so ss*}", IDM_DATA_DIGEST_KEY,
-                            idm_digest_as_text(idm_data_digest(trainer->data)).text, IDM_CONFIG_KEY,
-                            as_string(idm_deciding_settings(trainer->config)), IDM_SPLITS_KEY,
-                            as_string(idm_describe_splits(trainer)), IDM_PARENT_KEY,
-                            *lineage->parent ? lineage->parent : NULL);
-    int failures = json_object_update(metadata, own);
-    json_decref(own);
-    if (lineage->continued)
-        failures |= json_object_set_new(metadata, IDM_PARENT_STEP_KEY,
-                                        json_sprintf("%" PRId64, lineage->first_step));
-    if (!failures) return metadata;
+    json_t *metadata = json_pack("{ss so so ss*}", IDM_DATA_DIGEST_KEY,
+                                 idm_digest_as_text(idm_data_digest(trainer->data)).text,
+                                 IDM_CONFIG_KEY, as_string(idm_deciding_settings(trainer->config)),
+                                 IDM_SPLITS_KEY, as_string(idm_describe_splits(trainer)),
+                                 IDM_PARENT_KEY, *lineage->parent ? lineage->parent : NULL);
+    if (!lineage->continued ||
+        json_object_set_new(metadata, IDM_PARENT_STEP_KEY,
+                            json_sprintf("%" PRId64, lineage->first_step)) == 0)
+        return metadata;
     json_decref(metadata);
     return NULL;
 }

@@ -116,7 +116,7 @@ static idm_status check_ranks(const predictor *p, idm_comm *comm, idm_data_optio
 }
 
 static void tell(const predictor *p, idm_event event) {
-    if (p->trainer->device->comm->rank != 0 || !p->options.on_event) return;
+    if (idm_comm_rank(p->trainer->comm) != 0 || !p->options.on_event) return;
     event.step = event.steps_planned = p->trainer->steps_done;
     event.files = p->scored.paths;
     event.file_count = (size_t)p->scored.files.count;
@@ -146,7 +146,7 @@ static idm_status open_data(predictor *p, idm_comm *comm, idm_error *error) {
     const bool drawn = idm_is_drawn(&p->config, p->split);
     idm_data_options options = choose_data(p);
     /* A checkpoint of format 1 has one digest for all the splits. */
-    bool needs_all = drawn && comm->rank == 0 && !p->basis.run.splits;
+    bool needs_all = drawn && idm_comm_rank(comm) == 0 && !p->basis.run.splits;
     IDM_TRY(idm_comm_broadcast(comm, &needs_all, sizeof needs_all, 0, error));
     for (idm_split split = IDM_TRAIN; needs_all && split < IDM_SPLIT_COUNT; split++)
         options.skipped[split] = false;
@@ -170,15 +170,16 @@ static idm_status open_model(predictor *p, idm_comm *comm, idm_error *error) {
     const idm_trainer_options *options = &p->trainer_options;
     const idm_data_options data = choose_data(p);
     IDM_TRY(check_ranks(p, comm, data, error));
-    IDM_TRY(idm_trainer_open_device(trainer, comm, options, error));
+    IDM_TRY(idm_trainer_open_context(trainer, comm, options, error));
     IDM_TRY(idm_basis_open(&p->basis, trainer, p->options.checkpoint, IDM_USE_PREDICTION,
                            data.skipped, error));
-    IDM_TRY(idm_trainer_check_plan(trainer, options, error));
+    IDM_TRY(
+        idm_placing_create(trainer->context, trainer->config, options, &trainer->placing, error));
     IDM_TRY(open_data(p, comm, error));
-    IDM_TRY(idm_agree(comm, comm->rank == 0 ? identify_samples(p, error) : IDM_OK, error));
-    IDM_TRY(idm_trainer_allocate(trainer, options, error));
+    IDM_TRY(idm_agree(comm, idm_comm_rank(comm) == 0 ? identify_samples(p, error) : IDM_OK, error));
+    IDM_TRY(idm_trainer_allocate(trainer, options, true, error));
     IDM_TRY(idm_basis_load(&p->basis, trainer, error));
-    warn(p, trainer->device->warning.message);
+    warn(p, idm_context_warning(trainer->context));
     warn(p, idm_data_warning(trainer->data));
     warn(p, p->scored.warning.message);
     tell(p, (idm_event){.kind = IDM_EVENT_START, .text = p->scored.description.message});

@@ -6,21 +6,20 @@
 
 #include "base/files.h"
 #include "base/text.h"
-#include "checkpoint/header.h"
 
 /* NULL unless the metadata has a JSON object under `key`. */
-static json_t *object_at(const idm_reader *checkpoint, const char *key) {
-    const char *text = idm_reader_text(checkpoint, key);
+static json_t *object_at(const idm_checkpoint_file *checkpoint, const char *key) {
+    const char *text = idm_checkpoint_text(checkpoint, key);
     json_t *json = text ? json_loads(text, 0, NULL) : NULL;
     if (json_is_object(json)) return json;
     json_decref(json);
     return NULL;
 }
 
-json_t *idm_saved_settings(const idm_reader *checkpoint) {
-    if (!idm_reader_text(checkpoint, IDM_FORMAT_KEY)) return NULL;
+json_t *idm_saved_settings(const idm_checkpoint_file *checkpoint) {
+    if (idm_checkpoint_format(checkpoint) == 0) return NULL;
     json_t *settings = object_at(checkpoint, IDM_CONFIG_KEY);
-    if (!idm_reader_is_format_1(checkpoint) ||
+    if (idm_checkpoint_format(checkpoint) != 1 ||
         json_object_set_new(json_object_get(settings, "data"), "spelling", json_string("exact")) ==
             0)
         return settings;
@@ -57,16 +56,16 @@ static void read_summary(idm_saved_run *run, const char *path) {
     struct stat info;
     if (stat(path, &info) != 0 || !S_ISREG(info.st_mode)) return;
     json_t *summary = json_load_file(path, 0, NULL);
-    if (json_equal(json_object_get(summary, IDM_DATA_DIGEST_KEY),
-                   json_object_get(run->checkpoint->metadata, IDM_DATA_DIGEST_KEY)) &&
+    const char *ours = idm_checkpoint_text(run->checkpoint, IDM_DATA_DIGEST_KEY),
+               *theirs = json_string_value(json_object_get(summary, IDM_DATA_DIGEST_KEY));
+    if (ours && theirs && !strcmp(ours, theirs) &&
         idm_config_load(path, NULL, 0, &run->config, NULL) == IDM_OK)
         run->summary = json_incref(summary);
     json_decref(summary);
 }
 
 idm_status idm_saved_run_open(idm_saved_run *run, const char *checkpoint, idm_error *error) {
-    IDM_TRY(idm_reader_open_leniently(checkpoint, &run->checkpoint, error));
-    IDM_TRY(idm_header_check_version(run->checkpoint, error));
+    IDM_TRY(idm_checkpoint_open(checkpoint, &run->checkpoint, error));
     run->settings = idm_saved_settings(run->checkpoint);
     if (!run->settings) return IDM_OK;
     run->splits = object_at(run->checkpoint, IDM_SPLITS_KEY);
@@ -82,7 +81,7 @@ void idm_saved_run_close(idm_saved_run *run) {
     json_decref(run->summary);
     json_decref(run->splits);
     json_decref(run->settings);
-    idm_reader_close(run->checkpoint);
+    idm_checkpoint_close(run->checkpoint);
     *run = (idm_saved_run){0};
 }
 

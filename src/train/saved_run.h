@@ -2,8 +2,10 @@
 #ifndef IDM_TRAIN_SAVED_RUN_H
 #define IDM_TRAIN_SAVED_RUN_H
 
-#include "checkpoint/reader.h"
+#include <jansson.h>
+
 #include "config/config.h"
+#include "idembed/checkpoint.h"
 
 /* The keys of a trainer's metadata, beyond those that every checkpoint has. */
 #define IDM_CONFIG_KEY "config"
@@ -21,7 +23,7 @@
 
 /* Start it zeroed. */
 typedef struct idm_saved_run {
-    idm_reader *checkpoint;
+    idm_checkpoint_file *checkpoint;
     json_t *settings; /* the metadata's config; NULL if no trainer wrote the file */
     json_t *splits;   /* each split's samples and digest; NULL in format 1 */
     /* Both are NULL unless the checkpoint lies beside a run.json of the same data. */
@@ -36,7 +38,7 @@ void idm_saved_run_close(idm_saved_run *run);
 
 /* The config in a checkpoint's metadata, with the spelling that format 1 implies; NULL if it has
  * none. The caller releases it. */
-json_t *idm_saved_settings(const idm_reader *checkpoint);
+json_t *idm_saved_settings(const idm_checkpoint_file *checkpoint);
 
 /* How the JSON of a config spells the cells of one feature, or with NULL the lines of its files. */
 idm_spelling idm_spelling_in(const json_t *settings, const json_t *feature);

@@ -4,7 +4,6 @@
 
 #include "base/alloc.h"
 #include "base/error.h"
-#include "checkpoint/header.h"
 #include "train/held_out.h"
 
 static idm_status list_files(idm_scored *scored, const idm_config *config, idm_split split,
@@ -108,7 +107,8 @@ static void describe(idm_scored *scored, const idm_scoring_request *request,
     else if (!request->names_files && strcmp(scored->name, "data") != 0)
         idm_describe(&part, "the %s split, from ", scored->name);
     idm_describe(&scored->description, "step %" PRId64 " of %s on %" PRId64 " samples: %s%s",
-                 idm_header_number(run->checkpoint, "step"), run->checkpoint->path,
+                 idm_checkpoint_number(run->checkpoint, "step"),
+                 idm_checkpoint_path(run->checkpoint),
                  idm_data_samples(trainer->data, request->split), part.message,
                  files_in_words(scored).message);
 }

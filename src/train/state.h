@@ -2,7 +2,7 @@
 #ifndef IDM_TRAIN_STATE_H
 #define IDM_TRAIN_STATE_H
 
-#include "checkpoint/reader.h"
+#include "idembed/checkpoint.h"
 #include "train/trainer.h"
 
 #define IDM_MEAN_TENSOR "numeric.mean"
@@ -14,16 +14,14 @@ typedef struct idm_state_parts {
     bool optimizers; /* their state and the step; without them, tables may be of any type */
 } idm_state_parts;
 
-/* Collective. */
-IDM_NODISCARD idm_status idm_trainer_draw_weights(idm_trainer *trainer, idm_error *error);
-
-/* Collective. Rank 0 gets the digest of what was taken. */
+/* Collective. `digest` receives that of what was taken. */
 IDM_NODISCARD idm_status idm_trainer_load_state(idm_trainer *trainer, const char *path,
                                                 idm_state_parts parts, uint64_t *digest,
                                                 idm_error *error);
 
 /* Local: the digest that loading those parts of `file` would give. */
-IDM_NODISCARD idm_status idm_trainer_digest_file(const idm_trainer *trainer, const idm_reader *file,
+IDM_NODISCARD idm_status idm_trainer_digest_file(const idm_trainer *trainer,
+                                                 const idm_checkpoint_file *file,
                                                  idm_state_parts parts, uint64_t *digest,
                                                  idm_error *error);
 
@@ -32,7 +30,7 @@ IDM_NODISCARD idm_status idm_trainer_digest_file(const idm_trainer *trainer, con
 IDM_NODISCARD idm_status idm_trainer_load_statistics(const idm_trainer *trainer, const char *path,
                                                      double *statistics, idm_error *error);
 
-/* Local: refuses a model whose checkpoint could not be read back. */
+/* Local, on rank 0: refuses a model whose checkpoint could not be read back. */
 IDM_NODISCARD idm_status idm_trainer_check_savable(const idm_trainer *trainer, idm_error *error);
 
 #endif

@@ -1,249 +1,252 @@
-/* One training step. */
+/* The schedule of a training step, which is the same on a CPU and on a GPU. */
+#include "train/step.h"
+
 #include <inttypes.h>
 
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/float_mode.h"
-#include "embedding/update.h"
+#include "train/report.h"
 #include "train/schedule.h"
-#include "train/tracer.h"
 
-/* Tells the timings and the notices about late ranks what begins now. */
-static void begin_phase(idm_trainer *trainer, idm_phase phase) {
-    trainer->timings.mark = idm_now();
-    trainer->timings.bytes_mark = trainer->device->comm->sent_bytes;
-    idm_comm_set_phase(trainer->device->comm, idm_phase_names[phase], trainer->steps_done + 1);
-}
-
-static void end_phase(idm_trainer *trainer, idm_phase phase) {
+/* Adds the time and the bytes since the last call to the phase that ends. Unless `phase` is
+ * IDM_NO_PHASE, it then begins, and the notices about late ranks name it with `step`. */
+static void enter_phase(idm_trainer *trainer, idm_phase phase, int64_t step) {
     idm_timings *timings = &trainer->timings;
-    timings->sent_bytes[phase] += trainer->device->comm->sent_bytes - timings->bytes_mark;
-    timings->phases[phase] += idm_now() - timings->mark;
+    const double now = idm_now();
+    const int64_t sent = idm_comm_counts_of(trainer->comm).sent_bytes;
+    if (trainer->phase != IDM_NO_PHASE) {
+        timings->phases[trainer->phase] += now - timings->mark;
+        /* The dense gradients leave under the backward pass, but belong to the update. */
+        const bool is_backward = trainer->phase == IDM_PHASE_DENSE_BACKWARD;
+        timings->sent_bytes[is_backward ? IDM_PHASE_DENSE_UPDATE : trainer->phase] +=
+            sent - timings->bytes_mark;
+    }
+    timings->mark = now;
+    timings->bytes_mark = sent;
+    trainer->phase = phase;
+    idm_comm_set_phase(trainer->comm, phase == IDM_NO_PHASE ? NULL : idm_phase_names[phase], step);
 }
 
-/* The positions, in its epoch's order, of the batch of the step after `steps_done`. */
-static idm_extent batch_after(const idm_trainer *trainer, int64_t steps_done) {
+/* Enters a phase of the step that is being queued. */
+static void begin(idm_trainer *trainer, idm_phase phase) {
+    enter_phase(trainer, phase, trainer->steps_queued + 1);
+}
+
+static void end_phases(idm_trainer *trainer) {
+    enter_phase(trainer, IDM_NO_PHASE, trainer->steps_queued);
+}
+
+/* The positions, in its epoch's order, of the batch of the step after `steps`. */
+static idm_extent batch_after(const idm_trainer *trainer, int64_t steps) {
     const int64_t batch = trainer->config->train.batch,
-                  first = idm_position_after(trainer, steps_done).batch * batch;
+                  first = idm_position_after(trainer, steps).batch * batch;
     return (idm_extent){first, idm_min(batch, idm_data_samples(trainer->data, IDM_TRAIN) - first)};
 }
 
+static idm_step_input *input_after(idm_trainer *trainer, int64_t steps) {
+    return &trainer->inputs[steps % trainer->input_count];
+}
+
 idm_batch idm_trainer_new_batch(const idm_trainer *trainer) {
-    return (idm_batch){.gpu = trainer->device->backend->is_host ? NULL : trainer->device->backend};
+    return (idm_batch){.gpu = idm_trainer_has_gpu(trainer) ? trainer->context : NULL};
 }
 
-static idm_batch *memory_after(idm_trainer *trainer, int64_t steps_done) {
-    return &trainer->batches[trainer->device->backend->is_host ? 0 : steps_done % 2];
-}
-
-idm_status idm_trainer_begin_read(idm_trainer *trainer, int64_t steps_done, idm_error *error) {
-    const idm_extent batch = batch_after(trainer, steps_done);
-    const idm_extent mine =
-        idm_samples_of(&trainer->partition, trainer->device->comm->rank, batch.count);
-    /* Beside a GPU the readers digest the batch too, so that the step need not wait for that. */
-    idm_batch_digest *digest = trainer->tracer && !trainer->device->backend->is_host
-                                   ? idm_tracer_begin_batch(trainer->tracer, steps_done, mine.first)
-                                   : NULL;
-    return idm_data_begin_read(
-        trainer->data, IDM_TRAIN, idm_position_after(trainer, steps_done).epoch,
-        batch.first + mine.first, mine.count, memory_after(trainer, steps_done), digest, error);
-}
-
-static void forward_bottom(idm_trainer *trainer, const idm_batch *batch, int64_t samples) {
-    begin_phase(trainer, IDM_PHASE_DENSE_FORWARD);
-    idm_model_forward_bottom(trainer->model, samples, batch->numeric, batch->labels);
-    end_phase(trainer, IDM_PHASE_DENSE_FORWARD);
-}
-
-static idm_status forward(idm_trainer *trainer, const idm_batch *batch, int64_t samples,
-                          idm_error *error) {
-    idm_model *model = trainer->model;
-    const bool is_host = trainer->device->backend->is_host;
-    const int64_t bags =
-        trainer->spec.feature_count *
-        idm_samples_of(&trainer->partition, trainer->device->comm->rank, samples).count;
-    const idm_batch_ids ids = {
-        samples,    batch->offsets[bags], batch->offsets,
-        batch->ids, batch->weights,       is_host || batch->gpu ? IDM_IDS_PINNED : IDM_IDS_TO_COPY,
-        false};
-    /* A GPU runs the bottom while the host routes the ids, and a CPU while the vectors travel. */
-    if (!is_host) forward_bottom(trainer, batch, samples);
-    begin_phase(trainer, IDM_PHASE_EMBEDDING_FORWARD);
-    idm_routed_stage(trainer->routed, &ids);
-    IDM_TRY(idm_routed_distribute(trainer->routed, IDM_OK, error));
-    IDM_TRY(
-        idm_routed_begin_forward(trainer->routed, idm_model_embeddings_of(model).values, error));
-    end_phase(trainer, IDM_PHASE_EMBEDDING_FORWARD);
-    if (is_host) forward_bottom(trainer, batch, samples);
-    begin_phase(trainer, IDM_PHASE_EMBEDDING_FORWARD);
-    IDM_TRY(idm_routed_end_forward(trainer->routed, error));
-    end_phase(trainer, IDM_PHASE_EMBEDDING_FORWARD);
-    begin_phase(trainer, IDM_PHASE_DENSE_FORWARD);
-    idm_model_forward_top(model);
-    end_phase(trainer, IDM_PHASE_DENSE_FORWARD);
+idm_status idm_trainer_allocate_steps(idm_trainer *trainer, idm_error *error) {
+    /* A CPU has done a step when it is queued, so the next can take the same, warm, memory. */
+    trainer->input_count = idm_trainer_has_gpu(trainer) ? IDM_MOST_IN_FLIGHT : 1;
+    const int64_t stride = idm_model_embeddings_of(trainer->model).stride;
+    idm_status status = idm_reports_create(trainer, &trainer->reports, error);
+    IDM_TRY(idm_agree(trainer->comm, status, error));
+    for (int i = 0; i < trainer->input_count; i++) {
+        trainer->inputs[i].batch = idm_trainer_new_batch(trainer);
+        IDM_TRY(idm_lookup_create(trainer->tables, stride, &trainer->inputs[i].lookup, error));
+    }
     return IDM_OK;
 }
 
-idm_status idm_trainer_forward(idm_trainer *trainer, const idm_batch *batch, int64_t samples,
-                               idm_error *error) {
-    const idm_status status = forward(trainer, batch, samples, error);
-    idm_comm_set_phase(trainer->device->comm, NULL, trainer->steps_done);
+void idm_trainer_release_steps(idm_trainer *trainer) {
+    for (int i = 0; i < IDM_MOST_IN_FLIGHT; i++) {
+        idm_lookup_destroy(trainer->inputs[i].lookup);
+        idm_batch_release(&trainer->inputs[i].batch);
+    }
+    idm_reports_destroy(trainer->reports);
+}
+
+/* Reads this rank's share of the batch of the step after `steps`. */
+static void read_batch(idm_trainer *trainer, int64_t steps) {
+    const idm_extent batch = batch_after(trainer, steps),
+                     mine = idm_trainer_share(trainer, idm_comm_rank(trainer->comm), batch.count);
+    idm_batch_digest *digest = trainer->trace_cells ? &trainer->batch_digest : NULL;
+    if (digest) idm_batch_digest_start(digest, trainer->config, mine.first);
+    trainer->read_status =
+        idm_data_read_digested(trainer->data, IDM_TRAIN, idm_position_after(trainer, steps).epoch,
+                               batch.first + mine.first, mine.count,
+                               &input_after(trainer, steps)->batch, digest, &trainer->read_error);
+}
+
+static idm_status read_status(const idm_trainer *trainer, idm_error *error) {
+    if (trainer->read_status != IDM_OK && error) *error = trainer->read_error;
+    return trainer->read_status;
+}
+
+idm_status idm_trainer_read_next_batch(idm_trainer *trainer, idm_error *error) {
+    read_batch(trainer, trainer->steps_queued);
+    return read_status(trainer, error);
+}
+
+/* Sends the ids to the owners of their rows. The ranks also agree here on `read`. */
+static idm_status distribute(idm_trainer *trainer, idm_lookup *lookup, idm_status read,
+                             const idm_batch *batch, int64_t samples, bool inference_only,
+                             idm_error *error) {
+    begin(trainer, IDM_PHASE_EMBEDDING_FORWARD);
+    if (read == IDM_OK) {
+        const idm_tables_input input = {
+            .size = sizeof input,
+            .batch = samples,
+            .offsets = batch->offsets,
+            .id_count = batch->offsets[batch->samples * trainer->config->feature_count],
+            .ids = batch->ids,
+            .weights = batch->weights,
+            .pinned = batch->gpu != NULL,
+            .inference_only = inference_only};
+        idm_lookup_begin_distribute(lookup, &input);
+    }
+    return idm_lookup_end_distribute(lookup, read, error);
+}
+
+/* The ops that need no embeddings run while the vectors travel. */
+static idm_status forward(idm_trainer *trainer, idm_lookup *lookup, const idm_batch *batch,
+                          int64_t samples, idm_error *error) {
+    idm_model *model = trainer->model;
+    begin(trainer, IDM_PHASE_DENSE_FORWARD);
+    idm_model_take_batch(model, samples, batch->numeric, batch->labels);
+    begin(trainer, IDM_PHASE_EMBEDDING_FORWARD);
+    IDM_TRY(idm_lookup_begin_forward(lookup, idm_model_embeddings_of(model).values, IDM_ON_DEVICE,
+                                     error));
+    begin(trainer, IDM_PHASE_DENSE_FORWARD);
+    idm_model_forward_bottom(model);
+    begin(trainer, IDM_PHASE_EMBEDDING_FORWARD);
+    IDM_TRY(idm_lookup_end_forward(lookup, error));
+    begin(trainer, IDM_PHASE_DENSE_FORWARD);
+    idm_model_forward_top(model);
+    return IDM_OK;
+}
+
+idm_status idm_trainer_infer(idm_trainer *trainer, idm_status read, const idm_batch *batch,
+                             int64_t samples, idm_error *error) {
+    idm_lookup *lookup = trainer->inputs[0].lookup;
+    const idm_timings of_training = trainer->timings;
+    idm_status status = distribute(trainer, lookup, read, batch, samples, true, error);
+    if (status == IDM_OK) status = forward(trainer, lookup, batch, samples, error);
+    end_phases(trainer);
+    trainer->timings = of_training;
     return status;
 }
 
-static idm_update update_at(const idm_optimizer_config *optimizer, int64_t step) {
-    idm_update update =
-        idm_update_at(optimizer->type, idm_scheduled_lr(optimizer, step), optimizer->eps, step);
-    update.weight_decay = (float)optimizer->weight_decay;
-    return update;
-}
-
-/* The sort and the bottom's layers, and meanwhile the pooled gradients' way to their owners. A GPU
- * gets its work first, so that it sorts beside the top's layers. */
-static idm_status backward_bottom(idm_trainer *trainer, idm_error *error) {
-    const bool is_host = trainer->device->backend->is_host;
-    float *gradient = idm_model_embeddings_of(trainer->model).gradients;
-    begin_phase(trainer, IDM_PHASE_EMBEDDING_BACKWARD);
-    if (is_host) IDM_TRY(idm_routed_begin_backward(trainer->routed, gradient, error));
-    end_phase(trainer, IDM_PHASE_EMBEDDING_BACKWARD);
-    begin_phase(trainer, IDM_PHASE_DENSE_BACKWARD);
-    IDM_TRY(idm_model_backward_bottom(trainer->model, error));
-    end_phase(trainer, IDM_PHASE_DENSE_BACKWARD);
-    begin_phase(trainer, IDM_PHASE_EMBEDDING_BACKWARD);
-    if (!is_host) IDM_TRY(idm_routed_begin_backward(trainer->routed, gradient, error));
-    IDM_TRY(idm_routed_end_backward(trainer->routed, error));
-    end_phase(trainer, IDM_PHASE_EMBEDDING_BACKWARD);
-    return IDM_OK;
-}
-
-static idm_status update_tables(idm_trainer *trainer, idm_error *error) {
-    const idm_update update = update_at(&trainer->config->table_optimizer, trainer->steps_done + 1);
-    begin_phase(trainer, IDM_PHASE_EMBEDDING_BACKWARD);
-    IDM_TRY(idm_embedding_update(trainer->embedding, &(idm_summand){trainer->routed, 0, 0}, 1,
-                                 &update, 1, error));
-    end_phase(trainer, IDM_PHASE_EMBEDDING_BACKWARD);
-    return IDM_OK;
-}
-
-/* Leaves the new dense weights on their way to the other ranks. */
-static idm_status backward(idm_trainer *trainer, idm_error *error) {
+/* The rest of the backward pass runs while the embeddings' gradients travel. */
+static idm_status backward(idm_trainer *trainer, idm_lookup *lookup, idm_error *error) {
     idm_model *model = trainer->model;
-    const bool is_host = trainer->device->backend->is_host;
-    const int64_t step = trainer->steps_done + 1;
-    const double lr = idm_scheduled_lr(&trainer->config->dense_optimizer, step);
-    begin_phase(trainer, IDM_PHASE_DENSE_BACKWARD);
+    begin(trainer, IDM_PHASE_DENSE_BACKWARD);
     IDM_TRY(idm_model_backward_top(model, error));
-    end_phase(trainer, IDM_PHASE_DENSE_BACKWARD);
-    IDM_TRY(backward_bottom(trainer, error));
-    /* A GPU updates the tables beside the bottom's layers, and a CPU while their
-     * gradients travel. */
-    if (!is_host) IDM_TRY(update_tables(trainer, error));
-    begin_phase(trainer, IDM_PHASE_DENSE_UPDATE);
-    IDM_TRY(idm_model_begin_update(model, error));
-    idm_model_copy_block_losses(model, trainer->results.host);
-    end_phase(trainer, IDM_PHASE_DENSE_UPDATE);
-    if (is_host) IDM_TRY(update_tables(trainer, error));
-    begin_phase(trainer, IDM_PHASE_DENSE_UPDATE);
-    IDM_TRY(idm_model_apply(model, lr, step, NULL, error));
-    end_phase(trainer, IDM_PHASE_DENSE_UPDATE);
-    return IDM_OK;
+    begin(trainer, IDM_PHASE_EMBEDDING_BACKWARD);
+    IDM_TRY(idm_lookup_begin_backward(lookup, idm_model_embeddings_of(model).gradients,
+                                      IDM_ON_DEVICE, error));
+    begin(trainer, IDM_PHASE_DENSE_BACKWARD);
+    IDM_TRY(idm_model_backward_bottom(model, error));
+    begin(trainer, IDM_PHASE_EMBEDDING_BACKWARD);
+    return idm_lookup_end_backward(lookup, error);
 }
 
-static void trace_batch(idm_trainer *trainer, int64_t samples) {
-    if (!trainer->tracer) return;
-    const idm_extent mine =
-        idm_samples_of(&trainer->partition, trainer->device->comm->rank, samples);
-    begin_phase(trainer, IDM_PHASE_TRACE);
-    idm_tracer_take_batch(trainer->tracer, memory_after(trainer, trainer->steps_done), mine.first);
-    end_phase(trainer, IDM_PHASE_TRACE);
+/* The rows are updated while the last dense gradients travel. This leaves the new dense weights on
+ * their way to the other ranks. */
+static idm_status update(idm_trainer *trainer, idm_error *error) {
+    const idm_config *config = trainer->config;
+    const int64_t step = trainer->steps_queued + 1;
+    const double table_lr = idm_scheduled_lr(&config->table_optimizer, step);
+    begin(trainer, IDM_PHASE_DENSE_UPDATE);
+    IDM_TRY(idm_model_begin_update(trainer->model, error));
+    begin(trainer, IDM_PHASE_EMBEDDING_BACKWARD);
+    IDM_TRY(idm_tables_update(trainer->tables, &table_lr, 1, error));
+    begin(trainer, IDM_PHASE_DENSE_UPDATE);
+    return idm_model_apply(trainer->model, idm_scheduled_lr(&config->dense_optimizer, step), step,
+                           NULL, error);
 }
 
-static void trace_results(idm_trainer *trainer) {
-    if (!trainer->tracer) return;
-    begin_phase(trainer, IDM_PHASE_TRACE);
-    idm_tracer_queue(trainer->tracer);
-    end_phase(trainer, IDM_PHASE_TRACE);
-}
-
-/* Every rank gets every block's loss and every rank's digests, and adds them up itself. */
-static idm_status share_sums(idm_trainer *trainer, int64_t samples, idm_error *error) {
-    idm_comm *comm = trainer->device->comm;
-    for (int rank = 0; rank < comm->size; rank++) {
-        trainer->sends[rank] = (idm_extent){
-            0, idm_blocks_in(idm_samples_of(&trainer->partition, comm->rank, samples).count)};
-        trainer->receives[rank].count =
-            idm_blocks_in(idm_samples_of(&trainer->partition, rank, samples).count);
+static idm_status queue_step(idm_trainer *trainer, idm_error *error) {
+    const int64_t before = trainer->steps_queued, samples = batch_after(trainer, before).count;
+    const idm_step_input *input = input_after(trainer, before);
+    /* A GPU is still running the step before while the ids are distributed. */
+    IDM_TRY(distribute(trainer, input->lookup, read_status(trainer, error), &input->batch, samples,
+                       false, error));
+    IDM_TRY(forward(trainer, input->lookup, &input->batch, samples, error));
+    IDM_TRY(backward(trainer, input->lookup, error));
+    IDM_TRY(update(trainer, error));
+    if (trainer->trace_cells) {
+        begin(trainer, IDM_PHASE_TRACE);
+        idm_model_add_digests(trainer->model, trainer->trace_cells);
     }
-    idm_lay_end_to_end(trainer->receives, comm->size);
-    idm_transfer transfers[2] = {{trainer->results.host, trainer->sends, trainer->block_losses,
-                                  trainer->receives, sizeof(float)}};
-    if (trainer->tracer) transfers[1] = idm_tracer_share(trainer->tracer);
-    IDM_TRY(idm_comm_exchange(comm, transfers, trainer->tracer ? 2 : 1, error));
-    if (trainer->tracer) idm_tracer_finish(trainer->tracer);
-    return IDM_OK;
-}
+    const uint64_t batch_digest = atomic_load(&trainer->batch_digest.sum);
 
-static idm_status mean_loss(const idm_trainer *trainer, int64_t samples, float *loss,
-                            idm_error *error) {
-    const int64_t blocks = idm_blocks_in(samples);
-    idm_tree tree = {0};
-    float sum = 0.0f;
-    for (int64_t block = 0; block < blocks; block++)
-        sum =
-            idm_tree_add(&tree, trainer->block_losses[block], idm_level_in_sequence(block, blocks));
-    *loss = idm_canonical(idm_end_sum(sum) / (float)samples);
-    if (isfinite(*loss)) return IDM_OK;
-    return idm_fail(error, IDM_ERR_NUMERIC,
-                    "step %" PRId64 " (epoch %" PRId64
-                    "): the loss is not finite; lower the optimizer's lr, or "
-                    "scale large numeric columns with data.numeric_transform",
-                    trainer->steps_done + 1,
-                    idm_position_after(trainer, trainer->steps_done).epoch + 1);
-}
-
-static idm_status step(idm_trainer *trainer, float *loss, idm_error *error) {
-    const int64_t samples = batch_after(trainer, trainer->steps_done).count;
-    /* A GPU leaves the host's other threads free to read the next batch during this one. */
-    const bool overlaps = !trainer->device->backend->is_host;
-    trace_batch(trainer, samples);
-    begin_phase(trainer, IDM_PHASE_DATA);
-    idm_status read =
-        overlaps ? idm_trainer_begin_read(trainer, trainer->steps_done + 1, error) : IDM_OK;
-    end_phase(trainer, IDM_PHASE_DATA);
-    idm_status status =
-        forward(trainer, memory_after(trainer, trainer->steps_done), samples, error);
-    if (status == IDM_OK) status = backward(trainer, error);
-    if (status == IDM_OK) trace_results(trainer);
-    begin_phase(trainer, IDM_PHASE_DATA);
-    if (status == IDM_OK && !overlaps)
-        read = idm_trainer_begin_read(trainer, trainer->steps_done + 1, error);
-    idm_data_end_read(trainer->data);
-    IDM_TRY(status);
-    end_phase(trainer, IDM_PHASE_DATA);
-    begin_phase(trainer, IDM_PHASE_DENSE_UPDATE);
+    /* The next batch takes the memory of the step before, so that step must have run. */
+    begin(trainer, IDM_PHASE_WAIT);
+    if (idm_steps_in_flight(trainer) > 0) IDM_TRY(idm_report_wait(trainer->reports, before, error));
+    begin(trainer, IDM_PHASE_DATA);
+    read_batch(trainer, before + 1);
+    begin(trainer, IDM_PHASE_DENSE_UPDATE);
     IDM_TRY(idm_model_end_update(trainer->model, error));
-    end_phase(trainer, IDM_PHASE_DENSE_UPDATE);
-    begin_phase(trainer, IDM_PHASE_WAIT);
-    IDM_TRY(idm_context_sync_and_agree(trainer->device, read, error));
-    IDM_TRY(share_sums(trainer, samples, error));
-    IDM_TRY(mean_loss(trainer, samples, loss, error));
-    end_phase(trainer, IDM_PHASE_WAIT);
-    trainer->steps_done++;
-    trainer->timings.steps++;
-    trainer->timings.samples += samples;
+    idm_report_queue(trainer->reports, ++trainer->steps_queued, samples, batch_digest);
     return IDM_OK;
+}
+
+/* Remembers the first step that failed. */
+static idm_status leave(idm_trainer *trainer, idm_status status, int64_t step) {
+    end_phases(trainer);
+    if (status != IDM_OK) trainer->failed_step = step;
+    return status;
+}
+
+idm_status idm_trainer_queue_step(idm_trainer *trainer, idm_error *error) {
+    const int64_t step = trainer->steps_queued + 1;
+    return leave(trainer, queue_step(trainer, error), step);
+}
+
+static idm_status finish_step(idm_trainer *trainer, uint32_t *flags, float *loss,
+                              idm_error *error) {
+    const int64_t step = trainer->steps_done + 1;
+    enter_phase(trainer, IDM_PHASE_WAIT, step);
+    idm_step_result result = {.flags = *flags};
+    IDM_TRY(idm_report_gather(trainer->reports, step, &result, error));
+    *flags = result.flags;
+    *loss = result.loss;
+    if (!isfinite(result.loss))
+        return idm_fail(error, IDM_ERR_NUMERIC,
+                        "step %" PRId64 " (epoch %" PRId64
+                        "): the loss is not finite; lower the optimizer's lr, or "
+                        "scale large numeric columns with data.numeric_transform",
+                        step, idm_position_after(trainer, step - 1).epoch + 1);
+    if (trainer->trace_cells) trainer->digests = result.digests;
+    trainer->timings.steps++;
+    trainer->timings.samples += batch_after(trainer, trainer->steps_done++).count;
+    return IDM_OK;
+}
+
+idm_status idm_trainer_finish_step(idm_trainer *trainer, uint32_t *flags, float *loss,
+                                   idm_error *error) {
+    const int64_t step = trainer->steps_done + 1;
+    return leave(trainer, finish_step(trainer, flags, loss, error), step);
 }
 
 idm_status idm_trainer_step(idm_trainer *trainer, float *loss, idm_error *error) {
     IDM_TRY(idm_trainer_check_usable(trainer, error));
     const idm_float_mode mode = idm_float_mode_enter();
+    const idm_activity callers = idm_comm_set_activity(trainer->comm, IDM_TRAINING);
     float unwanted = 0.0f;
-    idm_comm *comm = trainer->device->comm;
-    const idm_activity callers = idm_comm_set_activity(comm, IDM_TRAINING);
-    const idm_status status = step(trainer, loss ? loss : &unwanted, error);
-    idm_comm_set_phase(comm, NULL, trainer->steps_done);
-    idm_comm_set_activity(comm, callers);
-    trainer->failed = status != IDM_OK;
+    uint32_t no_flags = 0;
+    idm_status status = idm_trainer_queue_step(trainer, error);
+    if (status == IDM_OK)
+        status = idm_trainer_finish_step(trainer, &no_flags, loss ? loss : &unwanted, error);
+    idm_comm_set_activity(trainer->comm, callers);
     idm_float_mode_leave(&mode);
     return status;
 }

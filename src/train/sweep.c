@@ -2,25 +2,47 @@
 
 #include <inttypes.h>
 
+#include "base/alloc.h"
 #include "base/error.h"
 #include "kernels/common/elementary.h"
+#include "train/step.h"
 
 typedef struct sweep {
     idm_trainer *trainer;
     idm_split split;
-    idm_memory memory;
     idm_batch batch;
+    float *logits; /* pinned */
     idm_predictions mine, all;
+    idm_extent *sends, *receives; /* by rank */
 } sweep;
 
-static idm_predictions new_predictions(idm_memory *memory, int64_t count) {
-    return (idm_predictions){.probabilities = idm_allocate_host(memory, count, sizeof(float)),
-                             .labels = idm_allocate_host(memory, count, sizeof(float)),
-                             .losses = idm_allocate_host(memory, count, sizeof(float))};
+/* The three arrays are one allocation, which begins with the probabilities. */
+static idm_predictions new_predictions(int64_t count) {
+    float *values = idm_calloc(count, 3 * sizeof *values);
+    if (!values) return (idm_predictions){0};
+    return (idm_predictions){
+        .probabilities = values, .labels = values + count, .losses = values + 2 * count};
+}
+
+static idm_status allocate(sweep *s, idm_error *error) {
+    const idm_trainer *trainer = s->trainer;
+    const int rank = idm_comm_rank(trainer->comm), ranks = idm_comm_size(trainer->comm);
+    const int64_t own = idm_trainer_share(trainer, rank, trainer->max_batch).count;
+    s->mine = new_predictions(own);
+    s->all = new_predictions(rank == 0 ? trainer->max_batch : 0);
+    s->sends = idm_calloc(ranks, sizeof *s->sends);
+    s->receives = idm_calloc(ranks, sizeof *s->receives);
+    if (!s->mine.probabilities || !s->all.probabilities || !s->sends || !s->receives)
+        return idm_out_of_memory(error, "the predictions");
+    void *logits = NULL;
+    IDM_TRY(idm_context_allocate(trainer->context, IDM_PINNED_MEMORY, own * IDM_SIZE_OF(float),
+                                 &logits, error));
+    s->logits = logits;
+    return IDM_OK;
 }
 
 static idm_status score(sweep *s, idm_error *error) {
-    const float *logits = s->trainer->results.host;
+    const float *logits = s->logits;
     for (int64_t i = 0; i < s->mine.count; i++) {
         if (!isfinite(logits[i]))
             return idm_fail(
@@ -36,12 +58,12 @@ static idm_status score(sweep *s, idm_error *error) {
 
 static idm_status gather(sweep *s, idm_error *error) {
     idm_trainer *trainer = s->trainer;
-    idm_comm *comm = trainer->device->comm;
-    idm_extent *sends = trainer->sends, *receives = trainer->receives;
-    for (int rank = 0; rank < comm->size; rank++) {
+    idm_comm *comm = trainer->comm;
+    idm_extent *sends = s->sends, *receives = s->receives;
+    for (int rank = 0; rank < idm_comm_size(comm); rank++) {
         sends[rank] = (idm_extent){0, rank == 0 ? s->mine.count : 0};
         receives[rank] =
-            idm_samples_of(&trainer->partition, rank, comm->rank == 0 ? s->all.count : 0);
+            idm_trainer_share(trainer, rank, idm_comm_rank(comm) == 0 ? s->all.count : 0);
     }
     const idm_transfer transfers[] = {
         {s->mine.probabilities, sends, s->all.probabilities, receives, sizeof(float)},
@@ -53,29 +75,24 @@ static idm_status gather(sweep *s, idm_error *error) {
 /* Fills the arrays of `all` on rank 0. */
 static idm_status predict_batch(sweep *s, idm_error *error) {
     idm_trainer *trainer = s->trainer;
-    const idm_context *device = trainer->device;
-    const idm_extent mine = idm_samples_of(&trainer->partition, device->comm->rank, s->all.count);
+    const idm_extent mine = idm_trainer_share(trainer, idm_comm_rank(trainer->comm), s->all.count);
     s->mine.first = s->all.first + mine.first;
     s->mine.count = mine.count;
-    idm_status status =
+    const idm_status read =
         idm_data_read(trainer->data, s->split, 0, s->mine.first, mine.count, &s->batch, error);
-    IDM_TRY(idm_context_sync_and_agree(device, status, error));
-    IDM_TRY(idm_trainer_forward(trainer, &s->batch, s->all.count, error));
-    idm_model_copy_logits(trainer->model, trainer->results.host);
-    status = device->channel->ops->wait(device->channel, error);
-    if (status == IDM_OK) status = score(s, error);
-    IDM_TRY(idm_agree(device->comm, status, error));
+    IDM_TRY(idm_trainer_infer(trainer, read, &s->batch, s->all.count, error));
+    idm_model_copy_logits(trainer->model, s->logits);
+    IDM_TRY(idm_context_sync_and_agree(trainer->context, IDM_OK, error));
+    IDM_TRY(idm_agree(trainer->comm, score(s, error), error));
     return gather(s, error);
 }
 
 static idm_status predict_all(sweep *s, idm_predictions_fn *take, void *context, idm_error *error) {
-    idm_comm *comm = s->trainer->device->comm;
+    idm_comm *comm = s->trainer->comm;
     const int64_t total = idm_data_samples(s->trainer->data, s->split),
-                  batch = s->trainer->partition.batch;
-    const bool leads = comm->rank == 0;
-    s->mine = new_predictions(&s->memory, batch);
-    s->all = new_predictions(&s->memory, leads ? batch : 0);
-    IDM_TRY(idm_agree(comm, idm_memory_status(&s->memory, "the predictions", error), error));
+                  batch = s->trainer->max_batch;
+    const bool leads = idm_comm_rank(comm) == 0;
+    IDM_TRY(idm_agree(comm, allocate(s, error), error));
     for (; s->all.first < total; s->all.first += batch) {
         s->all.count = idm_min(batch, total - s->all.first);
         IDM_TRY(predict_batch(s, error));
@@ -86,14 +103,13 @@ static idm_status predict_all(sweep *s, idm_predictions_fn *take, void *context,
 
 idm_status idm_trainer_sweep(idm_trainer *trainer, idm_split split, idm_predictions_fn *take,
                              void *context, idm_error *error) {
-    sweep s = {.trainer = trainer,
-               .split = split,
-               .memory.backend = trainer->device->backend,
-               .batch = idm_trainer_new_batch(trainer)};
-    const idm_timings of_training = trainer->timings;
+    sweep s = {.trainer = trainer, .split = split, .batch = idm_trainer_new_batch(trainer)};
     const idm_status status = predict_all(&s, take, context, error);
-    trainer->timings = of_training;
     idm_batch_release(&s.batch);
-    idm_memory_release(&s.memory);
+    idm_context_release(trainer->context, IDM_PINNED_MEMORY, s.logits);
+    free(s.mine.probabilities);
+    free(s.all.probabilities);
+    free(s.sends);
+    free(s.receives);
     return status;
 }

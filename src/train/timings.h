@@ -7,6 +7,7 @@
 
 /* On a GPU the other phases only queue work, and IDM_PHASE_WAIT holds the time that it takes. */
 typedef enum idm_phase {
+    IDM_NO_PHASE = -1,
     IDM_PHASE_DATA,
     IDM_PHASE_EMBEDDING_FORWARD,
     IDM_PHASE_DENSE_FORWARD,

@@ -7,10 +7,10 @@
 #include "base/float_mode.h"
 #include "base/sized.h"
 #include "config/arena.h"
-#include "embedding/nondeterministic_mode.h"
 #include "train/basis.h"
 #include "train/consistency.h"
 #include "train/held_out.h"
+#include "train/step.h"
 
 static void count_steps(idm_trainer *trainer) {
     const idm_train_config *train = &trainer->config->train;
@@ -23,53 +23,39 @@ static void count_steps(idm_trainer *trainer) {
     int64_t most = 1;
     for (int split = 0; split < IDM_SPLIT_COUNT; split++)
         most = idm_max(most, idm_data_samples(trainer->data, (idm_split)split));
-    trainer->partition = (idm_partition){idm_min(train->batch, most), trainer->device->comm->size};
+    trainer->max_batch = idm_min(train->batch, most);
 }
 
-static idm_status allocate_parts(idm_trainer *trainer, idm_error *error) {
-    const idm_partition *partition = &trainer->partition;
-    idm_memory *memory = &trainer->memory;
-    trainer->block_losses =
-        idm_allocate_host(memory, idm_blocks_in(partition->batch), sizeof(float));
-    trainer->sends = idm_allocate_host(memory, partition->ranks, sizeof(idm_extent));
-    trainer->receives = idm_allocate_host(memory, partition->ranks, sizeof(idm_extent));
-    const idm_extent share =
-        idm_samples_of(partition, trainer->device->comm->rank, partition->batch);
-    idm_reserve_mirrored(memory, &trainer->results, share.count, sizeof(float));
-    IDM_TRY(idm_memory_status(memory, "the trainer", error));
-    IDM_TRY(idm_model_create(trainer->config, trainer->device, partition->batch,
-                             trainer->nondeterminism.allreduce, &trainer->model, error));
-    IDM_TRY(idm_embedding_create(&trainer->spec, trainer->plan, trainer->device, partition,
-                                 &trainer->embedding, error));
-    IDM_TRY(idm_routed_create(trainer->embedding, idm_model_embeddings_of(trainer->model).stride,
-                              &trainer->routed, error));
-    trainer->batches[0] = trainer->batches[1] = idm_trainer_new_batch(trainer);
-    return IDM_OK;
-}
-
-idm_status idm_trainer_open_device(idm_trainer *trainer, idm_comm *comm,
-                                   const idm_trainer_options *options, idm_error *error) {
+idm_status idm_trainer_open_context(idm_trainer *trainer, idm_comm *comm,
+                                    const idm_trainer_options *options, idm_error *error) {
     const idm_context_options request = {.size = sizeof request,
                                          .device = options->device,
                                          .isa = options->isa,
                                          .comm = options->comm,
                                          .threads = options->threads};
-    IDM_TRY(idm_context_create(comm, &request, &trainer->device, error));
-    trainer->memory.backend = trainer->device->backend;
-    return IDM_OK;
+    trainer->comm = comm;
+    trainer->phase = IDM_NO_PHASE;
+    return idm_context_create(comm, &request, &trainer->context, error);
 }
 
 idm_status idm_trainer_allocate(idm_trainer *trainer, const idm_trainer_options *options,
-                                idm_error *error) {
+                                bool will_load, idm_error *error) {
     count_steps(trainer);
-    IDM_TRY(idm_trainer_place_tables(trainer, options, error));
-    return idm_context_sync_and_agree(trainer->device, allocate_parts(trainer, error), error);
+    IDM_TRY(idm_placing_choose(trainer->placing, trainer->data, trainer->max_batch, error));
+    const idm_status status =
+        idm_model_create(trainer->config, trainer->context, trainer->max_batch,
+                         trainer->nondeterminism.allreduce, &trainer->model, error);
+    IDM_TRY(idm_context_sync_and_agree(trainer->context, status, error));
+    IDM_TRY(idm_trainer_create_tables(trainer, options->nondeterministic, will_load, error));
+    IDM_TRY(idm_trainer_allocate_steps(trainer, error));
+    if (!will_load) idm_model_initialise(trainer->model);
+    return idm_context_sync_and_agree(trainer->context, IDM_OK, error);
 }
 
-static idm_status read_first_batch(idm_trainer *trainer, idm_error *error) {
-    const idm_status status = idm_trainer_begin_read(trainer, trainer->steps_done, error);
-    idm_data_end_read(trainer->data);
-    return idm_context_sync_and_agree(trainer->device, status, error);
+/* A refusal comes before the data is read. The tables give any warning later. */
+static idm_status read_nondeterminism(idm_trainer *trainer, const char *word, idm_error *error) {
+    IDM_TRY(idm_nondeterminism_read(word, &trainer->nondeterminism, error));
+    return idm_nondeterminism_permit(trainer->nondeterminism, "training", NULL, error);
 }
 
 static idm_status open_basis(idm_trainer *trainer, const idm_trainer_options *options,
@@ -86,17 +72,19 @@ static idm_status open_basis(idm_trainer *trainer, const idm_trainer_options *op
 static idm_status build(idm_trainer *trainer, idm_comm *comm, const idm_trainer_options *options,
                         idm_basis *basis, idm_error *error) {
     IDM_TRY(idm_check_same_training(comm, trainer->config, options, error));
-    IDM_TRY(idm_trainer_open_device(trainer, comm, options, error));
-    IDM_TRY(idm_choose_nondeterminism(trainer->device, options->nondeterministic, "training",
-                                      &trainer->nondeterminism, error));
+    IDM_TRY(idm_trainer_open_context(trainer, comm, options, error));
+    IDM_TRY(idm_agree(comm, read_nondeterminism(trainer, options->nondeterministic, error), error));
     IDM_TRY(open_basis(trainer, options, basis, error));
-    IDM_TRY(idm_trainer_check_plan(trainer, options, error));
+    IDM_TRY(
+        idm_placing_create(trainer->context, trainer->config, options, &trainer->placing, error));
     const idm_data_options data_options = {.spill_directory = options->spill_directory};
     IDM_TRY(idm_basis_open_data(basis, trainer, data_options, error));
-    if (comm->rank == 0) trainer->training_files = idm_list_training_files(trainer->config);
-    IDM_TRY(idm_trainer_allocate(trainer, options, error));
+    if (idm_comm_rank(comm) == 0)
+        trainer->training_files = idm_list_training_files(trainer->config);
+    IDM_TRY(idm_trainer_allocate(trainer, options, basis->path != NULL, error));
     IDM_TRY(idm_basis_load(basis, trainer, error));
-    return read_first_batch(trainer, error);
+    return idm_context_sync_and_agree(trainer->context, idm_trainer_read_next_batch(trainer, error),
+                                      error);
 }
 
 idm_status idm_trainer_read_options(const idm_config *config, const idm_trainer_options *theirs,
@@ -135,14 +123,14 @@ idm_status idm_trainer_create(const idm_config *config, idm_comm *comm,
 
 void idm_trainer_destroy(idm_trainer *trainer) {
     if (!trainer) return;
-    idm_batch_release(&trainer->batches[0]);
-    idm_batch_release(&trainer->batches[1]);
+    idm_trainer_release_steps(trainer);
     idm_model_destroy(trainer->model);
-    idm_routed_destroy(trainer->routed);
-    idm_embedding_destroy(trainer->embedding);
+    idm_tables_destroy(trainer->tables);
+    idm_placing_destroy(trainer->placing);
     idm_data_close(trainer->data);
-    idm_memory_release(&trainer->memory);
-    idm_context_destroy(trainer->device);
+    if (trainer->trace_cells)
+        idm_context_release(trainer->context, IDM_DEVICE_MEMORY, trainer->trace_cells);
+    idm_context_destroy(trainer->context);
     free(trainer->own_config.features);
     free(trainer->readings);
     idm_arena_destroy(trainer->arena);
@@ -155,8 +143,8 @@ int64_t idm_trainer_steps_done(const idm_trainer *trainer) { return trainer->ste
 int64_t idm_trainer_steps_planned(const idm_trainer *trainer) { return trainer->steps_planned; }
 
 idm_status idm_trainer_check_usable(const idm_trainer *trainer, idm_error *error) {
-    if (!trainer->failed) return IDM_OK;
+    if (!trainer->failed_step) return IDM_OK;
     return idm_fail(error, IDM_ERR_INVALID,
                     "the trainer is unusable, because step %" PRId64 " failed",
-                    trainer->steps_done + 1);
+                    trainer->failed_step);
 }

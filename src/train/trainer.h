@@ -1,13 +1,14 @@
-/* The trainer's parts, for the files that implement it. */
+/* The inside of a trainer. It is a caller of the core's public API like any other. */
 #ifndef IDM_TRAIN_TRAINER_H
 #define IDM_TRAIN_TRAINER_H
 
+#include "base/agree.h"
 #include "base/nondeterminism.h"
 #include "data/data.h"
-#include "embedding/embedding.h"
-#include "idembed/trainer.h"
+#include "idembed/lookup.h"
+#include "idembed/trace.h"
 #include "model/model.h"
-#include "plan/plan.h"
+#include "survey/placing.h"
 #include "train/timings.h"
 
 /* The stored model that a run began from. */
@@ -24,33 +25,51 @@ typedef struct idm_reading {
     char separator[IDM_MAX_SEPARATOR_BYTES + 1]; /* empty for the default */
 } idm_reading;
 
+/* A step is queued while the one before it may still be running. */
+enum { IDM_MOST_IN_FLIGHT = 2 };
+
+/* This rank's share of one step's batch, and the handle that takes its ids through the tables. */
+typedef struct idm_step_input {
+    idm_batch batch;
+    idm_lookup *lookup;
+} idm_step_input;
+
+typedef struct idm_reports idm_reports;
+
 struct idm_trainer {
     const idm_config *config; /* the caller's at first, and then `own_config` */
     idm_config own_config;    /* it owns its array of features, and shares the rest */
     struct idm_arena *arena;  /* for the strings that a prepared file lends to `own_config` */
     idm_reading *readings;    /* by feature; `own_config` may point at their separators */
-    idm_context *device;
+    idm_comm *comm;
+    idm_context *context;
     idm_nondeterminism nondeterminism;
-    idm_memory memory;
-    idm_embedding_spec spec;
-    idm_placement *plan;
     idm_data *data;
-    idm_partition partition;
-    idm_embedding *embedding;
-    idm_routed *routed;
+    int64_t max_batch; /* the most samples in a global batch */
+    idm_placing *placing;
+    idm_tables *tables;
     idm_model *model;
-    struct idm_tracer *tracer; /* in `memory`; NULL unless steps are traced */
 
     idm_lineage lineage;
     json_t *training_files; /* on rank 0: the paths of the text that data.train led to, or NULL */
     idm_error warning;      /* on rank 0: about the parent, or empty */
-    int64_t steps_done, steps_planned, steps_per_epoch;
-    idm_batch batches[2]; /* this rank's shares; a GPU's steps take turns with them */
-    float *block_losses;
-    idm_device_buffer results;    /* mirrored: this rank's logits, or its blocks' losses */
-    idm_extent *sends, *receives; /* by rank, for whoever needs them */
-    bool failed;
+    int64_t steps_planned, steps_per_epoch;
+    int64_t steps_queued;
+    int64_t steps_done;  /* those whose loss and status all ranks know */
+    int64_t failed_step; /* or 0 */
+
+    idm_step_input inputs[IDM_MOST_IN_FLIGHT]; /* the steps take turns with `input_count` of them */
+    int input_count;
+    idm_status read_status; /* of the next step's batch, on this rank */
+    idm_error read_error;
+    idm_reports *reports;
+
+    uint64_t *trace_cells;         /* in device memory; NULL unless steps are traced */
+    idm_batch_digest batch_digest; /* of this rank's share of the next step's batch */
+    idm_digests digests;           /* of the last step done; their size is 0 if there are none */
+
     idm_timings timings;
+    idm_phase phase; /* that the timings are counting */
 };
 
 /* Where the step after `steps_done` reads. */
@@ -65,6 +84,15 @@ static inline idm_position idm_position_after(const idm_trainer *trainer, int64_
                           (steps_done - first) % each};
 }
 
+static inline bool idm_trainer_has_gpu(const idm_trainer *trainer) {
+    return idm_context_rank_info(trainer->context, idm_comm_rank(trainer->comm))->gpu >= 0;
+}
+
+/* The samples that `rank` has of a global batch of `samples`. */
+static inline idm_extent idm_trainer_share(const idm_trainer *trainer, int rank, int64_t samples) {
+    return idm_context_share(trainer->context, trainer->max_batch, samples, rank);
+}
+
 /* Local: fills in `ours`, and checks it. */
 IDM_NODISCARD idm_status idm_trainer_read_options(const idm_config *config,
                                                   const idm_trainer_options *theirs,
@@ -77,32 +105,20 @@ IDM_NODISCARD idm_status idm_check_evaluation(const idm_evaluation *result, idm_
 
 IDM_NODISCARD idm_status idm_trainer_check_usable(const idm_trainer *trainer, idm_error *error);
 
-/* Collective, with one status on all ranks: the first stage of a zeroed trainer with a config, and
- * the stage after its data is open, which leaves it with zeroed weights. */
-IDM_NODISCARD idm_status idm_trainer_open_device(idm_trainer *trainer, idm_comm *comm,
-                                                 const idm_trainer_options *options,
-                                                 idm_error *error);
-IDM_NODISCARD idm_status idm_trainer_allocate(idm_trainer *trainer,
-                                              const idm_trainer_options *options, idm_error *error);
+/* The stages of building a trainer are collective, with one status on all ranks. */
 
-/* Collective, with one status on all ranks. The first comes before the data is read, and refuses
- * what cannot work on any data; the second comes after, and sets `spec` and `plan`. */
-IDM_NODISCARD idm_status idm_trainer_check_plan(idm_trainer *trainer,
-                                                const idm_trainer_options *options,
-                                                idm_error *error);
-IDM_NODISCARD idm_status idm_trainer_place_tables(idm_trainer *trainer,
+/* The first stage, for a zeroed trainer with a config. */
+IDM_NODISCARD idm_status idm_trainer_open_context(idm_trainer *trainer, idm_comm *comm,
                                                   const idm_trainer_options *options,
                                                   idm_error *error);
 
-/* Local: begins to read this rank's share of the batch of the step after `steps_done`. */
-IDM_NODISCARD idm_status idm_trainer_begin_read(idm_trainer *trainer, int64_t steps_done,
-                                                idm_error *error);
-
-/* An empty batch that suits the trainer's device. */
-idm_batch idm_trainer_new_batch(const idm_trainer *trainer);
-
-/* Collective: queues the logits of this rank's share of a batch of `samples`. */
-IDM_NODISCARD idm_status idm_trainer_forward(idm_trainer *trainer, const idm_batch *batch,
-                                             int64_t samples, idm_error *error);
+/* The stage after `placing` is made and the data is open: makes the tables and the model. Their
+ * weights are drawn, unless the caller `will_load` them. */
+IDM_NODISCARD idm_status idm_trainer_allocate(idm_trainer *trainer,
+                                              const idm_trainer_options *options, bool will_load,
+                                              idm_error *error);
+IDM_NODISCARD idm_status idm_trainer_create_tables(idm_trainer *trainer,
+                                                   const char *nondeterministic, bool will_load,
+                                                   idm_error *error);
 
 #endif

@@ -44,8 +44,8 @@ static void *add_array(model *m, idm_dtype drawn, int64_t first, int64_t step, i
     const int64_t bytes = idm_ceil_div(tensor->rows - first, step) * stride * size;
     model_array *array = &m->arrays[m->array_count++];
     *array = (model_array){tensor,
-                           tensor->kind == IDM_STATISTICS ? idm_allocate_host(&m->memory, bytes, 1)
-                                                          : idm_allocate(&m->memory, bytes, 1),
+                           tensor->on_host ? idm_allocate_host(&m->memory, bytes, 1)
+                                           : idm_allocate(&m->memory, bytes, 1),
                            idm_allocate_host(&m->memory, bytes, 1), bytes};
     if (!array->right) abort();
     for (int64_t row = first, at = 0; row < tensor->rows; row += step, at += stride)
@@ -91,7 +91,7 @@ void model_add(model *m, idm_tensor tensor, idm_dtype drawn, layout how, rng *r)
 void model_fill(model *m) {
     idm_backend *backend = m->device->backend;
     for (const model_array *a = m->arrays; a < m->arrays + m->array_count; a++) {
-        if (a->tensor->kind == IDM_STATISTICS)
+        if (a->tensor->on_host)
             memcpy(a->memory, a->right, (size_t)a->bytes);
         else
             backend->ops->upload(backend, a->memory, a->right, a->bytes);
@@ -103,7 +103,7 @@ int model_faults(model *m) {
     int faults = 0;
     for (const model_array *a = m->arrays; a < m->arrays + m->array_count; a++) {
         char *got = malloc((size_t)a->bytes);
-        if (a->tensor->kind == IDM_STATISTICS)
+        if (a->tensor->on_host)
             memcpy(got, a->memory, (size_t)a->bytes);
         else
             backend->ops->download(backend, got, a->memory, a->bytes);
@@ -123,8 +123,8 @@ idm_status model_save(const model *m, const char *path, idm_error *error) {
 }
 
 idm_status model_resume(const model *m, const char *path, idm_error *error) {
-    idm_resumption resumption;
-    return idm_checkpoint_resume(m->device, path, m->tensors, m->count, &resumption, error);
+    idm_loaded loaded;
+    return idm_checkpoint_load(m->device, path, m->tensors, m->count, true, &loaded, error);
 }
 
 typedef struct comparison {

@@ -96,7 +96,7 @@ static idm_status load_beside(const char *offsets, const char *more, int data_by
     free(header);
     const idm_tensor tensor = {"w",       .dtype = IDM_FP16, .is_vector = true, .rows = 1,
                                .cols = 2, .data = values,    .stride = 2};
-    return idm_checkpoint_load(device, path, &tensor, 1, NULL, &error);
+    return idm_checkpoint_load(device, path, &tensor, 1, false, &(idm_loaded){0}, &error);
 }
 
 static void a_load_judges_another_programs_file_only_by_what_it_needs(void **state) {
@@ -205,11 +205,11 @@ static void every_truncation_is_refused_before_a_tensor_changes(void **state) {
     assert_int_equal(stat(path, &info), 0);
     for (off_t size = info.st_size - 1; size >= 0; size--) {
         assert_int_equal(truncate(path, size), 0);
-        idm_resumption resumption;
+        idm_loaded loaded;
         assert_int_equal(
-            idm_checkpoint_resume(device, path, m->tensors, m->count, &resumption, &error),
+            idm_checkpoint_load(device, path, m->tensors, m->count, true, &loaded, &error),
             IDM_ERR_DATA);
-        assert_false(resumption.touched);
+        assert_false(loaded.touched);
         assert_contains(error.message, "truncated");
     }
     model_destroy(m);

@@ -27,7 +27,9 @@ static model *draw_model(const idm_context *device, uint64_t seed, rng placing, 
     rng r = {seed, 0};
     for (int64_t left = random_in(&r, 1, MOST_TENSORS); left > 0; left--) {
         const idm_dtype drawn = (idm_dtype)random_in(&r, IDM_FP32, IDM_FP64);
-        idm_tensor t = {.kind = drawn == IDM_FP64 ? IDM_STATISTICS : IDM_WEIGHTS, .dtype = drawn};
+        idm_tensor t = {.kind = drawn == IDM_FP64 ? IDM_STATISTICS : IDM_WEIGHTS,
+                        .dtype = drawn,
+                        .on_host = drawn == IDM_FP64};
         t.cols = one_in(&r, 4) ? 1 : random_in(&r, 2, one_in(&r, 8) ? 3000 : 40);
         t.rows = random_in(&r, 1, one_in(&r, 2) ? 5 : 30000 / t.cols);
         t.is_vector = t.cols == 1;

@@ -21,19 +21,6 @@ CORE = [
 CALLERS = ["config", "data", "model", "survey", "train", "run", "tools", "cli"]
 LAYERS = PUBLIC_AND_BASE + CORE + CALLERS
 
-# The private headers of the core that src/train still includes. This list may only shrink.
-TRAINER_EXCEPTIONS: set[str] = {
-    "checkpoint/checkpoint.h",
-    "checkpoint/header.h",
-    "checkpoint/reader.h",
-    "comm/comm.h",
-    "embedding/embedding.h",
-    "embedding/nondeterministic_mode.h",
-    "embedding/update.h",
-    "plan/file.h",
-    "plan/plan.h",
-}
-
 # The only files that may include each library's headers.
 OUTSIDE = {
     r"mpi\.h|idembed/mpi\.h": r"comm/(launch|mpi_\w+)\.c|include/idembed/mpi\.h",
@@ -85,7 +72,7 @@ def test_the_trainer_includes_no_private_header_of_the_core() -> None:
         and header.split("/")[0] in CORE
         and not header.startswith("kernels/common/")
     }
-    assert private == TRAINER_EXCEPTIONS
+    assert not private
 
 
 def test_mpi_yaml_and_cuda_stay_in_their_folders() -> None:

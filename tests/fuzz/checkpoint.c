@@ -40,11 +40,10 @@ static bool load(idm_tensor *tensors, int64_t count, bool resuming) {
         require(t->data);
     }
     const idm_context *device = copying_device();
-    idm_resumption resumption;
+    idm_loaded loaded;
     idm_error error = {""};
     const idm_status status =
-        resuming ? idm_checkpoint_resume(device, FILE_NAME, tensors, count, &resumption, &error)
-                 : idm_checkpoint_load(device, FILE_NAME, tensors, count, NULL, &error);
+        idm_checkpoint_load(device, FILE_NAME, tensors, count, resuming, &loaded, &error);
     if (status != IDM_OK) require_refusal(status, IDM_ERR_DATA, &error);
     for (idm_tensor *t = tensors; t < tensors + count; t++) {
         const int64_t values = t->rows * t->cols;

@@ -152,8 +152,9 @@ static void check_step(const idm_context *context, idm_model *model, int64_t ste
 
     const idm_model_embeddings pooled = idm_model_embeddings_of(model);
     float logits[BATCH], losses[BATCH];
-    idm_model_forward_bottom(model, samples, batch.numeric.data + mine.first * NUMERIC,
-                             batch.labels + mine.first);
+    idm_model_take_batch(model, samples, batch.numeric.data + mine.first * NUMERIC,
+                         batch.labels + mine.first);
+    idm_model_forward_bottom(model);
     for (int64_t r = 0; r < mine.count; r++)
         idm_context_upload(context, pooled.values + r * pooled.stride,
                            batch.embeddings.data + (mine.first + r) * WIDTH,

@@ -1,6 +1,8 @@
 /* The bytes that the planner predicts are those that a trainer counts. */
 #include "idembed/trace.h"
+#include "plan/plan.h"
 #include "survey/survey.h"
+#include "tables/tables.h"
 #include "tests/support/ranks.h"
 #include "train/trainer.h"
 
@@ -22,10 +24,11 @@ static void predict(const idm_trainer *trainer, idm_cost costs[MOST_RANKS]) {
     idm_error error;
     idm_workload workload;
     int64_t sampled = 0;
-    const idm_hardware hardware = idm_hardware_of(trainer->device);
-    assert_ok(idm_survey(trainer->config, trainer->data, &trainer->spec, trainer->partition,
-                         &workload, &sampled, &error));
-    assert_ok(idm_plan_check(&workload, &hardware, trainer->plan, costs, &error));
+    const idm_hardware hardware = idm_hardware_of(trainer->context);
+    assert_ok(idm_survey(trainer->config, trainer->data, &trainer->tables->description.spec,
+                         trainer->tables->partition, &workload, &sampled, &error));
+    assert_ok(idm_plan_check(&workload, &hardware, idm_tables_placements(trainer->tables), costs,
+                             &error));
     idm_workload_release(&workload);
 }
 
@@ -48,9 +51,6 @@ static int count_misses(const idm_config *config, idm_comm *comm, const char *sh
     for (int step = 0; step < STEPS; step++) assert_ok(idm_trainer_step(trainer, NULL, &error));
     idm_cost costs[MOST_RANKS];
     predict(trainer, costs);
-    /* Most dense gradients leave during the backward pass. */
-    trainer->timings.sent_bytes[IDM_PHASE_DENSE_UPDATE] +=
-        trainer->timings.sent_bytes[IDM_PHASE_DENSE_BACKWARD];
     int misses = 0;
     int64_t elsewhere = comm->sent_bytes - before;
     for (int i = 0; i < IDM_SENDING_COUNT; i++) {

@@ -93,8 +93,9 @@ static void one_rank_stops_all_wherever_it_asks_and_no_byte_changes(void **state
         const char *name = names[world_rank()];
         faults += sum_over_ranks(!are_same(path_of("stopped", name), path_of("unbroken", name)));
     }
-    /* After the set-up, steps 1 to 3, step 2's two evaluations and its save. */
-    assert_int_equal(stops, 7);
+    /* After the set-up, steps 1 and 2, and step 2's two evaluations and its save. When step 3 is
+     * finished, the last step is already queued. */
+    assert_int_equal(stops, 6);
     assert_int_equal(faults, 0);
     idm_config_destroy(config);
 }
@@ -111,7 +112,7 @@ static int64_t collectives_of_a_run(const char *steps) {
     return world->collectives - before;
 }
 
-static void a_run_adds_one_collective_to_a_step(void **state) {
+static void a_run_adds_no_collective_to_a_step(void **state) {
     (void)state;
     idm_error error;
     idm_config *config = load(NULL);
@@ -124,7 +125,68 @@ static void a_run_adds_one_collective_to_a_step(void **state) {
     idm_trainer_destroy(trainer);
     idm_config_destroy(config);
     assert_int_equal(collectives_of_a_run("train.steps=4") - collectives_of_a_run("train.steps=3"),
-                     of_a_step + 1);
+                     of_a_step);
+}
+
+static int64_t saved_step(const char *folder) {
+    idm_error error;
+    idm_checkpoint_file *file = NULL;
+    assert_ok(idm_checkpoint_open(path_of(folder, CHECKPOINT).text, &file, &error));
+    const int64_t step = idm_checkpoint_number(file, "step");
+    idm_checkpoint_close(file);
+    return step;
+}
+
+static int64_t logged_losses(const char *folder) {
+    static contents file;
+    read_file(path_of(folder, "metrics.jsonl"), &file);
+    int64_t count = 0;
+    for (const char *at = file.bytes; (at = strstr(at, "\"loss\"")); at++) count++;
+    return count;
+}
+
+static void a_run_that_queues_ahead_stops_at_the_very_step_asked(void **state) {
+    (void)state;
+    idm_error error;
+    idm_config *config = load((const char *[]){"train={batch: 130, steps: 30}", NULL});
+    for (int64_t last = 1; last <= 13; last += 3) {
+        assert_ok(run(config, world, "exact", (idm_run_options){.overwrite = 1, .stop_after = last},
+                      &error));
+        assert_int_equal(saved_step("exact"), last);
+        assert_int_equal(logged_losses("exact"), last);
+        sum_over_ranks(0);
+    }
+    idm_config_destroy(config);
+}
+
+/* The loss of a step shows only when the next is queued, or when the steps are drained for a save.
+ */
+static void a_late_fault_names_its_own_step_and_reaches_no_checkpoint(void **state) {
+    (void)state;
+    idm_error at_once, error;
+    idm_config *config = load((const char *[]){
+        "train={batch: 130, steps: 60}", "model.top=[1]",
+        "optimizer={tables: {type: sgd, lr: 1e3}, dense: {type: sgd, lr: 1e3}}", NULL});
+    idm_trainer *trainer = NULL;
+    assert_ok(idm_trainer_create(config, world, &on_cpu, &trainer, &error));
+    while (idm_trainer_steps_done(trainer) < 60 &&
+           idm_trainer_step(trainer, NULL, &at_once) == IDM_OK)
+        continue;
+    const int64_t good = idm_trainer_steps_done(trainer);
+    idm_trainer_destroy(trainer);
+    assert_in_range(good, 3, 50);
+    /* The bad step is the last before a save, the last but one, and far from any. */
+    const int64_t intervals[] = {good + 1, good + 2, good - 1};
+    for (int i = 0; i < 3; i++) {
+        const idm_run_options options = {.checkpoint_every = intervals[i]};
+        assert_int_equal(run(config, world, "diverged", options, &error), IDM_ERR_NUMERIC);
+        assert_string_equal(error.message, at_once.message);
+        assert_int_equal(logged_losses("diverged"), good);
+        assert_int_equal(access(path_of("diverged", CHECKPOINT).text, F_OK) == 0, i == 2);
+        sum_over_ranks(0);
+    }
+    assert_int_equal(saved_step("diverged"), good - 1);
+    idm_config_destroy(config);
 }
 
 static void train_and_save(const idm_config *config, idm_comm *comm, idm_trainer_options options,
@@ -300,7 +362,9 @@ int main(void) {
     world = first_ranks(RANKS);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(one_rank_stops_all_wherever_it_asks_and_no_byte_changes),
-        cmocka_unit_test(a_run_adds_one_collective_to_a_step),
+        cmocka_unit_test(a_run_adds_no_collective_to_a_step),
+        cmocka_unit_test(a_run_that_queues_ahead_stops_at_the_very_step_asked),
+        cmocka_unit_test(a_late_fault_names_its_own_step_and_reaches_no_checkpoint),
         cmocka_unit_test(a_trainer_resumes_on_any_ranks_and_sharding_with_every_optimizer),
         cmocka_unit_test(a_flipped_bit_anywhere_in_a_checkpoint_is_an_error),
         cmocka_unit_test(a_rank_with_another_config_or_other_options_is_named),

@@ -15,7 +15,6 @@ typedef struct sample_set {
 } sample_set;
 
 static sample_set set;
-static idm_threads *threads;
 
 /* Returns the number of ids. */
 static int64_t draw_batch(rng *r, int64_t shortest_bag) {
@@ -50,7 +49,10 @@ static uint64_t digest_of(int64_t first, int64_t end) {
     share.offsets += first * set.config.feature_count;
     idm_batch_digest digest;
     idm_batch_digest_start(&digest, &set.config, first);
-    idm_batch_digest_add(&digest, &share, threads);
+    for (int64_t task = 0; task * IDM_TASK_SAMPLES < share.samples; task++)
+        idm_batch_digest_add_task(
+            &digest, &share, task,
+            share.offsets[task * IDM_TASK_SAMPLES * set.config.feature_count]);
     return digest.sum;
 }
 
@@ -81,11 +83,9 @@ static void a_flipped_bit_of_an_id_or_a_moved_border_shows(void **state) {
 }
 
 int main(void) {
-    if (idm_threads_create(2, false, &threads, NULL) != IDM_OK) abort();
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(any_two_shares_add_up_to_the_documented_digest),
         cmocka_unit_test(a_flipped_bit_of_an_id_or_a_moved_border_shows)};
     const int failed = cmocka_run_group_tests(tests, NULL, NULL);
-    idm_threads_destroy(threads);
     return failed;
 }

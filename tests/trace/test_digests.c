@@ -179,9 +179,9 @@ static void digests_need_a_traced_step_and_a_sized_struct(void **state) {
 }
 
 static int64_t collectives_of_a_step(idm_trainer *trainer) {
-    const int64_t before = trainer->device->comm->collectives;
+    const int64_t before = idm_comm_counts_of(trainer->comm).collectives;
     if (idm_trainer_step(trainer, NULL, NULL) != IDM_OK) abort();
-    return trainer->device->comm->collectives - before;
+    return idm_comm_counts_of(trainer->comm).collectives - before;
 }
 
 static void the_trace_adds_no_collective(void **state) {

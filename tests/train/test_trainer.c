@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "idembed/idembed.h"
+#include "tables/tables.h"
 #include "tests/reference/training.h"
 #include "tests/support/testing.h"
 #include "train/trainer.h"
@@ -86,7 +87,7 @@ static void expect_reference_bits(const char *const *overrides) {
         if ((first += count) == total) first = 0, epoch++;
     }
     for (int64_t t = 0; t < config->table_count; t++) {
-        const idm_shard *shard = idm_embedding_shard(s.trainer->embedding, t, 0);
+        const idm_shard *shard = idm_embedding_shard(s.trainer->tables->embedding, t, 0);
         assert_int_equal(shard->dtype, config->tables[t].dtype);
         expect_table(&reference.tables[t], config->table_optimizer.type, shard);
     }

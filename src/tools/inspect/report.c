@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "base/files.h"
 #include "checkpoint/header.h"
 #include "checkpoint/header_checksum.h"
 #include "config/config.h"

@@ -1,0 +1,26 @@
+/* Checks a caller's description of a checkpoint, and turns it into a list of tensors. */
+#ifndef IDM_TABLES_FILE_CONTENTS_H
+#define IDM_TABLES_FILE_CONTENTS_H
+
+#include <jansson.h>
+
+#include "checkpoint/tensors.h"
+#include "idembed/checkpoint.h"
+
+/* Start it zeroed, and release it even if listing fails. */
+typedef struct idm_listed_contents {
+    idm_checkpoint_contents given;
+    idm_checkpoint_tensor *tensors; /* the caller's, in this version's layout */
+    idm_tensor_list list;           /* in the file's order: all weights, and then each state */
+} idm_listed_contents;
+
+/* All three functions are local. */
+IDM_NODISCARD idm_status idm_contents_list(const idm_checkpoint_contents *contents,
+                                           idm_listed_contents *listed, idm_error *error);
+void idm_contents_release(idm_listed_contents *listed);
+
+/* Joins the library's metadata and the caller's. Release `*metadata` even if this fails. */
+IDM_NODISCARD idm_status idm_contents_metadata(const idm_listed_contents *listed, json_t **metadata,
+                                               idm_error *error);
+
+#endif

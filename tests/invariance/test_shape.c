@@ -84,11 +84,12 @@ static void take_steps(idm_trainer *trainer, int count) {
     }
 }
 
-static shape shape_of(idm_comm *comm, const char *sharding, int ids_in_a_bag) {
+static shape shape_of(idm_comm *comm, const char *transport, const char *sharding,
+                      int ids_in_a_bag) {
     const idm_trainer_options options = {.size = sizeof options,
                                          .device = "cuda",
                                          .threads = 1,
-                                         .comm = idm_comm_size(comm) > 1 ? "nccl" : NULL,
+                                         .comm = transport,
                                          .sharding = sharding};
     idm_config *config = config_with(ids_in_a_bag);
     idm_trainer *trainer = NULL;
@@ -119,14 +120,16 @@ static shape shape_of(idm_comm *comm, const char *sharding, int ids_in_a_bag) {
 
 /* Prints what is not 0, and returns how many such things there are. */
 static int faults_of(int ranks, const char *sharding, shape few, shape many) {
-    const int64_t more_ids = STEADY_STEPS * 130 * 4;
+    const int64_t more_ids = (int64_t)STEADY_STEPS * 130 * 4;
+    /* A rank that waits long for another checks on its GPU, which makes the stand-in run. */
+    const bool sees_queue = ranks == 1;
     const struct {
         const char *what;
         int64_t count;
     } faults[] = {
         {"waits for a whole stream", many.full_waits},
-        {"steps that the host waited for", many.steps_waited_for},
-        {"collectives that left the GPU idle", many.idle_collectives},
+        {"steps that the host waited for", sees_queue ? many.steps_waited_for : 0},
+        {"collectives that left the GPU idle", sees_queue ? many.idle_collectives : 0},
         {"collectives that were not watched",
          ranks > 1 ? many.blocking_collectives - many.watched_collectives : 0},
         {"copies that block", many.pageable_copies},
@@ -148,13 +151,16 @@ static int faults_of(int ranks, const char *sharding, shape few, shape many) {
 static void the_host_never_waits_for_the_step_it_has_queued(void **state) {
     (void)state;
     int faults = 0;
-    for (int ranks = 1; ranks <= 2; ranks++) {
+    /* One rank that asks for NCCL takes the routes that several would. */
+    for (int turn = 0; turn < 3; turn++) {
+        const int ranks = turn < 2 ? 1 : 2;
+        const char *transport = turn == 0 ? "auto" : "nccl";
         idm_comm *comm = first_ranks(ranks);
         for (int64_t s = 0; comm && s < IDM_COUNT_OF(shardings); s++) {
-            const shape few = shape_of(comm, shardings[s], 1),
-                        many = shape_of(comm, shardings[s], 5);
-            print_message("%d ranks, %s: %d host collectives in a step\n", ranks, shardings[s],
-                          (int)(many.blocking_collectives / STEADY_STEPS));
+            const shape few = shape_of(comm, transport, shardings[s], 1),
+                        many = shape_of(comm, transport, shardings[s], 5);
+            print_message("%d ranks over %s, %s: %d host collectives in a step\n", ranks, transport,
+                          shardings[s], (int)(many.blocking_collectives / STEADY_STEPS));
             faults += faults_of(ranks, shardings[s], few, many);
         }
         idm_comm_destroy(comm);

@@ -71,11 +71,16 @@ idm_status idm_tables_pause(idm_tables *tables, const idm_float_mode *mode, idm_
 
 idm_status idm_tables_leave(idm_tables *tables, const idm_float_mode *mode, idm_status status,
                             idm_error *error) {
-    /* A GPU's failure stays with its stream, and the next call reports it on all ranks. */
-    if (!tables->unchecked && status != IDM_ERR_COMM && status != IDM_ERR_DEVICE) {
+    const idm_context *context = tables->context;
+    const bool over_nccl = strcmp(idm_context_transport(context), "nccl") == 0;
+    if (over_nccl && !tables->unchecked && status != IDM_ERR_COMM) {
+        /* A rank whose GPU fails now must abort NCCL, which needs the others. So none leaves for
+         * collectives of the caller's own before all are done. */
         idm_error late = {""};
-        if (idm_context_finish_transfers(tables->context, &late) == IDM_ERR_COMM)
-            status = idm_fail(error, IDM_ERR_COMM, "%s", late.message);
+        const idm_status finished =
+            idm_agree(context->comm, idm_context_finish_transfers(context, &late), &late);
+        if (finished == IDM_ERR_COMM || (finished != IDM_OK && status != IDM_ERR_DEVICE))
+            status = idm_fail(error, finished, "%s", late.message);
     }
     return idm_tables_pause(tables, mode, status);
 }

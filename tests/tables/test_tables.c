@@ -154,7 +154,7 @@ static void try_sums(idm_tables *tables, const sum_case *c, int *inexact, int *w
     }
 }
 
-static void sum_on(int ranks, const char *control, int *inexact, int *wrong) {
+static void sum_on(int ranks, const char *mode, int *inexact, int *wrong) {
     static const int64_t sizes[][2] = {{1, 1}, {64, 3}, {65, 200}, {900, 129}, {MOST_SAMPLES, 70}};
     static sum_case c;
     const idm_table table = {sizeof table, "t", .rows = 1, .dim = 1};
@@ -162,13 +162,13 @@ static void sum_on(int ranks, const char *control, int *inexact, int *wrong) {
     const idm_tables_config config = {sizeof config, &table, 1,
                                       &feature,      1,      .max_batch = MOST_SAMPLES};
     idm_tables_options options = options_of(0, BY_TABLE, ranks);
-    options.nondeterministic = control;
+    options.nondeterministic = mode;
     *inexact = *wrong = 0;
     idm_comm *comm = first_ranks(ranks);
     idm_tables *tables = NULL;
     if (comm && idm_tables_create(&config, comm, &options, &tables, NULL) != IDM_OK) abort();
     for (size_t i = 0; comm && i < sizeof sizes / sizeof *sizes; i++) {
-        draw_sum(sizes[i][0], sizes[i][1], !control, &c);
+        draw_sum(sizes[i][0], sizes[i][1], !mode, &c);
         try_sums(tables, &c, inexact, wrong);
     }
     idm_tables_destroy(tables);

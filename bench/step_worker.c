@@ -13,9 +13,10 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "base/float_mode.h"
 #include "comm/launch.h"
 #include "idembed/trace.h"
-#include "train/trainer.h"
+#include "train/step.h"
 
 enum { MAX_OVERRIDES = 64 };
 
@@ -59,10 +60,23 @@ static idm_status open_trainer(int argc, char **argv, idm_comm *world, idm_confi
     return traced ? idm_trainer_trace(*trainer, error) : IDM_OK;
 }
 
+/* As in a run, each step is queued before the one before it is finished. */
+static idm_status train(idm_trainer *trainer, int64_t count, float *loss, idm_error *error) {
+    for (int64_t i = 0; i <= count && count > 0; i++) {
+        uint32_t flags = 0;
+        if (i < count) IDM_TRY(idm_trainer_queue_step(trainer, error));
+        if (i > 0) IDM_TRY(idm_trainer_finish_step(trainer, &flags, loss, error));
+    }
+    return IDM_OK;
+}
+
 static idm_status take_steps(idm_trainer *trainer, int64_t count, idm_error *error) {
     const idm_timings before = trainer->timings;
     float loss = 0.0f;
-    for (int64_t i = 0; i < count; i++) IDM_TRY(idm_trainer_step(trainer, &loss, error));
+    const idm_float_mode mode = idm_float_mode_enter();
+    const idm_status status = train(trainer, count, &loss, error);
+    idm_float_mode_leave(&mode);
+    IDM_TRY(status);
     if (idm_comm_rank(trainer->comm) != 0) return IDM_OK;
     printf("{\"loss\": %.9g, \"phases\": {", (double)loss);
     for (int phase = 0; phase < IDM_PHASE_COUNT; phase++)
@@ -100,7 +114,7 @@ static idm_status write_batches(idm_trainer *trainer, const request *r, idm_erro
 static idm_status next_request(idm_comm *world, request *r, idm_error *error) {
     char line[sizeof r->path + 64];
     *r = (request){0};
-    if (world->rank == 0 && fgets(line, sizeof line, stdin))
+    if (idm_comm_rank(world) == 0 && fgets(line, sizeof line, stdin))
         (void)sscanf(line, "%15s %lld %4095[^\n]", r->verb, &r->count, r->path);
     IDM_TRY(idm_launch_rest(error));
     return idm_comm_broadcast(world, r, sizeof *r, 0, error);
@@ -115,7 +129,7 @@ static idm_status serve(idm_trainer *trainer, idm_comm *world, idm_error *error)
         } else {
             IDM_TRY(!strcmp(r.verb, "save") ? idm_trainer_save(trainer, r.path, error)
                                             : write_batches(trainer, &r, error));
-            if (world->rank == 0) puts("{}");
+            if (idm_comm_rank(world) == 0) puts("{}");
         }
         fflush(stdout);
     }

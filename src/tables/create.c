@@ -128,8 +128,9 @@ static idm_status allocate_rows(idm_tables *tables, idm_error *error) {
 /* Other tables may share the context, so the warning about the mode goes to a copy of it. */
 static idm_status choose_mode(idm_tables *tables, const char *word, idm_error *error) {
     idm_context copy = *tables->context;
-    IDM_TRY(idm_choose_nondeterminism(&copy, word, "idm_tables_create", &tables->nondeterminism,
-                                      error));
+    IDM_TRY(idm_choose_nondeterminism(&copy, word,
+                                      tables->unchecked ? "training" : "idm_tables_create",
+                                      &tables->nondeterminism, error));
     tables->warning = copy.warning;
     tables->description.spec.atomics = tables->nondeterminism.atomics;
     return IDM_OK;
@@ -146,8 +147,8 @@ static idm_status build(idm_tables *tables, idm_comm *comm, const setup *s, idm_
         tables->owns_context = true;
         IDM_TRY(idm_context_create(comm, &request, &tables->context, error));
     }
-    IDM_TRY(choose_mode(tables, options->nondeterministic, error));
     tables->unchecked = options->unchecked;
+    IDM_TRY(choose_mode(tables, options->nondeterministic, error));
     tables->memory.backend = tables->context->backend;
     tables->partition = (idm_partition){tables->description.max_batch, comm->size};
     idm_status status = allocate_records(tables, error);

@@ -54,6 +54,17 @@ void idm_cost_add(idm_cost *sum, const idm_cost *cost, double times) {
     for (int i = 0; i < IDM_SENDING_COUNT; i++) sum->sent[i] += times * cost->sent[i];
 }
 
+/* Every live lookup has its own buffers for ids and vectors. */
+static idm_cost for_all_lookups(const idm_cost_model *model, idm_cost cost) {
+    if (model->prices == &gpu_prices) cost.other_bytes *= 1.0 + model->workload->lookups_ahead;
+    return cost;
+}
+
+static void add_common(const idm_cost_model *model, idm_cost *total, idm_cost cost, double times) {
+    cost = for_all_lookups(model, cost);
+    idm_cost_add(total, &cost, times);
+}
+
 /* What one global batch asks of some columns of a table. */
 typedef struct demand {
     double bags, ids, rows;
@@ -101,7 +112,7 @@ static void add_bags_sent(const idm_cost_model *model, int64_t table, int64_t di
                        (d.id_bytes + 2.0 * d.vector_bytes) * model->prices->byte +
                        time_on_wire(model, d.id_bytes + 2.0 * d.vector_bytes),
         .sent = {[IDM_SEND_FORWARD] = d.id_bytes, [IDM_SEND_BACKWARD] = d.vector_bytes}};
-    idm_cost_add(&common->totals[IDM_BY_SAMPLES], &cost, (double)slices);
+    add_common(model, &common->totals[IDM_BY_SAMPLES], cost, (double)slices);
 }
 
 /* A row is requested once for each subtree that names it. */
@@ -139,9 +150,9 @@ static void add_sharded_rows(const idm_cost_model *model, int64_t table, bool re
                             .nanoseconds = requests * (2.0 * prices->id + touch) +
                                            2.0 * fetched * prices->byte + wire + d.updating,
                             .sent = {[IDM_SEND_FORWARD] = remote * fetched}};
-    idm_cost_add(&common->totals[IDM_BY_SAMPLES], &pooler, 1.0);
-    idm_cost_add(&common->totals[IDM_BY_REQUESTS], &requester, 1.0);
-    idm_cost_add(&common->totals[IDM_EVENLY], &owner, 1.0);
+    add_common(model, &common->totals[IDM_BY_SAMPLES], pooler, 1.0);
+    add_common(model, &common->totals[IDM_BY_REQUESTS], requester, 1.0);
+    add_common(model, &common->totals[IDM_EVENLY], owner, 1.0);
     if (!replicated || model->ranks == 1) return;
 
     const double published = d.rows * (KEY_BYTES + row);
@@ -150,7 +161,7 @@ static void add_sharded_rows(const idm_cost_model *model, int64_t table, bool re
         .other_bytes = prices->headroom * published,
         .nanoseconds = d.rows * (prices->id + 2.0 * touch) + time_on_wire(model, 2.0 * published),
         .sent = {[IDM_SEND_BACKWARD] = remote * published}};
-    idm_cost_add(&common->totals[IDM_EVENLY], &replica, model->ranks);
+    add_common(model, &common->totals[IDM_EVENLY], replica, model->ranks);
 }
 
 void idm_add_common_cost(const idm_cost_model *model, int64_t table, const idm_placement *placement,
@@ -201,11 +212,11 @@ static idm_cost slice_cost(const idm_cost_model *model, int64_t table,
         cost.other_bytes += headroom * d.id_bytes + d.bags * KEY_BYTES + d.vector_bytes;
     }
     const bool is_rowwise = idm_optimizer_of(spec, table) == IDM_ROWWISE_ADAGRAD;
-    if (slices == 1 || (!is_rowwise && t->max_norm == 0.0f)) return cost;
+    if (slices == 1 || (!is_rowwise && t->max_norm == 0.0f)) return for_all_lookups(model, cost);
     if (t->max_norm > 0.0f) cost.table_bytes += (double)t->rows * FLOAT_BYTES;
     cost.other_bytes += headroom * d.rows * (double)dim * FLOAT_BYTES;
     add_crossing(model, &d, slices, slice, norms, is_rowwise, &cost);
-    return cost;
+    return for_all_lookups(model, cost);
 }
 
 idm_cost idm_slice_cost(const idm_cost_model *model, int64_t table, const idm_placement *placement,

@@ -30,6 +30,7 @@ typedef struct idm_workload {
     idm_partition partition; /* with a batch of 0, all that counts is that the tables fit */
     idm_table_use *uses;     /* by table */
     idm_dense_use dense;
+    int lookups_ahead; /* on a GPU, these are live beside the step's own */
 } idm_workload;
 
 /* With one id in each bag, and no distinct rows yet. Release it either way. */

@@ -15,8 +15,9 @@ IDM_INLINE float idm_largest_factor(idm_reduction pooling, const float *weights,
     if (pooling == IDM_SQRTN || (pooling == IDM_MEAN && least == 0.0f)) return 1.0f;
     const float weight = -least > most ? -least : most;
     const float divisor = pooling == IDM_MEAN ? idm_fold(weights, count, false) : 1.0f;
-    const float factor = idm_bag_divide(weight, divisor < 0.0f ? -divisor : divisor);
-    return factor <= 1.0f ? 1.0f : factor;
+    /* Without their signs, floats order as their bits do, and a NaN stays above all others. */
+    const uint32_t size = idm_float_bits(idm_bag_divide(weight, divisor)) & 0x7fffffffu;
+    return idm_float_from_bits((uint32_t)idm_max(size, idm_float_bits(1.0f)));
 }
 
 /* The `lengths` op for one bag. Returns whether its length is good. */

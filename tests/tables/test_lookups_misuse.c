@@ -1,5 +1,6 @@
 /* One rank's mistake with a lookup is the same error on all ranks, and changes no row. */
 #include "tables/tables.h"
+#include "tests/standin/standin.h"
 #include "tests/support/ranks.h"
 #include "tests/tables/caller.h"
 
@@ -213,6 +214,49 @@ static void written_rows_are_checked(void **state) {
     close_after_a_right_step();
 }
 
+static idm_status create(idm_tables_options options) {
+    options.size = sizeof options;
+    options.device = "cpu";
+    return idm_tables_create(&good->config, comm, &options, &tables, &error);
+}
+
+static void plans_and_unchecked_tables_refuse_what_they_cannot_take(void **state) {
+    (void)state;
+    idm_placement plan[TABLES];
+    for (int t = 0; t < TABLES; t++) plan[t] = (idm_placement){IDM_SHARD_COLUMN, 0, 4};
+    const idm_tables_options placed = {.placements = plan};
+    assert_invalid(create((idm_tables_options){.sharding = "row", .placements = plan}), "only one");
+    plan[2].owner = guilty ? RANKS : 0;
+    assert_invalid(create(placed), "placements[2] has sharding 2, owner 3");
+    plan[2].owner = guilty;
+    assert_invalid(create(placed), "placements must be the same");
+    plan[2] = (idm_placement){IDM_SHARD_COLUMN, 0, 6};
+    assert_invalid(create(placed), "slice_dim 6, which is no placement");
+    assert_int_not_equal(create((idm_tables_options){.plan = "no/such/plan"}), IDM_OK);
+    assert_contains(error.message, "no/such/plan");
+
+    assert_ok(create((idm_tables_options){.unchecked = true}));
+    assert_ok(idm_lookup_create(tables, 0, &lookup, &error));
+    c = caller_create(tables, good, &good->steps[0], NULL,
+                      (caller_layout){.narrow_ids = guilty, .stride = WIDTH});
+    assert_invalid(idm_lookup_distribute(lookup, &c->input, &error), "take only offsets");
+    close_tables();
+}
+
+static void a_handle_that_is_used_again_allocates_nothing_on_the_gpu(void **state) {
+    (void)state;
+    int64_t before = 0;
+    open_tables(good, "cuda", (caller_layout){LENGTHS32, true, IDM_ON_HOST, WIDTH});
+    for (int step = 0; step < 2; step++) {
+        before = idm_standin_counts_so_far().allocations;
+        distribute_and_forward(lookup);
+        assert_ok(backward(lookup));
+        assert_ok(idm_tables_update(tables, &good->steps[0].lr, 1, &error));
+    }
+    assert_int_equal(sum_over_ranks(idm_standin_counts_so_far().allocations != before), 0);
+    close_tables();
+}
+
 /* The stand-in runs a stream's work only while its own rank waits for it. So if a transfer were
  * still queued, the culprit would wait here for ever, as a caller with its own NCCL could. */
 static void wait_alone(void) {
@@ -255,6 +299,8 @@ int main(void) {
         cmocka_unit_test(calls_out_of_order_are_refused),
         cmocka_unit_test(a_bad_gradient_or_a_long_bag_is_named_with_a_row_for_each_id),
         cmocka_unit_test(written_rows_are_checked),
+        cmocka_unit_test(plans_and_unchecked_tables_refuse_what_they_cannot_take),
+        cmocka_unit_test(a_handle_that_is_used_again_allocates_nothing_on_the_gpu),
         cmocka_unit_test(no_call_returns_with_a_transfer_queued)};
     const int failed = cmocka_run_group_tests(tests, NULL, NULL);
     free(good);

@@ -62,7 +62,7 @@ double idm_table_bytes(const idm_embedding_spec *spec, int64_t table);
 
 void idm_cost_add(idm_cost *sum, const idm_cost *cost, double times);
 
-/* Adds the part of a table's cost that all ranks bear. If its rows are dealt, that is all of it. */
+/* Adds the part of a table's cost that all ranks bear. If it is row-sharded, that is all of it. */
 void idm_add_common_cost(const idm_cost_model *model, int64_t table, const idm_placement *placement,
                          idm_common_cost *common);
 

@@ -30,7 +30,7 @@ typedef struct packer {
     const idm_packing_rules *rules;
     load *loads, *trial;  /* by rank: so far, and with the common cost of the shape on trial */
     double work;          /* of all ranks: so far, and at least to come after the table at hand */
-    double bytes_to_come; /* for each rank, if they were dealt */
+    double bytes_to_come; /* for each rank, if they were row-sharded */
     double least_time, slowest;
 } packer;
 
@@ -80,7 +80,7 @@ static load plus(load a, load b, double times) {
 typedef struct footprint {
     load common[IDM_DIVISION_COUNT];
     load slice, last_slice;
-    int64_t slices; /* 0 if its rows are dealt */
+    int64_t slices; /* 0 if it is row-sharded */
     double work;
 } footprint;
 
@@ -206,12 +206,12 @@ static idm_placement place_table(packer *p, const queued_table *queued) {
     return placement;
 }
 
-/* Dealt tables go first, because they would later lift ranks that are already full. The order is
- * total, so that every C library sorts alike. */
+/* Row-sharded tables go first, because they would later lift ranks that are already full. The order
+ * is total, so that every C library sorts alike. */
 static int compare_queued(const void *left, const void *right) {
     const queued_table *a = left, *b = right;
-    const bool dealt = idm_is_row_sharded(&a->cheapest);
-    if (dealt != idm_is_row_sharded(&b->cheapest)) return dealt ? -1 : 1;
+    const bool row_sharded = idm_is_row_sharded(&a->cheapest);
+    if (row_sharded != idm_is_row_sharded(&b->cheapest)) return row_sharded ? -1 : 1;
     if (a->weight != b->weight) return a->weight > b->weight ? -1 : 1;
     return a->table < b->table ? -1 : 1;
 }

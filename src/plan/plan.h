@@ -23,7 +23,7 @@ IDM_INLINE int64_t idm_widest_slice(int64_t dim) {
     return idm_max((int64_t)1 << idm_bits_for(dim), IDM_LEAST_SLICE);
 }
 
-/* Sets the owners of the tables whose rows are dealt, which follow from their order. */
+/* Sets the owners of the row-sharded tables, which follow from their order. */
 void idm_plan_deal_rows(int64_t table_count, int ranks, idm_placement *plan);
 
 /* Fills in one placement per table: a plan that fits, if one is found, or else the nearest. */

@@ -76,7 +76,7 @@ static void make_random(problem *p, rng *r) {
 
 static void assert_valid(const problem *p, idm_sharding wish) {
     const int ranks = p->partition.ranks;
-    int dealt[IDM_SHARD_REPLICATED + 1] = {0};
+    int row_sharded[IDM_SHARD_REPLICATED + 1] = {0};
     for (int64_t t = 0; t < p->spec.table_count; t++) {
         const idm_placement *placement = &p->plan[t];
         assert_in_range(placement->sharding, IDM_SHARD_TABLE, IDM_SHARD_REPLICATED);
@@ -84,7 +84,7 @@ static void assert_valid(const problem *p, idm_sharding wish) {
         if (wish != IDM_SHARD_AUTO || ranks == 1)
             assert_int_equal(placement->sharding, wish == IDM_SHARD_AUTO ? IDM_SHARD_TABLE : wish);
         if (idm_is_row_sharded(placement))
-            assert_int_equal(placement->owner, dealt[placement->sharding]++ % ranks);
+            assert_int_equal(placement->owner, row_sharded[placement->sharding]++ % ranks);
         if (placement->sharding != IDM_SHARD_COLUMN) continue;
         const int64_t dim = p->tables[t].dim, width = placement->slice_dim;
         assert_true(width >= IDM_LEAST_SLICE && (width & (width - 1)) == 0);

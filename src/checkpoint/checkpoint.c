@@ -21,13 +21,13 @@ typedef struct visit {
 } visit;
 
 /* End it even if this fails. */
-static bool begin_visit(visit *v, const idm_context *device, const char *path, int64_t count,
+static bool begin_visit(visit *v, const idm_context *context, const char *path, int64_t count,
                         bool saving) {
     v->tensors = idm_calloc(count, sizeof *v->tensors);
     v->stored = idm_calloc(count, sizeof *v->stored);
     v->found = idm_calloc(count, sizeof *v->found);
-    v->job = (idm_move_job){device, v->tensors, v->stored, count,
-                            -1,     path,       saving,    idm_calloc(count, sizeof(uint64_t))};
+    v->job = (idm_move_job){context, v->tensors, v->stored, count,
+                            -1,      path,       saving,    idm_calloc(count, sizeof(uint64_t))};
     return v->tensors && v->stored && v->found && v->job.checksums;
 }
 
@@ -73,7 +73,7 @@ static int open_afresh(const char *path, int flags) {
 static idm_status refuse_writing(const idm_move_job *job, const char *cause, bool elsewhere,
                                  idm_error *error) {
     return idm_fail(error, IDM_ERR_IO, "%s: cannot write on rank %d: %s%s", job->path,
-                    job->device->comm->rank, cause,
+                    job->context->comm->rank, cause,
                     elsewhere ? "; all ranks must share this directory" : "");
 }
 
@@ -113,7 +113,7 @@ static idm_status write_file(visit *v, const idm_tensor *tensors, const char *te
     for (int64_t i = 0; i < job->count; i++) v->found[i].dtype = tensors[i].dtype;
     order_by_width(v, tensors);
 
-    idm_comm *comm = job->device->comm;
+    idm_comm *comm = job->context->comm;
     const bool leads = comm->rank == 0;
     int64_t offset = 0;
     idm_status status = leads ? create_file(job, temporary, error) : IDM_OK;
@@ -133,17 +133,17 @@ static idm_status write_file(visit *v, const idm_tensor *tensors, const char *te
     return idm_agree(comm, leads ? publish(temporary, job->path, error) : IDM_OK, error);
 }
 
-idm_status idm_checkpoint_save(const idm_context *device, const char *path,
+idm_status idm_checkpoint_save(const idm_context *context, const char *path,
                                const idm_tensor *tensors, int64_t count, json_t *metadata,
                                idm_error *error) {
     visit v;
     char *temporary = idm_format("%s.partial", path);
-    const bool ready = begin_visit(&v, device, path, count, true) && temporary;
+    const bool ready = begin_visit(&v, context, path, count, true) && temporary;
     idm_status status =
-        idm_agree(device->comm, ready ? IDM_OK : idm_out_of_memory(error, "a checkpoint"), error);
+        idm_agree(context->comm, ready ? IDM_OK : idm_out_of_memory(error, "a checkpoint"), error);
     if (status == IDM_OK) status = write_file(&v, tensors, temporary, metadata, error);
     end_visit(&v);
-    if (status != IDM_OK && temporary && device->comm->rank == 0) unlink(temporary);
+    if (status != IDM_OK && temporary && context->comm->rank == 0) unlink(temporary);
     free(temporary);
     return status;
 }
@@ -195,7 +195,7 @@ static idm_status verify(const idm_move_job *job, idm_error *error) {
 static idm_status read_file(visit *v, const idm_tensor *tensors, bool needs_step,
                             idm_loaded *loaded, idm_error *error) {
     idm_move_job *job = &v->job;
-    idm_comm *comm = job->device->comm;
+    idm_comm *comm = job->context->comm;
     int64_t *step = needs_step ? &loaded->step : NULL;
     job->fd = open_afresh(job->path, O_RDONLY | O_NONBLOCK); /* a pipe must not block us */
     idm_status status = IDM_OK;
@@ -215,14 +215,14 @@ static idm_status read_file(visit *v, const idm_tensor *tensors, bool needs_step
     return idm_agree(comm, comm->rank == 0 ? verify(job, error) : IDM_OK, error);
 }
 
-idm_status idm_checkpoint_load(const idm_context *device, const char *path,
+idm_status idm_checkpoint_load(const idm_context *context, const char *path,
                                const idm_tensor *tensors, int64_t count, bool needs_step,
                                idm_loaded *loaded, idm_error *error) {
     *loaded = (idm_loaded){0};
     visit v;
-    const bool ready = begin_visit(&v, device, path, count, false);
+    const bool ready = begin_visit(&v, context, path, count, false);
     idm_status status =
-        idm_agree(device->comm, ready ? IDM_OK : idm_out_of_memory(error, "a checkpoint"), error);
+        idm_agree(context->comm, ready ? IDM_OK : idm_out_of_memory(error, "a checkpoint"), error);
     if (status == IDM_OK) status = read_file(&v, tensors, needs_step, loaded, error);
     end_visit(&v);
     return status;

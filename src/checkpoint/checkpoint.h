@@ -16,7 +16,7 @@ json_t *idm_checkpoint_metadata(int64_t step, idm_nondeterminism nondeterminism)
 
 /* Collective, with one status on all ranks: replaces `path` atomically, or leaves it alone.
  * `metadata` is an object of strings, read on rank 0 only. */
-IDM_NODISCARD idm_status idm_checkpoint_save(const idm_context *device, const char *path,
+IDM_NODISCARD idm_status idm_checkpoint_save(const idm_context *context, const char *path,
                                              const idm_tensor *tensors, int64_t count,
                                              json_t *metadata, idm_error *error);
 
@@ -38,7 +38,7 @@ typedef struct idm_loaded {
 /* Collective, with one status on all ranks: reads the tensors from any safetensors file that has
  * them with these names and shapes, and verifies the checksums it has. With `needs_step`, the
  * file's metadata must give the step. */
-IDM_NODISCARD idm_status idm_checkpoint_load(const idm_context *device, const char *path,
+IDM_NODISCARD idm_status idm_checkpoint_load(const idm_context *context, const char *path,
                                              const idm_tensor *tensors, int64_t count,
                                              bool needs_step, idm_loaded *loaded, idm_error *error);
 

@@ -95,7 +95,7 @@ static void measure_round(const mover *m, int64_t first_chunk) {
 /* Queues the copy between `buffer` and `bytes` of a tensor's memory. */
 static void copy_bytes(const mover *m, const idm_tensor *tensor, char *memory, char *buffer,
                        int64_t bytes) {
-    idm_backend *backend = m->job->device->backend;
+    idm_backend *backend = m->job->context->backend;
     if (tensor->on_host)
         memcpy(m->job->saving ? buffer : memory, m->job->saving ? memory : buffer, (size_t)bytes);
     else if (m->job->saving)
@@ -230,14 +230,14 @@ static idm_status visit_file(mover *m, int64_t chunk, idm_error *error) {
 }
 
 static idm_status move_own_values(const mover *m, int64_t first_chunk, idm_error *error) {
-    idm_channel *channel = m->job->device->channel;
+    idm_channel *channel = m->job->context->channel;
     for (int rank = 0; rank < m->ranks; rank++)
         copy_own_values(m, first_chunk + rank, m->own + m->owns[rank].first);
     return channel->ops->wait(channel, error);
 }
 
 static idm_status move_round(mover *m, int64_t first_chunk, idm_error *error) {
-    idm_comm *comm = m->job->device->comm;
+    idm_comm *comm = m->job->context->comm;
     const int64_t mine = first_chunk + m->rank;
     measure_round(m, first_chunk);
     idm_status status = IDM_OK;
@@ -260,7 +260,7 @@ static idm_status move_round(mover *m, int64_t first_chunk, idm_error *error) {
 /* Adds the ranks' checksums up a tree, toward rank 0. `theirs` has room for one rank's. */
 static idm_status add_checksums(const mover *m, uint64_t *theirs, idm_error *error) {
     const idm_move_job *job = m->job;
-    idm_comm *comm = job->device->comm;
+    idm_comm *comm = job->context->comm;
     for (int distance = 1; distance < m->ranks; distance *= 2) {
         const int place = m->rank % (2 * distance);
         const bool receives = place == 0 && m->rank + distance < m->ranks;
@@ -302,8 +302,8 @@ static idm_status move_all(mover *m, idm_error *error) {
     m->held = idm_allocate_host(memory, m->ranks, sizeof(idm_extent));
     m->cursors = idm_allocate_host(memory, m->ranks, sizeof(int64_t));
     uint64_t *theirs = idm_allocate_host(memory, job->count, sizeof *theirs);
-    IDM_TRY(idm_agree(job->device->comm, idm_memory_status(memory, "a checkpoint's buffers", error),
-                      error));
+    IDM_TRY(idm_agree(job->context->comm,
+                      idm_memory_status(memory, "a checkpoint's buffers", error), error));
 
     /* Writers' chunks are aligned in the file, whose header rank 0 writes too. */
     if (job->saving && job->count > 0) m->starts[0] = job->stored[0].offset % m->chunk_bytes;
@@ -317,11 +317,11 @@ static idm_status move_all(mover *m, idm_error *error) {
 }
 
 idm_status idm_move_tensors(const idm_move_job *job, idm_error *error) {
-    const idm_context *device = job->device;
+    const idm_context *context = job->context;
     mover m = {.job = job,
-               .rank = device->comm->rank,
-               .ranks = device->comm->size,
-               .memory.backend = device->backend};
+               .rank = context->comm->rank,
+               .ranks = context->comm->size,
+               .memory.backend = context->backend};
     const idm_status status = move_all(&m, error);
     idm_memory_release(&m.memory);
     return status;

@@ -8,7 +8,7 @@
 #include "checkpoint/header.h"
 
 typedef struct idm_move_job {
-    const idm_context *device;
+    const idm_context *context;
     const idm_tensor *tensors; /* those stored in the widest type first */
     const idm_stored *stored;
     int64_t count;

@@ -53,8 +53,12 @@ idm_batch idm_trainer_new_batch(const idm_trainer *trainer) {
 }
 
 idm_status idm_trainer_allocate_steps(idm_trainer *trainer, idm_error *error) {
-    /* A CPU has done a step when it is queued, so the next can take the same, warm, memory. */
-    trainer->input_count = idm_trainer_has_gpu(trainer) ? IDM_MOST_IN_FLIGHT : 1;
+    /* A CPU has done a step when it is queued, so the next can take the same, warm, memory. All
+     * ranks need the same lookups, so one GPU decides for them all. */
+    trainer->input_count = 1;
+    for (int rank = 0; rank < idm_comm_size(trainer->comm); rank++)
+        if (idm_context_rank_info(trainer->context, rank)->gpu >= 0)
+            trainer->input_count = IDM_MOST_IN_FLIGHT;
     const int64_t stride = idm_model_embeddings_of(trainer->model).stride;
     idm_status status = idm_reports_create(trainer, &trainer->reports, error);
     IDM_TRY(idm_agree(trainer->comm, status, error));

@@ -51,7 +51,8 @@ std::atomic<idm_standin_fault (*)(const char *)> chooser = choose_by_variable;
 
 bool call_fails(const char *call) {
     const idm_standin_fault chosen = chooser.load()(call);
-    while (chosen == IDM_STANDIN_CALL_HANGS) pause();
+    if (chosen == IDM_STANDIN_CALL_HANGS)
+        for (;;) pause();
     if (chosen == IDM_STANDIN_GPU_FAILS) health = Health::failed;
     if (chosen == IDM_STANDIN_GPU_FAILS_QUIETLY) halt_gpu();
     return chosen == IDM_STANDIN_CALL_FAILS;

@@ -183,12 +183,12 @@ int queue(const std::shared_ptr<Operation> &op) {
     return op->is_broken ? remote_error : success;
 }
 
-bool connect(const Operation &op) {
+/* Returns whether the peers have asked for them too. */
+bool ask_for_links(const Operation &op) {
     bool connected = true;
-    for (const Message &sent : op.sends) op.comm->links.connect(sent.peer, true);
+    for (const Message &sent : op.sends) connected &= op.comm->links.connect(sent.peer, true);
     for (const Message &received : op.receives)
         connected &= op.comm->links.connect(received.peer, false);
-    for (const Message &sent : op.sends) connected &= op.comm->links.connect(sent.peer, true);
     return connected;
 }
 
@@ -200,7 +200,7 @@ int advance(idm_nccl_comm *comm) {
     if (!comm->started && comm->links.all_have_joined()) {
         comm->started = true;
         comm->state = comm->links.two_share_a_device() ? invalid_usage : success;
-    } else if (comm->unqueued && connect(*comm->unqueued)) {
+    } else if (comm->unqueued && ask_for_links(*comm->unqueued)) {
         comm->state = queue(std::exchange(comm->unqueued, nullptr));
     }
     return comm->state;
@@ -218,7 +218,7 @@ int submit(Operation operation) {
     if (comm->state != success) return comm->state;
     comm->unqueued = std::make_shared<Operation>(std::move(operation));
     comm->state = in_progress;
-    connect(*comm->unqueued);
+    ask_for_links(*comm->unqueued);
     return finish_call(comm);
 }
 

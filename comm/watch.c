@@ -166,20 +166,21 @@ static idm_rank_state observe(idm_watch *self, double now, double interval) {
 }
 
 /* A rank that is blocked inside CUDA or NCCL cannot act on an alarm, so the others must not wait
- * long for it. The rank that raised the alarm gives up first. */
-static void judge_alarms(idm_watch *self, double interval) {
-    const double seconds = self->clock - fmax(self->roll.stalled_at, self->alarmed_at);
-    const double limit =
+ * long for it. The rank that raised the alarm gives up first. Returns whether there is one. */
+static bool judge_alarms(idm_watch *self, double interval) {
+    const idm_alarm *alarm = self->alarms;
+    while (alarm && alarm->cause == IDM_NO_CAUSE) alarm = alarm->next;
+    if (!alarm) return false;
+    double limit =
         self->roll.timeout > 0.0 ? fmin(ALARM_SECONDS, self->roll.timeout / 2.0) : ALARM_SECONDS;
-    for (const idm_alarm *alarm = self->alarms; alarm && !self->gave_up; alarm = alarm->next)
-        if (alarm->cause != IDM_NO_CAUSE &&
-            seconds >= limit + (alarm->serial == self->mine.alarm ? 0.0 : 2.0 * interval))
-            time_out_first(self, &alarm->error);
+    if (alarm->serial != self->mine.alarm) limit += 2.0 * interval;
+    if (self->clock - fmax(self->roll.stalled_at, self->alarmed_at) >= limit)
+        time_out_first(self, &alarm->error);
+    return true;
 }
 
 static void judge(idm_watch *self, double interval) {
-    judge_alarms(self, interval);
-    if (self->gave_up) return;
+    if (judge_alarms(self, interval)) return;
     idm_error text;
     const idm_finding finding = idm_roll_call_judge(&self->roll, self->clock, &text);
     if (finding == IDM_TIMEOUT) time_out_first(self, &text);

@@ -1,4 +1,4 @@
-set(uses idm_data idm_config idm_comm idm_mpi_transport idm_base)
+set(uses idembed)
 idm_test(test_data_cells SOURCES test_cells.c fixture.c USES ${uses})
 idm_test(test_data_changes SOURCES test_changes.c fixture.c USES ${uses})
 idm_test(test_data_files SOURCES test_files.c fixture.c USES ${uses})

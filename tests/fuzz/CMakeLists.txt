@@ -1,10 +1,9 @@
 option(IDM_FUZZ "Build the libFuzzer targets; scripts/fuzz sets it, with the flags they need" OFF)
 
-# An archive, so that a program takes only the objects it calls, and none that needs a kernel.
+# An archive, so that a program takes only the objects it calls.
 add_library(fuzz_targets STATIC cgroup.c checkpoint.c config.c prepared.c samples.c support.c
   text.c torchrec.c)
-target_link_libraries(fuzz_targets PUBLIC
-  idm_checkpoint idm_runtime idm_data idm_config idm_comm idm_base)
+target_link_libraries(fuzz_targets PUBLIC idembed idm_headers PkgConfig::JANSSON)
 
 set(seeds ${CMAKE_CURRENT_BINARY_DIR}/seeds)
 file(REMOVE_RECURSE ${seeds})

@@ -17,7 +17,8 @@ typedef enum idm_memory_kind {
 enum { IDM_ALLOCATION_ALIGNMENT = 256 };
 
 /* The caller's source of memory for tables, weights and buffers. The library's small records on the
- * host still come from malloc. The callbacks run on the thread that called the library. Zero the struct, and set `size` to its sizeof. */
+ * host still come from malloc. The callbacks run on the thread that called the library. Zero the
+ * struct, and set `size` to its sizeof. */
 typedef struct idm_allocator {
     size_t size;
     /* Returns at least one byte, aligned to IDM_ALLOCATION_ALIGNMENT and with any contents, or NULL

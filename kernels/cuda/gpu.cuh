@@ -14,8 +14,8 @@ struct Gpu : idm_backend {
     int multiprocessors;
     cudaError_t failure; /* the first; nothing is queued after it */
     const char *failed_step;
-    cudaEvent_t mark; /* where a follower waits */
-    Gpu *side_streams;       /* null in a side stream and in a view */
+    cudaEvent_t mark;  /* what another stream waits for */
+    Gpu *side_streams; /* null in a side stream and in a view */
 
     cudaStream_t queue() const { return static_cast<cudaStream_t>(stream); }
     bool failed() const { return failure != cudaSuccess; }

@@ -123,7 +123,10 @@ def test_runs_part_where_diff_says_and_only_equal_bytes_are_the_same(base, tmp_p
 
     page = report(base, other, copy, stopped, flipped, cut)
     assert column(page, "first-differences", "against") == ["#1", "#2", "#1", "#1", "#2"]
-    assert column(page, "first-differences", "what it changes")[:2] == ["optimizer.dense.lr=0.02", "nothing"]
+    assert column(page, "first-differences", "what it changes")[:2] == [
+        "optimizer.dense.lr=0.02",
+        "nothing",
+    ]
     assert column(page, "first-differences", "where they part") == [
         "step 1, dense_weights",
         "nowhere: the same bytes",

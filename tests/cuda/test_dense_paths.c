@@ -156,9 +156,9 @@ static void digests_match_wherever_warps_cut_the_pieces(void **state) {
     expect_same_as_cpu(run_digest, &(pieces){1000, 3, 12, 1});
 }
 
-/* Two layers on two lanes, where each run starts from the last one's result. */
+/* Two layers on two streams, where each run starts from the last one's result. */
 typedef struct cycle {
-    idm_backend *lanes[IDM_SIDE_STREAM_COUNT];
+    idm_backend *streams[IDM_SIDE_STREAM_COUNT];
     idm_linear_args layers[IDM_SIDE_STREAM_COUNT];
     void *scratch;
     bool waits; /* which no capture allows */
@@ -167,7 +167,7 @@ typedef struct cycle {
 
 static void queue_cycle(void *context) {
     cycle *c = context;
-    idm_backend *first = c->lanes[IDM_LAYER_STREAM], *second = c->lanes[IDM_WEIGHT_STREAM];
+    idm_backend *first = c->streams[IDM_LAYER_STREAM], *second = c->streams[IDM_WEIGHT_STREAM];
     c->calls++;
     first->ops->dense.linear(first, &c->layers[0], c->scratch);
     if (c->waits) (void)first->ops->synchronize(first, NULL);
@@ -182,16 +182,16 @@ static void run_cycle(trial *t, const void *spec) {
     const idm_matrix ends[] = {make_matrix(t, ROWS, COLS, true), make_matrix(t, ROWS, COLS, true)};
     cycle c = {.scratch = trial_scratch(t, ops->dense.linear_scratch(backend, ROWS, COLS, COLS)),
                .waits = *(const bool *)spec};
-    for (int i = 0; i < IDM_SIDE_STREAM_COUNT; i++) {
+    for (int i = 0; i <= IDM_WEIGHT_STREAM; i++) {
         const idm_matrix weight = make_matrix(t, COLS, COLS, true);
-        c.lanes[i] = ops->side_stream(backend, (idm_side_stream)i);
+        c.streams[i] = ops->side_stream(backend, (idm_side_stream)i);
         c.layers[i] = (idm_linear_args){ends[i], weight, ends[1 - i], weight.data, false};
     }
     idm_captured_graph captured = {0};
-    ops->stream_wait(c.lanes[IDM_LAYER_STREAM], backend);
+    ops->stream_wait(c.streams[IDM_LAYER_STREAM], backend);
     for (int run = 0; run < RUNS; run++) ops->run_captured(backend, &captured, queue_cycle, &c);
     ops->release_captured(backend, &captured);
-    ops->stream_wait(backend, c.lanes[IDM_LAYER_STREAM]);
+    ops->stream_wait(backend, c.streams[IDM_LAYER_STREAM]);
     const int on_a_gpu = c.waits ? RUNS + 1 : 2;
     assert_int_equal(c.calls, backend->is_host ? RUNS : on_a_gpu);
 }

@@ -154,7 +154,8 @@ void queue_both(void *context) {
     const Device &device = *static_cast<Device *>(context);
     Gpu *lanes = enter(device.backend).side_streams;
     launch(lanes[IDM_LAYER_STREAM], "a test", double_each, one_block, device.array);
-    if (Follows) device.backend->ops->stream_wait(&lanes[IDM_WEIGHT_STREAM], &lanes[IDM_LAYER_STREAM]);
+    if (Follows)
+        device.backend->ops->stream_wait(&lanes[IDM_WEIGHT_STREAM], &lanes[IDM_LAYER_STREAM]);
     launch(lanes[IDM_WEIGHT_STREAM], "a test", add_one, one_block, device.array);
 }
 

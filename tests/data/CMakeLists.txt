@@ -1,4 +1,4 @@
-set(uses idembed)
+set(uses idembed MPI::MPI_C)
 idm_test(test_data_cells SOURCES test_cells.c fixture.c USES ${uses})
 idm_test(test_data_changes SOURCES test_changes.c fixture.c USES ${uses})
 idm_test(test_data_files SOURCES test_files.c fixture.c USES ${uses})

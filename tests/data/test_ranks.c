@@ -2,6 +2,7 @@
  * own scratch directory, with the same files in it. */
 #include <unistd.h>
 
+#include "comm/comm.h"
 #include "idembed/mpi.h"
 #include "kernels/common/random.h"
 #include "tests/data/fixture.h"

@@ -59,10 +59,12 @@ static void begin_closing(nccl_channel *self, int (*close)(idm_nccl_comm *)) {
     c->owners++;
     self->ranks = NULL;
     pthread_t thread;
-    if (pthread_create(&thread, NULL, close_on_thread, c) == 0)
+    if (pthread_create(&thread, NULL, close_on_thread, c) == 0) {
         pthread_detach(thread);
-    else
-        close_on_thread(c);
+        return;
+    }
+    close(c->ranks);
+    c->owners--;
 }
 
 static bool has_failed(const nccl_channel *self) { return self->transport.status != IDM_OK; }

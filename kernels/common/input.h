@@ -24,10 +24,10 @@ IDM_INLINE float idm_largest_factor(idm_reduction pooling, const float *weights,
 IDM_INLINE bool idm_take_length(const idm_lengths_args *args, int64_t sample, int64_t feature) {
     const int64_t bag = sample * args->features + feature,
                   theirs = feature * args->samples + sample;
-    const uint64_t length = args->lengths32 ? (uint64_t)(int64_t)args->lengths32[theirs]
-                            : args->lengths64
-                                ? (uint64_t)args->lengths64[theirs]
-                                : (uint64_t)args->offsets[bag + 1] - (uint64_t)args->offsets[bag];
+    const uint64_t length = args->offsets
+                                ? (uint64_t)args->offsets[bag + 1] - (uint64_t)args->offsets[bag]
+                            : args->lengths32 ? (uint64_t)(int64_t)args->lengths32[theirs]
+                                              : (uint64_t)args->lengths64[theirs];
     const bool good = length <= (uint64_t)args->longest;
     const uint32_t taken = good ? (uint32_t)length : 0;
     args->by_sample[bag] = taken;

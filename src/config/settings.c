@@ -28,7 +28,8 @@ idm_real_text idm_shortest_real(double value, bool is_single) {
 static double real_in(const json_t *value) {
     if (json_is_real(value)) return json_real_value(value);
     const char *text = json_string_value(value);
-    const double real = text && strpbrk(text, ".e") ? read_real(text) : (double)NAN;
+    if (!text || !strpbrk(text, ".e")) return (double)NAN;
+    const double real = read_real(text);
     return isnan(real) || strcmp(text, idm_real_as_text(real, ALL_DIGITS).text) != 0 ? (double)NAN
                                                                                      : real;
 }

@@ -259,8 +259,10 @@ idm_status idm_context_create(idm_comm *comm, const idm_context_options *options
                               idm_error *error) {
     if (out) *out = NULL;
     idm_comm *own = NULL;
-    if (!comm) IDM_TRY(idm_comm_create_single(&own, error));
-    if (own) comm = own;
+    if (!comm) {
+        IDM_TRY(idm_comm_create_single(&own, error));
+        comm = own;
+    }
     const idm_activity callers = idm_comm_set_activity(comm, IDM_STARTING_DEVICE);
     const idm_status status = create_on(comm, options, out, error);
     idm_comm_set_activity(comm, callers);

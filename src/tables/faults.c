@@ -5,9 +5,8 @@
 
 /* `bag` counts in the caller's order. */
 static int64_t length_of(const idm_tables_input *input, int64_t bag) {
-    return input->lengths     ? input->lengths[bag]
-           : input->lengths64 ? input->lengths64[bag]
-                              : input->offsets[bag + 1] - input->offsets[bag];
+    if (input->offsets) return input->offsets[bag + 1] - input->offsets[bag];
+    return input->lengths ? input->lengths[bag] : input->lengths64[bag];
 }
 
 static idm_status check_offsets(const idm_tables_input *input, int64_t bags, idm_error *error) {

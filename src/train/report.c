@@ -65,7 +65,7 @@ idm_status idm_reports_create(const idm_trainer *trainer, idm_reports **out, idm
     for (int rank = 0; rank < ranks; rank++)
         self->report_bytes = idm_max(self->report_bytes, bytes_of(self, rank, trainer->max_batch));
     self->report_bytes = idm_round_up(self->report_bytes, IDM_SIZE_OF(uint64_t));
-    self->by_rank = idm_calloc(ranks, (size_t)self->report_bytes);
+    self->by_rank = idm_calloc(idm_size_mul(ranks, self->report_bytes), 1);
     self->sends = idm_calloc(ranks, sizeof *self->sends);
     self->receives = idm_calloc(ranks, sizeof *self->receives);
     if (!self->by_rank || !self->sends || !self->receives)

@@ -31,7 +31,8 @@ static idm_status describe(const idm_trainer *trainer, idm_state_parts parts, de
                            idm_error *error) {
     const idm_config *config = trainer->config;
     const int64_t parameters = idm_model_parameter_count(trainer->model);
-    *d = (description){.tensors = idm_calloc(STATISTICS_TENSORS + parameters, sizeof *d->tensors)};
+    memset(d, 0, sizeof *d);
+    d->tensors = idm_calloc(STATISTICS_TENSORS + parameters, sizeof *d->tensors);
     if (!d->tensors) return idm_out_of_memory(error, "the list of tensors");
     int64_t count = 0;
     const double *means = idm_data_means(trainer->data);

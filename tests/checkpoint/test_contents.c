@@ -119,6 +119,10 @@ static size_t read_file(const char *name, char *bytes, size_t room) {
     return size;
 }
 
+static bool bytes_differ(const void *a, const void *b, size_t bytes) {
+    return memcmp(a, b, bytes) != 0;
+}
+
 static void every_rank_reads_what_one_wrote_and_writes_the_same_bytes(void **state) {
     (void)state;
     static const char *const shardings[] = {"table", "column", "row", "replicated"};
@@ -137,9 +141,9 @@ static void every_rank_reads_what_one_wrote_and_writes_the_same_bytes(void **sta
         assert_ok(idm_checkpoint_open(other_path, &file, &error));
         assert_ok(idm_checkpoint_digest_of(file, &m.contents, &foretold, &error));
         idm_checkpoint_close(file);
-        const int faults = (memcmp(found.matrix, written.matrix, sizeof found.matrix) != 0) +
-                           (memcmp(found.vector, written.vector, sizeof found.vector) != 0) +
-                           (memcmp(found.rows, written.rows, sizeof found.rows) != 0) +
+        const int faults = bytes_differ(found.matrix, written.matrix, sizeof found.matrix) +
+                           bytes_differ(found.vector, written.vector, sizeof found.vector) +
+                           bytes_differ(found.rows, written.rows, sizeof found.rows) +
                            (read_file(other_path, files[1], sizeof files[1]) != size) +
                            (memcmp(files[0], files[1], size) != 0) + (digest != foretold);
         close_model(&m);
@@ -186,7 +190,7 @@ static void pretrained_rows_load_into_another_type_and_optimizer(void **state) {
     assert_ok(idm_tables_load_weights(m.contents.tables, path, &error));
     const values found = values_of(&m);
     close_model(&m);
-    assert_int_equal(sum_over_ranks(memcmp(found.rows, want.rows, sizeof want.rows) != 0), 0);
+    assert_int_equal(sum_over_ranks(bytes_differ(found.rows, want.rows, sizeof want.rows)), 0);
 }
 
 static void expect_refusal(const model *m, const char *part) {

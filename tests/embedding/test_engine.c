@@ -193,7 +193,7 @@ static void run_plans(MPI_Comm group, const char *device, int first, int stride)
     const idm_context_options options = {.size = sizeof options, .device = device, .threads = 2};
     assert_int_equal(idm_comm_create_mpi(group, &comm, NULL), IDM_OK);
     assert_int_equal(idm_context_create(comm, &options, &context, NULL), IDM_OK);
-    script *s = script_create((uint64_t)(13 + first));
+    script *s = script_create(13 + (uint64_t)first);
     int faults = 0;
     for (int number = first; number < 8; number += stride) {
         idm_placement plan[TABLES];

@@ -3,12 +3,15 @@
 #include "base/alloc.h"
 #include "base/error.h"
 
-static void *allocate(const idm_batch *batch, int64_t count, int64_t size) {
+/* A GPU that has failed refuses memory too. `status` and `error` then get that failure. */
+static void *allocate(const idm_batch *batch, int64_t count, int64_t size, idm_status *status,
+                      idm_error *error) {
     if (!batch->gpu) return idm_calloc(count, (size_t)size);
     void *array = NULL;
-    const idm_status status = idm_context_allocate(batch->gpu, IDM_PINNED_MEMORY,
-                                                   idm_size_mul(count, size), &array, NULL);
-    return status == IDM_OK ? array : NULL;
+    if (*status == IDM_OK)
+        *status = idm_context_allocate(batch->gpu, IDM_PINNED_MEMORY, idm_size_mul(count, size),
+                                       &array, error);
+    return array;
 }
 
 static void release(const idm_batch *batch, void *array) {
@@ -30,8 +33,9 @@ void idm_batch_release(idm_batch *batch) {
     batch->gpu = gpu;
 }
 
-static idm_status no_room(idm_batch *batch, idm_error *error) {
+static idm_status no_room(idm_batch *batch, idm_status status, idm_error *error) {
     idm_batch_release(batch);
+    if (status != IDM_OK && status != IDM_ERR_NOMEM) return status;
     return idm_out_of_memory(error, "a batch of samples; try a smaller train.batch");
 }
 
@@ -40,14 +44,15 @@ idm_status idm_batch_reserve_samples(idm_batch *batch, const idm_config *config,
     if (batch->offsets && samples <= batch->sample_capacity) return IDM_OK;
     idm_batch_release(batch);
     const int64_t capacity = batch->sample_capacity = idm_round_up(samples + 1, IDM_TASK_SAMPLES);
-    batch->labels = allocate(batch, capacity, sizeof(float));
-    batch->numeric =
-        allocate(batch, idm_size_mul(capacity, config->data.numeric_count), sizeof(float));
+    idm_status status = IDM_OK;
+    batch->labels = allocate(batch, capacity, sizeof(float), &status, error);
+    batch->numeric = allocate(batch, idm_size_mul(capacity, config->data.numeric_count),
+                              sizeof(float), &status, error);
     batch->offsets = allocate(batch, idm_size_add(idm_size_mul(capacity, config->feature_count), 1),
-                              sizeof(int64_t));
+                              sizeof(int64_t), &status, error);
     batch->scratch = idm_calloc(capacity + capacity / IDM_TASK_SAMPLES, sizeof(int64_t));
     if (batch->labels && batch->numeric && batch->offsets && batch->scratch) return IDM_OK;
-    return no_room(batch, error);
+    return no_room(batch, status, error);
 }
 
 idm_status idm_batch_reserve_ids(idm_batch *batch, int64_t ids, bool weighted, idm_error *error) {
@@ -55,7 +60,9 @@ idm_status idm_batch_reserve_ids(idm_batch *batch, int64_t ids, bool weighted, i
     release(batch, batch->ids);
     release(batch, batch->weights);
     batch->id_capacity = idm_with_headroom(ids);
-    batch->ids = allocate(batch, batch->id_capacity, sizeof(int64_t));
-    batch->weights = weighted ? allocate(batch, batch->id_capacity, sizeof(float)) : NULL;
-    return batch->ids && (batch->weights || !weighted) ? IDM_OK : no_room(batch, error);
+    idm_status status = IDM_OK;
+    batch->ids = allocate(batch, batch->id_capacity, sizeof(int64_t), &status, error);
+    batch->weights =
+        weighted ? allocate(batch, batch->id_capacity, sizeof(float), &status, error) : NULL;
+    return batch->ids && (batch->weights || !weighted) ? IDM_OK : no_room(batch, status, error);
 }

@@ -15,7 +15,7 @@ function(without_fast_math variable)
   set(${variable} "${flags}" PARENT_SCOPE)
 endfunction()
 
-foreach(tool C CXX CUDA EXE_LINKER SHARED_LINKER)
+foreach(tool C CXX CUDA EXE_LINKER SHARED_LINKER MODULE_LINKER)
   # A parent without a build type still gets fast kernels. Its own -O follows, and so wins.
   if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
     string(PREPEND CMAKE_${tool}_FLAGS "${CMAKE_${tool}_FLAGS_RELEASE} ")

@@ -54,8 +54,15 @@ python_environment() {
     install_packages "${PYTHON_PACKAGES[@]}"
     [[ -x $folder/bin/pip ]] || python3 -m venv "$folder"
     for file; do
-        "$folder/bin/pip" install --quiet --disable-pip-version-check --requirement "$file"
+        "$folder/bin/pip" install --quiet --disable-pip-version-check --requirement "$file" || return
     done
+}
+
+# Puts Apache Arrow, which reads Parquet, into build/venv, and prints the CMake option that names it.
+arrow_option() {
+    python_environment build/venv cmake/requirements.txt >&2 &&
+        build/venv/bin/python -c \
+            'import sysconfig; print("-DIDM_PYARROW=%s/pyarrow" % sysconfig.get_path("platlib"))'
 }
 
 # install_torchrec DIR FBGEMM: adds TorchRec to that environment, and PyTorch if it has none.

@@ -43,8 +43,14 @@ def installed(wheel):
 def test_one_wheel_serves_every_python_and_pytorch(wheel, installed):
     assert wheel.name.startswith(f"idembed-{idembed.__version__}-py3-none-linux_")
     files = [name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name]
-    assert {name for name in files if not name.endswith((".py", "/"))} == {
+    built = {re.sub(r"\.\d+$", "", name) for name in files if not name.endswith((".py", "/"))}
+    assert built == {
+        "idembed/bin/arrow-licenses/LICENSE.txt",
+        "idembed/bin/arrow-licenses/NOTICE.txt",
         "idembed/bin/idembed",
+        "idembed/bin/libarrow.so",
+        "idembed/bin/libidembed_parquet.so",
+        "idembed/bin/libparquet.so",
         "idembed/libidembed.so",
         "idembed/py.typed",
     }

@@ -1,4 +1,5 @@
-/* The keys under `data`, and the rules for the columns that other sections name. */
+/* The keys under `data` and `tasks`, and the rules for the columns that other sections name. */
+#include <float.h>
 #include <iconv.h>
 #include <math.h>
 
@@ -18,11 +19,13 @@ static bool has_criteo_columns(const idm_data_config *data) {
 }
 
 static char *read_column(idm_config_reader *reader, const idm_node *node,
-                         const idm_data_config *data) {
+                         const idm_config *config) {
+    const idm_data_config *data = &config->data;
     char *name = idm_read_name(reader, node, NULL);
     if (!name || reader->status != IDM_OK) return NULL;
-    if (strcmp(name, data->label) == 0)
-        idm_refuse(reader, node, "'%s' is the label, so it cannot be an input too", name);
+    for (int64_t t = 0; t < config->task_count; t++)
+        if (strcmp(name, config->tasks[t].label) == 0)
+            idm_refuse(reader, node, "'%s' is the label, so it cannot be an input too", name);
     if (has_criteo_columns(data) && idm_criteo_column(name) < 0)
         idm_refuse(reader, node, "the %s format has I1 to I13 and C1 to C26, but no '%s'",
                    idm_format_names[data->format], name);
@@ -30,9 +33,9 @@ static char *read_column(idm_config_reader *reader, const idm_node *node,
 }
 
 char *idm_read_input_column(idm_config_reader *reader, const idm_node *node,
-                            const idm_data_config *data) {
-    char *name = read_column(reader, node, data);
-    if (!name || data->format != IDM_FORMAT_TORCHREC) return name;
+                            const idm_config *config) {
+    char *name = read_column(reader, node, config);
+    if (!name || config->data.format != IDM_FORMAT_TORCHREC) return name;
     if (strcmp(node->key, "weights") == 0)
         idm_refuse(reader, node, "the torchrec format has no weights");
     if (idm_criteo_column(name) < IDM_CRITEO_FIRST_ID)
@@ -40,7 +43,8 @@ char *idm_read_input_column(idm_config_reader *reader, const idm_node *node,
     return name;
 }
 
-static void read_numeric(idm_config_reader *reader, const idm_node *node, idm_data_config *data) {
+static void read_numeric(idm_config_reader *reader, const idm_node *node, idm_config *config) {
+    idm_data_config *data = &config->data;
     const idm_items items = idm_read_items(reader, node, IDM_NODE_LIST, 0, IDM_MAX_INPUTS);
     data->numeric_count = items.count;
     data->numeric =
@@ -48,7 +52,7 @@ static void read_numeric(idm_config_reader *reader, const idm_node *node, idm_da
     json_t *seen = idm_allocated(reader, json_object());
     const idm_node *item = items.first;
     for (int64_t i = 0; i < items.count && reader->status == IDM_OK; i++, item = item->next) {
-        const char *name = data->numeric[i] = read_column(reader, item, data);
+        const char *name = data->numeric[i] = read_column(reader, item, config);
         if (!name) break;
         if (json_object_get(seen, name)) idm_refuse(reader, item, "'%s' is listed twice", name);
         if (has_criteo_columns(data) && idm_criteo_column(name) >= IDM_CRITEO_FIRST_ID)
@@ -86,6 +90,22 @@ static void read_files(idm_config_reader *reader, const idm_node *node, idm_spli
         read_file_entry(reader, item, &split->files[i]);
 }
 
+static double read_fraction(idm_config_reader *reader, const idm_node *map, const char *key,
+                            idm_split split, const idm_data_config *data) {
+    const idm_node *node = idm_node_find(map, key);
+    const char *name = idm_split_name(split);
+    const double fraction = idm_read_fraction(reader, node, 0.0);
+    if (fraction == 0.0) return 0.0;
+    if (data->format == IDM_FORMAT_SYNTHETIC)
+        idm_refuse(reader, node, "synthetic data takes a count in data.%s instead", name);
+    if (idm_node_find(map, name))
+        idm_refuse(reader, node, "give data.%s or data.%s, not both", name, key);
+    if (data->test_fraction + fraction >= 1.0)
+        idm_refuse(reader, node, "is %s, which with data.test_fraction leaves nothing to train on",
+                   node->text);
+    return fraction;
+}
+
 static void read_splits(idm_config_reader *reader, const idm_node *map, idm_data_config *data) {
     const bool synthetic = data->format == IDM_FORMAT_SYNTHETIC;
     idm_require(reader, map, "train");
@@ -97,16 +117,9 @@ static void read_splits(idm_config_reader *reader, const idm_node *map, idm_data
         else
             read_files(reader, node, &data->splits[split]);
     }
-    const idm_node *fraction = idm_node_find(map, "test_fraction");
-    if (!fraction) return;
-    data->test_fraction = idm_read_real(reader, fraction, 0.0);
-    if (!(data->test_fraction >= 0.0 && data->test_fraction < 1.0))
-        idm_refuse(reader, fraction, "is %s, must be at least 0 and below 1", fraction->text);
-    if (data->test_fraction == 0.0) return;
-    if (synthetic)
-        idm_refuse(reader, fraction, "synthetic data takes a count in data.test instead");
-    if (idm_node_find(map, "test"))
-        idm_refuse(reader, fraction, "give data.test or data.test_fraction, not both");
+    data->test_fraction = read_fraction(reader, map, "test_fraction", IDM_TEST, data);
+    data->validation_fraction =
+        read_fraction(reader, map, "validation_fraction", IDM_VALIDATION, data);
 }
 
 /* As idm_node_find, for a key about text. A prepared file's config may keep those that made it. */
@@ -205,9 +218,12 @@ void idm_read_cell_keys(idm_config_reader *reader, const idm_node *map, const id
 }
 
 static void read_text_keys(idm_config_reader *reader, const idm_node *map, idm_data_config *data) {
+    for (const char *const *key = IDM_WORDS("separator", "encoding", "columns"); *key; key++)
+        if (data->format == IDM_FORMAT_PARQUET && idm_node_find(map, *key))
+            idm_refuse(reader, idm_node_find(map, *key),
+                       "a Parquet file has no lines of text for this key to apply to");
     data->separator = read_separator(reader, text_key(reader, map, "separator", data));
     data->encoding = read_encoding(reader, text_key(reader, map, "encoding", data));
-    data->positive = read_positive(reader, text_key(reader, map, "positive", data));
     data->spelling =
         read_spelling(reader, text_key(reader, map, "spelling", data), IDM_SPELLING_OPEN);
     const idm_node *columns = text_key(reader, map, "columns", data);
@@ -216,15 +232,93 @@ static void read_text_keys(idm_config_reader *reader, const idm_node *map, idm_d
         idm_refuse(reader, columns, "the criteo format has its own columns; use data.format csv");
     /* It may stay when data.test replaces the fraction, and then has no effect. */
     data->split_by = read_column_list(reader, text_key(reader, map, "split_by", data));
-    if (data->test_fraction == 0.0) data->split_by.count = 0;
+    if (data->test_fraction == 0.0 && data->validation_fraction == 0.0) data->split_by.count = 0;
 }
 
-void idm_read_data_section(idm_config_reader *reader, const idm_node *node, idm_data_config *data) {
+/* `map` is an entry of `tasks`, or else `data`. */
+static void read_label(idm_config_reader *reader, const idm_node *map, const idm_data_config *data,
+                       idm_task_config *task) {
+    const idm_node *label = idm_node_find(map, "label");
+    task->name = task->label = idm_read_name(reader, label, "label");
+    if (label && has_criteo_columns(data) && idm_criteo_column(label->text) != 0)
+        idm_refuse(reader, label, "the %s format's label is the column 'label'",
+                   idm_format_names[data->format]);
+    task->positive = read_positive(reader, text_key(reader, map, "positive", data));
+}
+
+static void read_task(idm_config_reader *reader, const idm_node *node, const idm_config *config,
+                      idm_task_config *task) {
+    const idm_node *map =
+        idm_read_map(reader, node, IDM_WORDS("label", "loss", "weight", "positive"));
+    idm_require(reader, map, "label");
+    read_label(reader, map, &config->data, task);
+    task->loss = (idm_loss_type)idm_read_choice(reader, idm_node_find(map, "loss"), idm_loss_names);
+    task->weight = idm_read_positive(reader, idm_node_find(map, "weight"), FLT_MIN, 1.0);
+    if (task->loss == IDM_LOSS_MSE && task->positive.values.count > 0)
+        idm_refuse(reader, idm_node_find(map, "positive"),
+                   "loss: mse predicts the number itself; only bce has this key");
+    for (const idm_task_config *other = config->tasks; other < task && reader->status == IDM_OK;
+         other++) {
+        if (strcmp(other->label, task->label) != 0) continue;
+        if (other->loss == task->loss)
+            idm_refuse(reader, node, "an earlier task has the label '%s' and the same loss",
+                       task->label);
+        task->name = idm_allocated(reader, idm_arena_format(reader->arena, "%s_%s", task->label,
+                                                            idm_loss_names[task->loss]));
+    }
+    for (const idm_task_config *other = config->tasks; other < task && reader->status == IDM_OK;
+         other++)
+        if (strcmp(other->name, task->name) == 0)
+            idm_refuse(reader, node, "the predictions of an earlier task are named '%s' too",
+                       task->name);
+}
+
+static void read_tasks(idm_config_reader *reader, const idm_node *node, const idm_node *data,
+                       idm_config *config) {
+    const idm_items items = idm_read_items(reader, node, IDM_NODE_LIST, 1, IDM_MAX_TASKS);
+    config->lists_tasks = node != NULL;
+    config->task_count = node ? items.count : 1;
+    config->tasks = idm_allocated(
+        reader, idm_arena_alloc(reader->arena, config->task_count, sizeof *config->tasks));
+    if (reader->status != IDM_OK) return;
+    if (!node) {
+        if (config->data.format == IDM_FORMAT_CSV || config->data.format == IDM_FORMAT_PARQUET)
+            idm_require(reader, data, "label");
+        config->tasks->weight = 1.0;
+        read_label(reader, data, &config->data, config->tasks);
+        return;
+    }
+    for (const char *const *key = IDM_WORDS("label", "positive"); *key; key++)
+        if (idm_node_find(data, *key))
+            idm_refuse(reader, idm_node_find(data, *key), "with `tasks`, each task has its own %s",
+                       *key);
+    const idm_node *item = items.first;
+    for (int64_t i = 0; i < items.count && reader->status == IDM_OK; i++, item = item->next)
+        read_task(reader, item, config, &config->tasks[i]);
+}
+
+/* The column of data.weight or data.group, which the model does not read. */
+static char *read_sample_column(idm_config_reader *reader, const idm_node *node,
+                                const idm_data_config *data) {
+    char *name = idm_read_name(reader, node, NULL);
+    if (!name || !has_criteo_columns(data)) return name;
+    const int64_t column = idm_criteo_column(name);
+    if (column < 0)
+        idm_refuse(reader, node, "the %s format has I1 to I13 and C1 to C26, but no '%s'",
+                   idm_format_names[data->format], name);
+    if (data->format == IDM_FORMAT_TORCHREC)
+        idm_refuse(reader, node, "the torchrec format has no weights or groups");
+    return name;
+}
+
+void idm_read_data_and_tasks(idm_config_reader *reader, const idm_node *root, idm_config *config) {
+    idm_data_config *data = &config->data;
     const idm_node *map = idm_read_map(
-        reader, node,
+        reader, idm_require(reader, root, "data"),
         IDM_WORDS("train", "validation", "test", "test_fraction", "format", "seed", "label",
                   "numeric", "numeric_transform", "shuffle", "distribution", "exponent", "split_by",
-                  "separator", "columns", "encoding", "positive", "spelling"));
+                  "separator", "columns", "encoding", "positive", "spelling", "validation_fraction",
+                  "weight", "group", "keys"));
     data->format =
         (idm_data_format)idm_read_choice(reader, idm_node_find(map, "format"), idm_format_names);
     read_splits(reader, map, data);
@@ -232,19 +326,21 @@ void idm_read_data_section(idm_config_reader *reader, const idm_node *node, idm_
     data->seed = (uint64_t)idm_read_integer(reader, idm_node_find(map, "seed"), 0, INT64_MAX, 0);
     data->shuffle = idm_read_boolean(reader, idm_node_find(map, "shuffle"), true);
 
-    if (data->format == IDM_FORMAT_CSV) idm_require(reader, map, "label");
-    const idm_node *label = idm_node_find(map, "label");
-    data->label = idm_read_name(reader, label, "label");
-    if (label && has_criteo_columns(data) && idm_criteo_column(label->text) != 0)
-        idm_refuse(reader, label, "the %s format's label is the column 'label'",
-                   idm_format_names[data->format]);
-    read_numeric(reader, idm_node_find(map, "numeric"), data);
+    read_tasks(reader, idm_node_find(root, "tasks"), map, config);
+    if (reader->status != IDM_OK) return;
+    data->label = config->tasks->label;
+    data->positive = config->tasks->positive;
+    data->weight = read_sample_column(reader, idm_node_find(map, "weight"), data);
+    data->group = read_sample_column(reader, idm_node_find(map, "group"), data);
+    read_numeric(reader, idm_node_find(map, "numeric"), config);
     data->transform = (idm_transform)idm_read_choice(
         reader, idm_node_find(map, "numeric_transform"), idm_transform_names);
 
     data->distribution = (idm_distribution)idm_read_choice(
         reader, idm_synthetic_key(reader, map, "distribution", data), idm_distribution_names);
     const idm_node *exponent = idm_synthetic_key(reader, map, "exponent", data);
+    data->keys = idm_read_integer(reader, idm_synthetic_key(reader, map, "keys", data), 1,
+                                  (int64_t)1 << 40, IDM_USUAL_KEYS);
     data->exponent = idm_read_real(reader, exponent, 1.05);
     if (exponent && !(data->exponent > 0.0 && data->exponent <= 16.0))
         idm_refuse(reader, exponent, "is %s, must be above 0 and at most 16", exponent->text);

@@ -2,9 +2,11 @@
 
 #include "config/config.h"
 
-const char *const idm_format_names[] = {"csv", "criteo", "synthetic", "prepared", "torchrec", NULL};
+const char *const idm_format_names[] = {"csv",      "criteo",  "synthetic", "prepared",
+                                        "torchrec", "parquet", NULL};
 const char *const idm_id_mapping_names[] = {"hash", "index", "mod", NULL};
-const char *const idm_model_names[] = {"dlrm", "dcnv2", NULL};
+const char *const idm_model_names[] = {"dlrm", "dcnv2", "deepfm", "mlp", NULL};
+const char *const idm_loss_names[] = {"bce", "mse", NULL};
 const char *const idm_init_names[] = {"xavier", "torch", "torchrec", NULL};
 const char *const idm_products_names[] = {"fp32", "rounded", NULL};
 const char *const idm_spelling_names[] = {"canonical", "exact", NULL};

@@ -5,6 +5,7 @@
 extern const char *const idm_format_names[];
 extern const char *const idm_id_mapping_names[];
 extern const char *const idm_model_names[];
+extern const char *const idm_loss_names[];
 extern const char *const idm_init_names[];
 extern const char *const idm_products_names[];
 extern const char *const idm_transform_names[];

@@ -102,7 +102,7 @@ static void remove_seeds(idm_node *seeds) {
     if (!seeds || seeds->kind != IDM_NODE_MAP || !idm_node_find(seeds, "init") ||
         !idm_node_find(seeds, "shuffle"))
         return;
-    static const char *const keys[] = {"init", "shuffle", "rounding"};
+    static const char *const keys[] = {"init", "shuffle", "rounding", "dropout"};
     for (int64_t i = 0; i < IDM_COUNT_OF(keys); i++) {
         idm_node *seed = idm_node_find(seeds, keys[i]);
         if (is_from_file(seed)) replace(seed, NULL);
@@ -115,7 +115,8 @@ static void remove_rivals(const char *path, const idm_node *value) {
                                             {"train.epochs", "steps"},
                                             {"train.init_from", "continue_from"},
                                             {"train.continue_from", "init_from"},
-                                            {"data.test", "test_fraction"}};
+                                            {"data.test", "test_fraction"},
+                                            {"data.validation", "validation_fraction"}};
     if (strcmp(path, "seed") == 0) remove_seeds(idm_node_find(value->parent, "seeds"));
     for (int64_t i = 0; i < IDM_COUNT_OF(rivals); i++) {
         idm_node *rival =

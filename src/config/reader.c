@@ -1,6 +1,7 @@
 #include "config/reader.h"
 
 #include <errno.h>
+#include <float.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -160,6 +161,22 @@ double idm_read_real(idm_config_reader *reader, const idm_node *node, double fal
     if (idm_parse_real(reader, node->text, &value)) return value;
     refuse_value(reader, node, "a number such as 0.05");
     return fallback;
+}
+
+double idm_read_positive(idm_config_reader *reader, const idm_node *node, float least,
+                         double fallback) {
+    const double value = idm_read_real(reader, node, fallback);
+    if (node && !((float)value >= least && (float)value <= FLT_MAX))
+        idm_refuse(reader, node, "is %s, must be positive and within fp32's %srange", node->text,
+                   least == FLT_MIN ? "normal " : "");
+    return value;
+}
+
+double idm_read_fraction(idm_config_reader *reader, const idm_node *node, double fallback) {
+    const double value = idm_read_real(reader, node, fallback);
+    if (node && !(value >= 0.0 && value < 1.0))
+        idm_refuse(reader, node, "is %s, must be at least 0 and below 1", node->text);
+    return value;
 }
 
 bool idm_read_boolean(idm_config_reader *reader, const idm_node *node, bool fallback) {

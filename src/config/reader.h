@@ -46,6 +46,11 @@ idm_items idm_read_items(idm_config_reader *reader, const idm_node *node, idm_no
 int64_t idm_read_integer(idm_config_reader *reader, const idm_node *node, int64_t least,
                          int64_t most, int64_t fallback);
 double idm_read_real(idm_config_reader *reader, const idm_node *node, double fallback);
+/* A number that fp32 rounds to `least` or more, and not to infinity. */
+double idm_read_positive(idm_config_reader *reader, const idm_node *node, float least,
+                         double fallback);
+/* A number from 0 to below 1. */
+double idm_read_fraction(idm_config_reader *reader, const idm_node *node, double fallback);
 /* False unless all of `text` is a decimal number. */
 bool idm_parse_real(const idm_config_reader *reader, const char *text, double *value);
 bool idm_read_boolean(idm_config_reader *reader, const idm_node *node, bool fallback);
@@ -63,12 +68,20 @@ char *idm_read_path(idm_config_reader *reader, const idm_node *node, char **patt
 
 char *idm_read_place(idm_config_reader *reader, const idm_node *node);
 
-/* Fills in config->data. */
-void idm_read_data_section(idm_config_reader *reader, const idm_node *node, idm_data_config *data);
+/* Each of these reads its sections of the root, and needs those before it. */
+void idm_read_data_and_tasks(idm_config_reader *reader, const idm_node *root, idm_config *config);
+void idm_read_tables_and_features(idm_config_reader *reader, const idm_node *root,
+                                  idm_config *config);
+void idm_read_model(idm_config_reader *reader, const idm_node *root, idm_config *config);
+void idm_read_optimizers(idm_config_reader *reader, const idm_node *root, idm_config *config);
+void idm_refuse_unbuilt(idm_config_reader *reader, const idm_node *root, const idm_config *config);
+
+idm_optimizer_config idm_read_optimizer(idm_config_reader *reader, const idm_node *node,
+                                        bool dense);
 
 /* The name of a column that the model reads. */
 char *idm_read_input_column(idm_config_reader *reader, const idm_node *node,
-                            const idm_data_config *data);
+                            const idm_config *config);
 
 /* The keys of a feature that say how its cells are read. */
 void idm_read_cell_keys(idm_config_reader *reader, const idm_node *map, const idm_data_config *data,

@@ -34,17 +34,26 @@ static double real_in(const json_t *value) {
                                                                                      : real;
 }
 
+static bool convert_reals(json_t *object, bool to_strings);
+
+/* Returns a new reference to the value in its other form, or NULL without memory. */
+static json_t *converted(json_t *value, bool to_strings) {
+    const double real = to_strings && json_is_string(value) ? (double)NAN : real_in(value);
+    if (isnan(real)) return convert_reals(value, to_strings) ? json_incref(value) : NULL;
+    return to_strings ? json_string(idm_real_as_text(real, ALL_DIGITS).text) : json_real(real);
+}
+
 static bool convert_reals(json_t *object, bool to_strings) {
     bool done = true;
     for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at)) {
         json_t *value = json_object_iter_value(at);
-        const double real = to_strings && json_is_string(value) ? (double)NAN : real_in(value);
-        if (isnan(real)) {
-            done &= convert_reals(value, to_strings);
-            continue;
-        }
-        value = to_strings ? json_string(idm_real_as_text(real, ALL_DIGITS).text) : json_real(real);
-        done &= json_object_iter_set_new(object, at, value) == 0;
+        /* Other lists hold names and labels, which stay text even if they look like reals. */
+        const char *key = json_object_iter_key(at);
+        const bool has_reals = strcmp(key, "betas") == 0 || strcmp(key, "tasks") == 0;
+        for (size_t i = 0; has_reals && i < json_array_size(value); i++)
+            done &=
+                json_array_set_new(value, i, converted(json_array_get(value, i), to_strings)) == 0;
+        done &= json_object_iter_set_new(object, at, converted(value, to_strings)) == 0;
     }
     return done;
 }

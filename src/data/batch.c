@@ -23,6 +23,8 @@ static void release(const idm_batch *batch, void *array) {
 
 void idm_batch_release(idm_batch *batch) {
     release(batch, batch->labels);
+    release(batch, batch->sample_weights);
+    free(batch->groups);
     release(batch, batch->numeric);
     release(batch, batch->offsets);
     release(batch, batch->ids);
@@ -45,13 +47,19 @@ idm_status idm_batch_reserve_samples(idm_batch *batch, const idm_config *config,
     idm_batch_release(batch);
     const int64_t capacity = batch->sample_capacity = idm_round_up(samples + 1, IDM_TASK_SAMPLES);
     idm_status status = IDM_OK;
-    batch->labels = allocate(batch, capacity, sizeof(float), &status, error);
+    batch->labels =
+        allocate(batch, idm_size_mul(capacity, config->task_count), sizeof(float), &status, error);
+    if (config->data.weight)
+        batch->sample_weights = allocate(batch, capacity, sizeof(float), &status, error);
+    if (config->data.group) batch->groups = idm_calloc(capacity, sizeof(int64_t));
     batch->numeric = allocate(batch, idm_size_mul(capacity, config->data.numeric_count),
                               sizeof(float), &status, error);
     batch->offsets = allocate(batch, idm_size_add(idm_size_mul(capacity, config->feature_count), 1),
                               sizeof(int64_t), &status, error);
     batch->scratch = idm_calloc(capacity + capacity / IDM_TASK_SAMPLES, sizeof(int64_t));
-    if (batch->labels && batch->numeric && batch->offsets && batch->scratch) return IDM_OK;
+    if (batch->labels && batch->numeric && batch->offsets && batch->scratch &&
+        (batch->sample_weights || !config->data.weight) && (batch->groups || !config->data.group))
+        return IDM_OK;
     return no_room(batch, status, error);
 }
 

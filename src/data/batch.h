@@ -11,10 +11,14 @@ enum { IDM_TASK_SAMPLES = 64 }; /* that one thread reads at a time */
  * Release it before it serves another config. */
 typedef struct idm_batch {
     int64_t samples;
-    float *labels;    /* 0 or 1 */
+    /* [sample][task]: 0 or 1 for bce, and finite for mse. With several tasks, some of a sample's
+     * labels may be missing, and are NaN. */
+    float *labels;
+    float *sample_weights; /* finite and not negative; NULL without data.weight */
+    int64_t *groups;  /* the key of each sample's group, never pinned; NULL without data.group */
     float *numeric;   /* [sample][numeric column], transformed and finite */
     int64_t *offsets; /* [sample][feature] and one more, from 0; there even with no samples */
-    int64_t *ids;     /* rows of each feature's table, in range */
+    int64_t *ids;     /* rows of a fixed table, in range; keys of a keyed one, with any 64 bits */
     float *weights;   /* beside the ids, 1 for a feature with none; NULL if no feature has any */
     int64_t sample_capacity, id_capacity;
     int64_t *scratch; /* the reader's own: a number for each sample, then one for each task */

@@ -46,7 +46,9 @@ idm_status idm_apply_reading_flags(const idm_draft_request *flags, idm_data_conf
     idm_config_reader reader = {
         .arena = arena, .c_locale = newlocale(LC_ALL_MASK, "C", (locale_t)0), .error = error};
     if (!reader.c_locale) return idm_out_of_memory(error, "the arguments");
-    idm_node map = {.kind = IDM_NODE_MAP, .text = "", .origin = origin, .line = 1};
+    idm_node map = {.kind = IDM_NODE_MAP, .key = "data", .text = "", .origin = origin, .line = 1};
+    idm_node root = {.kind = IDM_NODE_MAP, .text = "", .origin = origin, .line = 1};
+    idm_node_append(&root, &map);
     add_text(&reader, &map, "format", "csv");
     add_text(&reader, &map, "train", "file");
     add_text(&reader, &map, "label", "label");
@@ -55,11 +57,12 @@ idm_status idm_apply_reading_flags(const idm_draft_request *flags, idm_data_conf
     add_text(&reader, &map, "encoding", flags->encoding);
     add_text(&reader, &map, "separator", flags->separator);
     add_text(&reader, &map, "spelling", flags->spelling);
-    idm_data_config read = {0};
-    if (reader.status == IDM_OK) idm_read_data_section(&reader, &map, &read);
+    idm_config config = {0};
+    if (reader.status == IDM_OK) idm_read_data_and_tasks(&reader, &root, &config);
+    const idm_data_config read = config.data;
     freelocale(reader.c_locale);
-    /* After its place, a message starts with the key, which is also the flag's name. */
-    const size_t place = strlen(idm_place_of(origin, 1).text) + strlen(": ");
+    /* After its place, a message starts with the dotted key, whose end is the flag's name. */
+    const size_t place = strlen(idm_place_of(origin, 1).text) + strlen(": data.");
     if (reader.status == IDM_ERR_INVALID) idm_describe(error, "--%s", error->message + place);
     data->columns = read.columns;
     data->positive = read.positive;

@@ -81,13 +81,22 @@ typedef struct idm_add_args {
     int64_t relu_cols;
 } idm_add_args;
 
-/* gradients[s] is idm_cross_entropy_gradient, and block_losses[b] the ended left-to-right sum of
- * idm_cross_entropy over block b. `samples` is at least 1. */
+typedef struct idm_loss_task {
+    float weight;
+    bool is_regression;
+} idm_loss_task;
+
+/* Applies idm_sample_loss to each sample. block_losses[b] is the ended left-to-right sum of those
+ * losses over block b. `samples` is at least 1. */
 typedef struct idm_loss_args {
-    const float *logits, *labels;
+    const float *logits, *labels; /* [sample][task], as the gradients are */
     int64_t samples;
     float batch; /* samples in the global batch */
     float *gradients, *block_losses;
+    const idm_loss_task *tasks;
+    int64_t task_count;
+    const float *means, *deviations; /* by task; they standardise a regression's labels */
+    const float *sample_weights;     /* NULL for ones */
 } idm_loss_args;
 
 /* Adds up the ranks' partial sums of `size` gradients as a tree, and applies the optimizer. Partial
@@ -100,9 +109,10 @@ typedef struct idm_dense_update_args {
     int64_t partial_count, stride, size;
     float *weights; /* NULL to finish the gradients only */
     float *state[IDM_MAX_STATES];
-    idm_update update; /* never row-wise, and with no shrink */
-    float *gradient;   /* if set, receives the finished gradients, with the canonical NaN */
-    float divisor;     /* unless it is 0, each sum is divided by it first */
+    idm_update update;   /* never row-wise */
+    float *gradient;     /* if set, receives the finished gradients, with the canonical NaN */
+    float divisor;       /* unless it is 0, each sum is divided by it first */
+    const float *factor; /* if set, the optimizer sees each gradient times this one value */
 } idm_dense_update_args;
 
 /* A part of a tensor: matrix[r][c] is its value at (first_row + r, first_column + c). */
@@ -144,6 +154,8 @@ typedef struct idm_dense_ops {
     void (*update)(idm_backend *backend, const idm_dense_update_args *args);
 
     const struct idm_rounded_ops *rounded; /* kernels/rounded_ops.h declares them */
+    const struct idm_layer_ops *layers;    /* kernels/layer_ops.h declares them */
+    const struct idm_clip_ops *clip;       /* kernels/clip_ops.h declares them */
 } idm_dense_ops;
 
 #endif

@@ -90,9 +90,4 @@ IDM_INLINE float idm_cross_entropy(float logit, float label) {
     return idm_canonical((float)(linear + idm_log1p64(idm_exp64(z > 0.0 ? -z : z))));
 }
 
-/* The derivative of the mean loss of `batch` samples by one logit. */
-IDM_INLINE float idm_cross_entropy_gradient(float logit, float label, float batch) {
-    return idm_canonical((idm_sigmoid(logit) - label) / batch);
-}
-
 #endif

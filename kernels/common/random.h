@@ -11,7 +11,8 @@ typedef enum idm_purpose {
     IDM_PURPOSE_SYNTHETIC = 3,
     IDM_PURPOSE_SPLIT = 4,
     IDM_PURPOSE_ROUNDING = 5,
-    IDM_PURPOSE_DIGEST = 6
+    IDM_PURPOSE_DIGEST = 6,
+    IDM_PURPOSE_DROPOUT = 7
 } idm_purpose;
 
 /* Output `counter` of SplitMix64 started at `key`: 64 random bits, or the key of a substream. */

@@ -1,5 +1,5 @@
-/* Binary cross-entropy, a block to a task. */
-#include "kernels/common/elementary.h"
+/* The loss and its gradient, a block to a thread. */
+#include "kernels/common/loss.h"
 #include "kernels/cpu/cpu.h"
 
 static void block_loss(void *context, int64_t block, int worker) {
@@ -7,11 +7,7 @@ static void block_loss(void *context, int64_t block, int worker) {
     const idm_loss_args *args = context;
     const int64_t end = idm_min(args->samples, (block + 1) * IDM_BLOCK);
     float sum = 0.0f;
-    for (int64_t s = block * IDM_BLOCK; s < end; s++) {
-        sum += idm_cross_entropy(args->logits[s], args->labels[s]);
-        args->gradients[s] =
-            idm_cross_entropy_gradient(args->logits[s], args->labels[s], args->batch);
-    }
+    for (int64_t s = block * IDM_BLOCK; s < end; s++) sum += idm_sample_loss(args, s);
     args->block_losses[block] = idm_end_sum(sum);
 }
 

@@ -1,5 +1,5 @@
-/* Binary cross-entropy and its gradient. */
-#include "kernels/common/elementary.h"
+/* The loss and its gradient. */
+#include "kernels/common/loss.h"
 #include "kernels/cuda/ops.cuh"
 #include "kernels/cuda/team.cuh"
 
@@ -12,13 +12,7 @@ using BlockLosses = float[IDM_BLOCK];
 __global__ void __launch_bounds__(IDM_BLOCK) loss_kernel(idm_loss_args args) {
     BlockLosses &losses = shared_as<BlockLosses>();
     const int64_t sample = thread_index();
-    float value = 0.0f;
-    if (sample < args.samples) {
-        const float logit = args.logits[sample], label = read(args.labels + sample);
-        value = idm_cross_entropy(logit, label);
-        store(args.gradients + sample, idm_cross_entropy_gradient(logit, label, args.batch));
-    }
-    losses[threadIdx.x] = value;
+    losses[threadIdx.x] = sample < args.samples ? idm_sample_loss(&args, sample) : 0.0f;
     __syncthreads();
     if (threadIdx.x != 0) return;
     float sum = 0.0f;

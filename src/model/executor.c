@@ -7,6 +7,8 @@ static void allocate_buffers(idm_executor *executor, int64_t rows, int end_call)
     const idm_graph *graph = executor->graph;
     idm_memory *memory = &executor->memory;
     executor->labels = idm_allocate(memory, rows, sizeof(float));
+    static const idm_loss_task task = {.weight = 1.0f};
+    executor->tasks = idm_allocate_copy(memory, &task, 1, sizeof task);
     executor->block_losses = idm_allocate(memory, idm_blocks_in(rows), sizeof(float));
     executor->storage = (float **)idm_allocate_host(memory, graph->buffer_count, sizeof(float *));
     for (int i = 1; i < graph->buffer_count && executor->storage; i++)

@@ -35,6 +35,7 @@ struct idm_executor {
     idm_backend *layer_stream, *weight_stream;
     void *scratch, *weight_scratch;
     float **storage; /* by buffer */
+    const idm_loss_task *tasks;
     float *labels, *block_losses;
     float *zero_bias, *unused_gradient; /* for the layers that have no bias */
     idm_rounded_layers rounded;

@@ -147,7 +147,8 @@ tape_results tape_step(tape *t, const tape_batch *batch, const idm_update *updat
     tape_results results = {t->ops[t->count].value,
                             .block_losses = zeros(t, (samples + 63) / 64, 1)};
     ref_loss(&(idm_loss_args){results.logits.data, batch->labels, samples, (float)samples,
-                              new_term(t, t->count).data, results.block_losses.data});
+                              new_term(t, t->count).data, results.block_losses.data,
+                              .tasks = &(idm_loss_task){.weight = 1.0f}, .task_count = 1});
     for (int i = t->count; i >= 1; i--) {
         const idm_matrix g = gradient_of(t, &t->ops[i]);
         if (t->ops[i].kind == TAPE_EMBEDDINGS) results.embedding_gradients = g;

@@ -217,25 +217,42 @@ static void loss_adds_each_block_in_order(void **state) {
         rng r = {seed, 0};
         const int64_t samples = seed ? random_in(&r, 2, 700) : 1,
                       blocks = idm_ceil_div(samples, 64);
-        float *labels = rig_host(samples, sizeof(float));
-        for (int64_t s = 0; s < samples; s++) labels[s] = (float)one_in(&r, 2);
-        const idm_loss_args want = {rig_floats(&r, samples, (flavour)(seed % 4)),
+        const idm_loss_task tasks[] = {{1.0f, false}, {0.3f, true}, {1.7f, false}};
+        const float means[] = {0.0f, 23.1f, 0.0f}, deviations[] = {1.0f, 7.3f, 1.0f};
+        const int64_t count = 1 + seed % 3, values = samples * count;
+        float *labels = rig_host(values, sizeof(float));
+        float *weights = seed % 2 ? rig_host(samples, sizeof(float)) : NULL;
+        for (int64_t i = 0; i < values; i++)
+            labels[i] = one_in(&r, 9) ? NAN : (float)random_in(&r, 0, i % count == 1 ? 52 : 1);
+        for (int64_t s = 0; s < samples && weights; s++)
+            weights[s] = (float)random_in(&r, 0, 9) / 7;
+        const idm_loss_args want = {rig_floats(&r, values, (flavour)(seed % 4)),
                                     labels,
                                     samples,
                                     777.0f,
-                                    rig_host(samples, sizeof(float)),
-                                    rig_host(blocks, sizeof(float))};
+                                    rig_host(values, sizeof(float)),
+                                    rig_host(blocks, sizeof(float)),
+                                    tasks,
+                                    count,
+                                    means,
+                                    deviations,
+                                    weights};
         ref_loss(&want);
         idm_backend *b = NULL;
         for (int i = 0; (b = rig_backend(i)); i++) {
-            const idm_loss_args got = {rig_upload(b, want.logits, samples, sizeof(float)),
-                                       rig_upload(b, labels, samples, sizeof(float)),
+            const idm_loss_args got = {rig_upload(b, want.logits, values, sizeof(float)),
+                                       rig_upload(b, labels, values, sizeof(float)),
                                        samples,
                                        want.batch,
-                                       rig_garbage(b, samples, sizeof(float)),
-                                       rig_garbage(b, blocks, sizeof(float))};
+                                       rig_garbage(b, values, sizeof(float)),
+                                       rig_garbage(b, blocks, sizeof(float)),
+                                       rig_upload(b, tasks, count, sizeof *tasks),
+                                       count,
+                                       rig_upload(b, means, count, sizeof(float)),
+                                       rig_upload(b, deviations, count, sizeof(float)),
+                                       rig_upload(b, weights, samples, sizeof(float))};
             b->ops->dense.loss(b, &got);
-            rig_expect(b, &r, "logit gradients", got.gradients, want.gradients, samples,
+            rig_expect(b, &r, "logit gradients", got.gradients, want.gradients, values,
                        sizeof(float));
             rig_expect(b, &r, "block losses", got.block_losses, want.block_losses, blocks,
                        sizeof(float));
@@ -285,7 +302,8 @@ static void dense_update_finishes_the_tree_for_every_optimizer(void **state) {
                                          update,
                                          seed % 5 == 3 ? NULL
                                                        : rig_garbage(b, size + 1, sizeof(float)),
-                                         divisor};
+                                         divisor,
+                                         NULL};
             got.weights = NULL;
             b->ops->dense.update(b, &got);
             if (got.gradient)

@@ -386,14 +386,29 @@ void ref_cross_backward(const idm_cross_backward_args *a) {
     }
 }
 
+static float sample_loss(const idm_loss_args *args, int64_t s) {
+    float sum = 0.0f;
+    for (int64_t t = 0; t < args->task_count; t++) {
+        const int64_t at = s * args->task_count + t;
+        const float z = args->logits[at], y = args->labels[at];
+        const float w =
+            args->tasks[t].weight * (args->sample_weights ? args->sample_weights[s] : 1);
+        args->gradients[at] = 0.0f;
+        if (isnan(y)) continue;
+        const bool squares = args->tasks[t].is_regression;
+        const float e =
+            squares ? z - (y - args->means[t]) / args->deviations[t] : idm_sigmoid(z) - y;
+        sum = fmaf(w, squares ? e * e : idm_cross_entropy(z, y), sum);
+        args->gradients[at] = one_nan(w * (squares ? 2 * e : e) / args->batch);
+    }
+    return sum;
+}
+
 void ref_loss(const idm_loss_args *args) {
     for (int64_t first = 0; first < args->samples; first += 64) {
         float sum = 0.0f;
-        for (int64_t s = first; s < first + 64 && s < args->samples; s++) {
-            sum += idm_cross_entropy(args->logits[s], args->labels[s]);
-            args->gradients[s] =
-                one_nan((idm_sigmoid(args->logits[s]) - args->labels[s]) / args->batch);
-        }
+        for (int64_t s = first; s < first + 64 && s < args->samples; s++)
+            sum += sample_loss(args, s);
         args->block_losses[first / 64] = ended(sum);
     }
 }

@@ -316,7 +316,8 @@ float ref_model_step(ref_model *model, const idm_batch *batch) {
     const idm_matrix of_logits = zeros(n, 1), block_losses = zeros((n + 63) / 64, 1),
                      of_v0 = zeros(n, passed);
     ref_loss(&(idm_loss_args){logits.data, batch->labels, n, (float)n, of_logits.data,
-                              block_losses.data});
+                              block_losses.data, .tasks = &(idm_loss_task){.weight = 1.0f},
+                              .task_count = 1});
     interaction.output = backward(model, top, model->layers, of_logits, inputs);
     if (top > bottom)
         cross_backward(model, &interaction, inputs, products);

@@ -15,7 +15,9 @@ static void queue_backward(const idm_executor *executor, const idm_kernel_call *
                                 .samples = m[0].rows,
                                 .batch = (float)executor->global_samples,
                                 .gradients = m[1].data,
-                                .block_losses = executor->block_losses};
+                                .block_losses = executor->block_losses,
+                                .tasks = executor->tasks,
+                                .task_count = m[0].cols};
     executor->layer_stream->ops->dense.loss(executor->layer_stream, &args);
 }
 

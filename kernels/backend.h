@@ -31,6 +31,13 @@ typedef struct idm_captured_graph {
     void *recording;
 } idm_captured_graph;
 
+/* An array in backend memory that keeps its contents as it grows. Start it zeroed. */
+typedef struct idm_growing {
+    void *data;
+    int64_t bytes;
+    void *own; /* the backend's, or NULL if `data` came from `allocate` */
+} idm_growing;
+
 typedef struct idm_backend_ops {
     void (*destroy)(idm_backend *backend);
 
@@ -42,6 +49,10 @@ typedef struct idm_backend_ops {
     void *(*allocate_pinned)(idm_backend *backend, int64_t bytes);
     void (*release_pinned)(idm_backend *backend, void *memory);
     int64_t (*available_bytes)(idm_backend *backend);
+    /* Adds zeros to an array until it has at least `bytes`, or returns false and changes nothing.
+     * The array may move, and queued work is then waited for. */
+    bool (*extend)(idm_backend *backend, idm_growing *array, int64_t bytes);
+    void (*release_growing)(idm_backend *backend, idm_growing *array);
 
     /* The host side must stay as it is until the next `synchronize`. `bytes` may be 0. */
     void (*upload)(idm_backend *backend, void *to, const void *from, int64_t bytes);
@@ -88,6 +99,8 @@ typedef struct idm_backend_ops {
     idm_input_ops input;
     idm_segment_ops segment;
     idm_dense_ops dense;
+    const struct idm_key_ops *keys;
+    const struct idm_store_ops *store;
 } idm_backend_ops;
 
 /* A backend's own struct begins with this one. */

@@ -16,6 +16,20 @@ static inline void *idm_take_callers_memory(idm_backend *backend, idm_memory_kin
     return NULL;
 }
 
+/* Memory from an allocator grows only by a copy, so it grows by a quarter if there is room. */
+static inline bool idm_extend_by_copy(idm_backend *backend, idm_growing *array, int64_t bytes) {
+    if (bytes <= array->bytes) return true;
+    int64_t taken = idm_max(bytes, array->bytes + array->bytes / 4);
+    void *larger = backend->ops->allocate(backend, taken);
+    if (!larger && taken > bytes) larger = backend->ops->allocate(backend, taken = bytes);
+    if (!larger) return false;
+    backend->ops->copy(backend, larger, array->data, array->bytes);
+    backend->ops->release(backend, array->data);
+    array->data = larger;
+    array->bytes = taken;
+    return true;
+}
+
 static inline IDM_NODISCARD idm_status idm_check_callers_memory(const idm_backend *backend,
                                                                 idm_error *error) {
     if (!backend->got_misaligned_memory) return IDM_OK;

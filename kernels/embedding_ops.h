@@ -30,6 +30,9 @@ typedef struct idm_shard {
      * where first_column is a multiple of IDM_LEAST_SLICE. */
     int64_t first_column, table_dim;
     float *squares; /* with max_norm: each row's sum of squares over all slices */
+    /* For a mapped table: each row's key or number in the table, in place of first_row's rule. */
+    int64_t *names;
+    bool has_zero_row; /* updates leave row 0, which unknown keys read */
 } idm_shard;
 
 /* A list of shards in the backend's memory, with the facts that the host needs to launch a kernel

@@ -14,7 +14,7 @@ typedef struct idm_backend idm_backend;
 #define IDM_LONGEST_BAG ((int64_t)UINT32_MAX)
 
 typedef struct idm_feature_rule {
-    int64_t rows; /* of its table */
+    int64_t rows; /* of its table, or 0 if any id will do */
     idm_reduction pooling;
     bool weighted;
 } idm_feature_rule;

@@ -45,7 +45,7 @@ typedef struct idm_table_optimizer {
 typedef struct idm_table { // NOLINT(clang-analyzer-optin.performance.Padding)
     size_t size;
     const char *name; /* up to 255 bytes of UTF-8; it keys the starting weights */
-    int64_t rows;     /* up to 2^40 */
+    int64_t rows;     /* up to 2^40; 0 for a keyed table */
     int64_t dim;      /* up to 4096 */
     idm_dtype dtype;  /* fp32, fp16 or bf16 */
     double max_norm;  /* pooling scales a longer row down to this; 0 for none */
@@ -53,6 +53,12 @@ typedef struct idm_table { // NOLINT(clang-analyzer-optin.performance.Padding)
     const char *origin;  /* where the user described the table, for messages; may be NULL */
     bool has_init_range; /* the starting weights are uniform in it, not in ±1/sqrt(rows) */
     double init_low, init_high;
+    /* The table has a row for each distinct id, which may be any 64-bit value. Its rows start in
+     * ±0.01 by default, also under start_at_zero. The three limits below are 0 for none. */
+    bool keyed;
+    int64_t admit_after; /* an id gets its row with this occurrence, and reads zeros till then */
+    int64_t evict_after; /* a row, or a waiting id's count, goes after so many idle updates */
+    int64_t max_rows;    /* over all ranks; the longest idle go first. As many ids may wait. */
 } idm_table;
 
 /* One bag of ids in every sample. Features may share a table, and every table needs one. */
@@ -127,7 +133,7 @@ typedef struct idm_tables_input {
     int64_t batch;
     const int64_t *offsets; /* from 0 to id_count */
     int64_t id_count;
-    const int64_t *ids;   /* row numbers */
+    const int64_t *ids;   /* row numbers, or for a keyed table, keys */
     const float *weights; /* one per id, read for weighted features only, and finite there */
     const int32_t *lengths;
     const int64_t *lengths64;
@@ -249,6 +255,21 @@ IDM_API IDM_NODISCARD idm_status idm_tables_read_rows(idm_tables *tables, int64_
 IDM_API IDM_NODISCARD idm_status idm_tables_write_rows(idm_tables *tables, int64_t table,
                                                        const int64_t *rows, int64_t count,
                                                        const float *values, idm_error *error);
+
+/* A keyed table's counts over all ranks. An id is unknown if it had no row when its step began. */
+typedef struct idm_key_counts {
+    int64_t rows, waiting;
+    /* These are totals over all updates, those before a loaded file was saved included. */
+    int64_t admitted, evicted;
+    int64_t ids, unknown_ids;
+    /* These are totals over the inference_only lookups of this set of tables. */
+    int64_t inference_ids, inference_unknown_ids;
+} idm_key_counts;
+
+/* Collective: waits for the device, and fills one element of `counts` for each table. Those of
+ * fixed tables are zeros. */
+IDM_API IDM_NODISCARD idm_status idm_tables_key_counts(idm_tables *tables, idm_key_counts *counts,
+                                                       idm_error *error);
 
 enum { IDM_TRACE_CELLS = 64 };
 

@@ -54,7 +54,7 @@ IDM_INLINE bool idm_import_bag(const idm_import_args *args, idm_feature_rule rul
         signs |= idm_id_fault(out[i] = args->ids64[c.from + i], last);
     for (int64_t i = lane; args->ids32 && i < c.count; i += lanes)
         signs |= idm_id_fault(out[i] = args->ids32[c.from + i], last);
-    bool good = signs >> 63 == 0;
+    bool good = signs >> 63 == 0 || rule.rows == 0;
     if (!args->weights) return good;
     const float *weights = args->weights + c.from;
     for (int64_t i = lane; i < c.count; i += lanes) {

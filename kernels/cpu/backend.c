@@ -9,7 +9,7 @@
 #include "kernels/callers_memory.h"
 #include "kernels/cpu/cpu.h"
 
-enum { HUGE_PAGE = 2 << 20 };
+enum { HUGE_PAGE = 2 << 20, SPARE_BYTES = 64 << 20 };
 
 typedef struct byte_job {
     char *to;
@@ -65,6 +65,34 @@ static int64_t available_bytes(idm_backend *backend) {
     const idm_allocator *allocator = backend->allocator;
     return allocator && allocator->available_bytes ? allocator->available_bytes(allocator->state)
                                                    : idm_host_available_bytes();
+}
+
+/* A large array is a mapping, whose pages move without a copy and take memory once they are used.
+ * The system would grant more than it has, so this asks first. */
+static bool extend(idm_backend *backend, idm_growing *array, int64_t bytes) {
+    if (backend->allocator || bytes <= idm_max(array->bytes, HUGE_PAGE))
+        return idm_extend_by_copy(backend, array, bytes);
+    if (bytes - array->bytes > idm_host_available_bytes() - SPARE_BYTES) return false;
+    const size_t size = (size_t)idm_round_up(bytes, HUGE_PAGE);
+    void *data = array->own
+                     ? mremap(array->data, (size_t)array->bytes, size, MREMAP_MAYMOVE)
+                     : mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (data == MAP_FAILED) return false;
+    (void)madvise(data, size, MADV_HUGEPAGE);
+    if (!array->own) {
+        write_bytes(backend, data, array->data, array->bytes);
+        release(backend, array->data);
+    }
+    *array = (idm_growing){data, (int64_t)size, data};
+    return true;
+}
+
+static void release_growing(idm_backend *backend, idm_growing *array) {
+    if (array->own)
+        (void)munmap(array->data, (size_t)array->bytes);
+    else
+        release(backend, array->data);
+    *array = (idm_growing){0};
 }
 
 static idm_status synchronize(idm_backend *backend, idm_error *error) {
@@ -154,6 +182,8 @@ idm_status idm_cpu_backend_create(const char *isa, idm_threads *threads, idm_bac
                           .allocate_pinned = allocate,
                           .release_pinned = release,
                           .available_bytes = available_bytes,
+                          .extend = extend,
+                          .release_growing = release_growing,
                           .upload = write_bytes,
                           .download = write_bytes,
                           .copy = write_bytes,

@@ -52,9 +52,9 @@ IDM_INLINE void *idm_shard_row(const idm_shard *shard, int64_t row) {
     return (char *)shard->weights + row * shard->dim * idm_dtype_bytes(shard->dtype);
 }
 
-/* The number that one of the shard's rows has in its table. */
+/* The number or key that one of the shard's rows has in its table. */
 IDM_INLINE int64_t idm_table_row(const idm_shard *shard, int64_t row) {
-    return shard->first_row + row * shard->row_step;
+    return shard->names ? shard->names[row] : shard->first_row + row * shard->row_step;
 }
 
 /* Where part `index` starts when bags are cut into parts of about equal bags plus ids. */

@@ -109,8 +109,9 @@ static bool transpose_matrix(const import_job *job, int64_t tile, int64_t count)
     const int64_t features = args.features, to = job->targets[tile];
     int64_t *restrict offsets = args.out_offsets + tile * TILE * features;
     for (int64_t i = 0; i < count * features; i++) offsets[i] = to + i;
-    uint64_t signs = 0;
+    bool good = true;
     for (int64_t f = 0; f < features; f++) {
+        uint64_t signs = 0;
         const int64_t from = job->sources[f * job->tiles + tile];
         const uint64_t last = (uint64_t)args.rules[f].rows - 1;
         int64_t *restrict out = args.out_ids + to + f;
@@ -120,8 +121,9 @@ static bool transpose_matrix(const import_job *job, int64_t tile, int64_t count)
             signs |= idm_id_fault(out[i * features] = args.ids32[from + i], last);
         for (int64_t i = 0; args.starts && i < count; i++)
             args.starts[f * args.samples + tile * TILE + i] = from + i;
+        good &= signs >> 63 == 0 || args.rules[f].rows == 0;
     }
-    return signs >> 63 == 0;
+    return good;
 }
 
 static bool transpose_tile(const import_job *job, int64_t tile, int64_t count) {

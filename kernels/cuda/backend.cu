@@ -126,6 +126,11 @@ int64_t available_bytes(idm_backend *backend) {
     return static_cast<int64_t>(available);
 }
 
+void release_growing(idm_backend *backend, idm_growing *array) {
+    release<IDM_DEVICE_MEMORY>(backend, array->data);
+    *array = {};
+}
+
 template <cudaMemcpyKind Kind>
 void transfer(idm_backend *backend, void *to, const void *from, int64_t bytes) {
     Gpu &gpu = enter(backend);
@@ -242,6 +247,8 @@ idm_backend_ops make_ops() {
     ops.allocate_pinned = allocate_pinned;
     ops.release_pinned = release<IDM_PINNED_MEMORY>;
     ops.available_bytes = available_bytes;
+    ops.extend = idm_extend_by_copy;
+    ops.release_growing = release_growing;
     ops.upload = transfer<cudaMemcpyHostToDevice>;
     ops.download = transfer<cudaMemcpyDeviceToHost>;
     ops.copy = transfer<cudaMemcpyDeviceToDevice>;

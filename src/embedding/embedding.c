@@ -66,6 +66,7 @@ idm_status idm_embedding_create(const idm_embedding_spec *spec, const idm_placem
 void idm_embedding_destroy(idm_embedding *embedding) {
     if (!embedding) return;
     idm_updater_destroy(embedding->updater);
+    idm_storage_release(&embedding->storage);
     idm_memory_release(&embedding->memory);
     free(embedding);
 }

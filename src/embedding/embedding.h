@@ -30,6 +30,20 @@ void idm_embedding_initialise(idm_embedding *embedding, uint64_t seed);
 /* This rank's rows of a slice of a table; perhaps none. */
 const idm_shard *idm_embedding_shard(const idm_embedding *embedding, int64_t table, int64_t slice);
 
+/* The key maps of a keyed table, and its place among them; NULL if this rank has no part of it. */
+struct idm_key_store *idm_embedding_keys(const idm_embedding *embedding, int64_t table,
+                                         int64_t *shard);
+
+/* Local: makes the lookups give up the rows that they have started for new keys. Whoever changes
+ * rows outside an update calls it first, and lets none of those lookups train. */
+void idm_embedding_drop_holds(idm_embedding *embedding);
+
+/* Local, and waits: finds the rows of `count` keys that this rank owns, with 0 for an unknown key.
+ * With a `step` above 0, unknown keys are admitted and started, and all count as used in it. */
+IDM_NODISCARD idm_status idm_embedding_find_keys(idm_embedding *embedding, int64_t table,
+                                                 const int64_t *keys, int64_t count, int64_t step,
+                                                 int64_t *rows, idm_error *error);
+
 /* Collective, with one status on all ranks: copies the shards of replicated tables to every rank.
  * Whoever writes to shards directly, as a load does, calls it afterwards. */
 IDM_NODISCARD idm_status idm_embedding_refresh(idm_embedding *embedding, idm_error *error);

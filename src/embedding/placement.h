@@ -10,8 +10,11 @@ typedef struct idm_table_spec {
     const char *name;
     const char *place; /* where the user described it */
     int64_t rows, dim;
-    idm_dtype dtype; /* of the weights; never fp64 */
-    float max_norm;  /* or 0 */
+    idm_dtype dtype;               /* of the weights; never fp64 */
+    float max_norm;                /* or 0 */
+    bool keyed;                    /* `rows` is then 0 */
+    int64_t admit_after;           /* at least 1 for a keyed table */
+    int64_t evict_after, max_rows; /* or 0 */
 } idm_table_spec;
 
 typedef struct idm_feature_spec {
@@ -36,6 +39,7 @@ typedef struct idm_embedding_spec {
     const idm_init_range *init_ranges; /* by table; needed only to draw the weights */
     bool own_batches; /* each rank brings a batch of its own, and no share of a global one */
     bool row_per_id;  /* nothing is pooled; the tables have one dim */
+    uint64_t seed;    /* of the rows that keyed tables start */
 } idm_embedding_spec;
 
 IDM_INLINE idm_optimizer idm_optimizer_of(const idm_embedding_spec *spec, int64_t table) {
@@ -44,6 +48,14 @@ IDM_INLINE idm_optimizer idm_optimizer_of(const idm_embedding_spec *spec, int64_
 
 IDM_INLINE bool idm_is_row_sharded(const idm_placement *placement) {
     return placement->sharding == IDM_SHARD_ROW || placement->sharding == IDM_SHARD_REPLICATED;
+}
+
+/* Whether a table's ids pass through the store to find their slots. Such a table is sharded
+ * table-wise or row-wise. */
+IDM_INLINE bool idm_is_mapped(const idm_embedding_spec *spec, const idm_placement *plan,
+                              int64_t table) {
+    (void)plan;
+    return spec->tables[table].keyed;
 }
 
 /* Returns the number of a table's column slices, which is 1 unless it is sharded by columns. */

@@ -1,15 +1,17 @@
 #include "embedding/storage.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
+#include "base/error.h"
 #include "base/files.h"
 
 #define WEIGHTS_NAME "tables.%s.weight"
 
 enum { ARRAY_ALIGNMENT = 256 };
 
-static uint64_t table_key(uint64_t seed, idm_purpose purpose, const idm_table_spec *table) {
+uint64_t idm_table_key(uint64_t seed, idm_purpose purpose, const idm_table_spec *table) {
     char tensor[sizeof WEIGHTS_NAME + IDM_MAX_TABLE_NAME];
     snprintf(tensor, sizeof tensor, WEIGHTS_NAME, table->name);
     return idm_stream_key(seed, purpose, tensor);
@@ -20,14 +22,15 @@ static void describe_table(idm_storage *self, int64_t t) {
     const idm_table_spec *table = &self->spec->tables[t];
     const idm_placement *placement = &self->plan[t];
     const idm_comm *comm = self->device->comm;
-    const idm_shard whole = {.rows = table->rows,
-                             .dim = table->dim,
-                             .dtype = table->dtype,
-                             .max_norm = table->max_norm,
-                             .row_step = 1,
-                             .rounding_key =
-                                 table_key(self->spec->rounding_seed, IDM_PURPOSE_ROUNDING, table),
-                             .digest_key = table_key(0, IDM_PURPOSE_DIGEST, table)};
+    const idm_shard whole = {
+        .rows = table->rows,
+        .dim = table->dim,
+        .dtype = table->dtype,
+        .max_norm = table->max_norm,
+        .row_step = 1,
+        .has_zero_row = table->keyed,
+        .rounding_key = idm_table_key(self->spec->rounding_seed, IDM_PURPOSE_ROUNDING, table),
+        .digest_key = idm_table_key(0, IDM_PURPOSE_DIGEST, table)};
     if (placement->sharding == IDM_SHARD_REPLICATED) self->copies[t] = whole;
     for (int64_t slice = 0; slice < idm_stored_slices(self, t); slice++) {
         const idm_extent rows = idm_rows_on(placement, table->rows, slice, comm->size, comm->rank);
@@ -94,6 +97,7 @@ void idm_storage_init(idm_storage *self, const idm_embedding_spec *spec, const i
             self->first_slice[t] + idm_slice_count(&plan[t], spec->tables[t].dim);
     self->shards = idm_allocate_host(memory, self->first_slice[tables], sizeof(idm_shard));
     self->copies = idm_allocate_host(memory, tables, sizeof(idm_shard));
+    self->growing = idm_allocate_host(memory, tables * (1 + IDM_MAX_STATES), sizeof(idm_growing));
     self->arrays =
         idm_allocate_host(memory, self->first_slice[tables] * (1 + IDM_MAX_STATES), sizeof(void *));
     if (!self->arrays) return;
@@ -102,6 +106,32 @@ void idm_storage_init(idm_storage *self, const idm_embedding_spec *spec, const i
     /* One allocation, so that small tables share huge pages. */
     const int64_t bytes = lay_out(self, (slab){NULL, 0});
     lay_out(self, (slab){idm_allocate(memory, bytes, 1), 0});
+}
+
+void idm_storage_release(idm_storage *self) {
+    for (int64_t i = 0; self->growing && i < self->spec->table_count * (1 + IDM_MAX_STATES); i++)
+        self->device->backend->ops->release_growing(self->device->backend, &self->growing[i]);
+}
+
+idm_status idm_storage_grow(idm_storage *self, int64_t table, int64_t rows, idm_error *error) {
+    idm_backend *backend = self->device->backend;
+    idm_shard *shard = &self->shards[self->first_slice[table]];
+    idm_growing *arrays = self->growing + table * (1 + IDM_MAX_STATES);
+    bool grown =
+        backend->ops->extend(backend, arrays, rows * shard->dim * idm_dtype_bytes(shard->dtype));
+    shard->weights = arrays->data;
+    for (int i = 0; i < IDM_MAX_STATES && grown; i++) {
+        const int64_t width = idm_state_width(idm_optimizer_of(self->spec, table), i, shard->dim);
+        grown = backend->ops->extend(backend, &arrays[i + 1], rows * width * IDM_SIZE_OF(float));
+        shard->state[i] = arrays[i + 1].data;
+    }
+    if (!grown)
+        return idm_fail(error, IDM_ERR_NOMEM,
+                        "out of memory on device '%s': table '%s' cannot grow to %" PRId64
+                        " rows on one rank; set max_rows or evict_after, or use more ranks",
+                        backend->device, self->spec->tables[table].name, rows);
+    shard->rows = idm_max(shard->rows, rows);
+    return IDM_OK;
 }
 
 static void draw_shard(idm_backend *backend, const idm_shard *shard, uint64_t key,
@@ -124,8 +154,9 @@ void idm_storage_draw(const idm_storage *self, uint64_t seed) {
     idm_backend *backend = self->device->backend;
     for (int64_t t = 0; t < self->spec->table_count; t++) {
         const idm_table_spec *table = &self->spec->tables[t];
-        const uint64_t key = table_key(seed, IDM_PURPOSE_INIT, table);
+        const uint64_t key = idm_table_key(seed, IDM_PURPOSE_INIT, table);
         const idm_init_range range = self->spec->init_ranges[t];
+        if (table->keyed) continue;
         if (range.bound == 0.0f && range.center == 0.0f) continue; /* a draw would give -0 too */
         for (int64_t slice = 0; slice < idm_stored_slices(self, t); slice++)
             draw_shard(backend, idm_stored_shard(self, t, slice), key, range);

@@ -11,7 +11,7 @@ idm_embedding_spec idm_spec_of_config(const idm_config *config, idm_table_spec *
     for (int64_t t = 0; t < config->table_count; t++) {
         const idm_table_config *table = &config->tables[t];
         tables[t] = (idm_table_spec){table->name, table->place, table->rows,
-                                     table->dim,  table->dtype, (float)table->max_norm};
+                                     table->dim,  table->dtype, .max_norm = (float)table->max_norm};
     }
     for (int64_t f = 0; f < config->feature_count; f++) {
         const idm_feature_config *feature = &config->features[f];

@@ -13,6 +13,8 @@
 
 enum { MAX_ITEMS = 65536 };
 
+#define KEYED_INIT_BOUND 0.01f
+
 typedef struct idm_table_text {
     char name[IDM_MAX_TABLE_NAME + 1];
     char *place;
@@ -109,7 +111,8 @@ static idm_status read_own_optimizer(const idm_table_optimizer *theirs, int64_t 
 }
 
 static idm_status read_init_range(const idm_table *table, idm_init_range *range, idm_error *error) {
-    *range = (idm_init_range){0.0f, (float)sqrt(1.0 / (double)table->rows)};
+    *range = (idm_init_range){0.0f, table->keyed ? KEYED_INIT_BOUND
+                                                 : (float)sqrt(1.0 / (double)table->rows)};
     if (!table->has_init_range) return IDM_OK;
     const double low = table->init_low, high = table->init_high;
     const double most = table->dtype == IDM_FP16 ? 65504.0 : 0x1p127;
@@ -122,12 +125,29 @@ static idm_status read_init_range(const idm_table *table, idm_init_range *range,
     return IDM_OK;
 }
 
+static idm_status check_size(const idm_table *table, idm_error *error) {
+    if (!table->keyed && (table->admit_after || table->evict_after || table->max_rows))
+        return idm_fail(error, IDM_ERR_INVALID,
+                        "only a keyed table has admit_after, evict_after and max_rows");
+    if (!table->keyed) return check_count("rows", table->rows, IDM_MAX_ROWS, error);
+    if (table->rows != 0)
+        return idm_fail(error, IDM_ERR_INVALID,
+                        "rows is %" PRId64 ", must be 0 for a keyed table; max_rows limits it",
+                        table->rows);
+    if (table->admit_after)
+        IDM_TRY(check_count("admit_after", table->admit_after, INT32_MAX, error));
+    if (table->evict_after)
+        IDM_TRY(check_count("evict_after", table->evict_after, INT64_MAX, error));
+    if (table->max_rows) IDM_TRY(check_count("max_rows", table->max_rows, IDM_MAX_ROWS, error));
+    return idm_fail(error, IDM_ERR_INVALID, "keyed tables are not supported");
+}
+
 static idm_status read_table(const idm_table *array, int64_t t, json_t *names, idm_description *d,
                              idm_error *error) {
     idm_table table;
     IDM_TRY(read_element("idm_table", array, t, &table, sizeof table, error));
     IDM_TRY(check_name(table.name, names, error));
-    IDM_TRY(check_count("rows", table.rows, IDM_MAX_ROWS, error));
+    IDM_TRY(check_size(&table, error));
     IDM_TRY(check_count("dim", table.dim, IDM_MAX_DIM, error));
     IDM_TRY(check_zero_or_normal("max_norm", table.max_norm, error));
     if (table.dtype != IDM_FP32 && table.dtype != IDM_FP16 && table.dtype != IDM_BF16)
@@ -150,9 +170,20 @@ static idm_status read_table(const idm_table *array, int64_t t, json_t *names, i
     text->place = table.origin ? strdup(table.origin) : idm_format("tables[%" PRId64 "]", t);
     if (!text->place) return idm_out_of_memory(error, "the tables");
     const float max_norm = table.max_norm > 0.0 ? (float)table.max_norm : 0.0f;
-    d->tables[t] =
-        (idm_table_spec){text->name, text->place, table.rows, table.dim, table.dtype, max_norm};
+    d->tables[t] = (idm_table_spec){.name = text->name,
+                                    .place = text->place,
+                                    .rows = table.rows,
+                                    .dim = table.dim,
+                                    .dtype = table.dtype,
+                                    .max_norm = max_norm,
+                                    .keyed = table.keyed,
+                                    .admit_after = idm_max(table.admit_after, table.keyed),
+                                    .evict_after = table.evict_after,
+                                    .max_rows = table.max_rows};
     const int64_t numbers[] = {table.rows,
+                               d->tables[t].admit_after,
+                               table.evict_after,
+                               table.max_rows,
                                table.dim,
                                table.dtype,
                                idm_float_bits(max_norm),
@@ -241,6 +272,7 @@ idm_status idm_description_read(const idm_tables_config *config, idm_description
                                    .row_per_id = known.row_per_id,
                                    .optimizer = known.optimizer,
                                    .init_ranges = d->init_ranges,
+                                   .seed = known.seed,
                                    .rounding_seed =
                                        known.rounding_seed ? *known.rounding_seed : known.seed};
     d->one_optimizer = true;

@@ -63,7 +63,7 @@ static idm_status check_bag(const idm_lookup *lookup, const idm_tables_input *in
     const idm_table_spec *table = idm_table_of_feature(d, f);
     for (int64_t i = entries.first; i < entries.first + entries.count; i++) {
         const int64_t id = input->ids ? input->ids[i] : input->ids32[i];
-        if (id < 0 || id >= table->rows)
+        if (!table->keyed && (id < 0 || id >= table->rows))
             return idm_fail(
                 error, IDM_ERR_INVALID,
                 "ids[%" PRId64 "] is %" PRId64 ", but table '%s' has %" PRId64 " rows (%s)", i, id,

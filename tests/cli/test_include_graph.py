@@ -14,6 +14,7 @@ CORE = [
     "runtime",
     "segment",
     "checkpoint",
+    "store",
     "embedding",
     "plan",
     "dense",

@@ -8,11 +8,11 @@
 
 enum { MOST_DIM = 20, MOST_PARTS = 4, MOST_NUMBERS = 5, LONG_BAG = 150 };
 
-static const idm_table_spec tables[TABLES] = {{"a", "", 50, 12, IDM_FP32, 0.0f},
-                                              {"b", "", 37, 8, IDM_BF16, 1.5f},
-                                              {"c", "", 61, 20, IDM_FP32, 0.0f},
-                                              {"d", "", 5, 4, IDM_FP32, 0.0f},
-                                              {"e", "", 9, 8, IDM_FP32, 0.0f}};
+static const idm_table_spec tables[TABLES] = {{"a", "", 50, 12, IDM_FP32, .max_norm = 0.0f},
+                                              {"b", "", 37, 8, IDM_BF16, .max_norm = 1.5f},
+                                              {"c", "", 61, 20, IDM_FP32, .max_norm = 0.0f},
+                                              {"d", "", 5, 4, IDM_FP32, .max_norm = 0.0f},
+                                              {"e", "", 9, 8, IDM_FP32, .max_norm = 0.0f}};
 static const idm_optimizer optimizers[TABLES] = {IDM_SGD, IDM_ADAGRAD, IDM_ROWWISE_ADAGRAD,
                                                  IDM_ADAM, IDM_ROWWISE_ADAGRAD};
 static const idm_feature_spec features[FEATURES] = {{0, IDM_SUM, true},   {1, IDM_MEAN, true},

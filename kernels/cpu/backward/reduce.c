@@ -49,6 +49,10 @@ IDM_INLINE const idm_update *update_of(const idm_reduce_args *args, int64_t grou
                          idm_key_shard(&args->layout, args->groups.keys[group]));
 }
 
+IDM_INLINE bool is_skipped(const idm_reduce_args *args, int64_t group) {
+    return row_of(args, group) == 0 && !args->out && shard_of(args, group)->has_zero_row;
+}
+
 static void reduce_share(const reduce_job *job, int64_t share, int worker) {
     const idm_reduce_args args = *job->args;
     float *row = job->rows + job->row_floats * 2 * worker;
@@ -57,7 +61,7 @@ static void reduce_share(const reduce_job *job, int64_t share, int worker) {
     const int64_t *starts = args.groups.starts;
     const int64_t end = idm_first_group(&job->shares, &args.groups, share + 1);
     for (int64_t group = idm_first_group(&job->shares, &args.groups, share); group < end; group++) {
-        if (idm_is_hot(&job->shares, &args.groups, group)) continue;
+        if (idm_is_hot(&job->shares, &args.groups, group) || is_skipped(&args, group)) continue;
         const idm_shard *shard = shard_of(&args, group);
         if (!args.out && group + GROUPS_AHEAD < end)
             idm_prefetch_for_update(update_of(&args, group + GROUPS_AHEAD)->optimizer,
@@ -81,6 +85,7 @@ static void reduce_task(void *context, int64_t task, int worker) {
     }
     const int64_t index = task - job->shares.count;
     const idm_term_share *piece = &job->shares.pieces[index];
+    if (is_skipped(job->args, piece->group)) return;
     const idm_fold_input input = input_of(job->args);
     IDM_ISA(idm_fold_terms)
     (&input, piece->begin, piece->end, shard_of(job->args, piece->group)->dim, IDM_FP32,
@@ -92,6 +97,7 @@ static void finish_hot_group(void *context, int64_t first, int worker) {
     const idm_reduce_args *args = job->args;
     if (!idm_opens_group(&job->shares, first)) return;
     const int64_t group = job->shares.pieces[first].group;
+    if (is_skipped(args, group)) return;
     const idm_shard *shard = shard_of(args, group);
     float *row = job->rows + job->row_floats * 2 * worker;
     IDM_ISA(idm_join_pieces)

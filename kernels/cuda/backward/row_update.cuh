@@ -54,6 +54,7 @@ class RowColumns {
     IDM_DEVICE void apply(const idm_shard *shard, const idm_update &update,
                           const Floats<Width> &gradient, int64_t row, int64_t index, int column,
                           Digest &digest) {
+        if (row == 0 && shard->has_zero_row) return;
         if (!Plain) {
             IDM_UNROLL
             for (int i = 0; i < Width; i++)
@@ -61,7 +62,9 @@ class RowColumns {
         }
         parameters_.step(update, gradient, read(shard), index);
         const auto table_row = [&] {
-            return read(&shard->first_row) + row * read(&shard->row_step);
+            const int64_t *names = read(&shard->names);
+            return names ? read(names + row)
+                         : read(&shard->first_row) + row * read(&shard->row_step);
         };
         const auto table_column = [&] {
             return static_cast<int>(read(&shard->first_column)) + column;

@@ -19,7 +19,7 @@ IDM_BEGIN_C
 /* The same on all ranks, but for the callback and its context. */
 typedef struct idm_predict_options {
     size_t size;
-    const char *checkpoint; /* a file, or a run's directory */
+    const char *checkpoint; /* a file, or a run's directory for its best or else its last */
     /* "train", "validation" or "test". NULL takes the test split, else the validation split, else
      * for idm_predict the training split. */
     const char *split;
@@ -28,22 +28,24 @@ typedef struct idm_predict_options {
     const char *const *files;
     size_t file_count;
     /* Called on rank 0 with warnings, with IDM_EVENT_START to say which samples and which step are
-     * used, and by idm_evaluate with its result; may be NULL. */
+     * used, and by idm_evaluate with each task's result; may be NULL. */
     void (*on_event)(const idm_event *event, void *context);
     void *context;
-    /* For idm_predict_rows: the columns whose cells come with each probability. */
+    /* For idm_predict_rows: the columns whose cells come with each sample. */
     const char *const *keep;
     size_t keep_count;
 } idm_predict_options;
 
-/* Gives every rank the figures that idm_trainer_evaluate gave when the checkpoint was saved. */
+/* Gives every rank the figures that idm_trainer_evaluate gave when the checkpoint was saved. They
+ * are the first task's; the events have every task's. */
 IDM_API IDM_NODISCARD idm_status idm_evaluate(const idm_config *config, idm_comm *comm,
                                               const idm_trainer_options *trainer_options,
                                               const idm_predict_options *options,
                                               idm_evaluation *result, idm_error *error);
 
-/* Receives the probabilities of the next `count` samples, valid during the call only. Any status
- * but IDM_OK ends idm_predict on all ranks, with the message left in `error`. */
+/* Receives the predictions for the next `count` samples, [sample][task]: a probability, or for a
+ * regression the label's estimate. They are valid during the call only. Any status but IDM_OK ends
+ * idm_predict on all ranks, with the message left in `error`. */
 typedef idm_status idm_probability_fn(const float *probabilities, int64_t count, void *context,
                                       idm_error *error);
 
@@ -54,9 +56,9 @@ IDM_API IDM_NODISCARD idm_status idm_predict(const idm_config *config, idm_comm 
                                              const idm_predict_options *options,
                                              idm_probability_fn *take, idm_error *error);
 
-/* Receives one sample: the cells of the options' `keep`, in UTF-8 and without their quotes, and its
- * probability. The cells and the status are as for idm_probability_fn. */
-typedef idm_status idm_row_fn(const char *const *cells, float probability, void *context,
+/* Receives one sample: the cells of the options' `keep`, in UTF-8 and without their quotes, and a
+ * prediction for each task. The cells and the status are as for idm_probability_fn. */
+typedef idm_status idm_row_fn(const char *const *cells, const float *predictions, void *context,
                               idm_error *error);
 
 /* As idm_predict, but a sample at a time, so that each can be joined back to its line. */

@@ -11,10 +11,11 @@ typedef enum idm_event_kind {
     IDM_EVENT_WARNING = 0,    /* `text` says what slows the run, lets its bits vary or is missing */
     IDM_EVENT_START = 1,      /* `text` says what the run runs on, or what is scored */
     IDM_EVENT_STEP = 2,       /* `loss` is the step's; the next step may be queued already */
-    IDM_EVENT_EVALUATION = 3, /* `text` is the split, `evaluation` the result */
+    IDM_EVENT_EVALUATION = 3, /* `text` is the split, `evaluation` one task's result */
     IDM_EVENT_SAVED = 4,      /* the run's last save; `text` is the checkpoint's path */
     IDM_EVENT_CHECKPOINT = 5, /* an earlier save, with the same `text` */
-    IDM_EVENT_NOTE = 6 /* `text` says where the run resumes or stops, or that it has no work */
+    IDM_EVENT_NOTE = 6, /* `text` says where the run resumes or stops, or that it has no work */
+    IDM_EVENT_BEST = 7 /* after the last save: `text` names best.safetensors, and has its figures */
 } idm_event_kind;
 
 /* Valid during the call only. Later versions may add fields at the end. */
@@ -56,8 +57,9 @@ typedef struct idm_run_options {
 } idm_run_options;
 
 /* Collective: trains as the config says, and writes checkpoint.safetensors, metrics.jsonl,
- * trace.jsonl and run.json. Where it was stopped or killed and resumed changes no byte of the first
- * three. It is finished after its last step, or at train.target_auc. Unless `trainer_options` names
+ * trace.jsonl and run.json. With train.patience it also keeps best.safetensors. Where it was
+ * stopped or killed and resumed changes no byte of any but run.json. It is finished after its last
+ * step, at train.target_auc, or when train.patience is used up. Unless `trainer_options` names
  * another, the directory is also the one to spill to.
  *
  * `trainer_options` may be NULL, and has no `resume_from`; no argument is kept. Returns

@@ -37,6 +37,8 @@ typedef struct idm_trainer_options {
     const char *resume_from;
 } idm_trainer_options;
 
+/* The figures of one task on one split. Every sample with a label counts once, whatever its weight
+ * in training. A figure that does not apply to the task is NaN. */
 typedef struct idm_evaluation {
     size_t size;
     int64_t samples;
@@ -46,6 +48,11 @@ typedef struct idm_evaluation {
     /* The log loss over that of always predicting the share of positives; NaN as for the AUC. */
     double normalized_entropy;
     double calibration; /* the sum of the probabilities over the positives; NaN without any */
+    double gauc;        /* with data.group: the mean over samples of their group's AUC */
+    double rmse;
+    const char *task; /* its name, which the config owns; NULL unless the config lists `tasks` */
+    int64_t labelled; /* the samples that have this task's label */
+    int64_t is_regression;
 } idm_evaluation;
 
 /* Collective: reads the data, shards the tables and sets the starting weights.
@@ -72,12 +79,21 @@ IDM_API int64_t idm_trainer_steps_planned(const idm_trainer *trainer);
 IDM_API IDM_NODISCARD idm_status idm_trainer_step(idm_trainer *trainer, float *loss,
                                                   idm_error *error);
 
-/* Collective: evaluates the model on the split "train", "validation" or "test". It changes nothing.
+/* At least 1, which data.label stands for. */
+IDM_API int64_t idm_trainer_task_count(const idm_trainer *trainer);
+
+/* Collective: evaluates the model's first task on the split "train", "validation" or "test". It
+ * changes nothing.
  *
  * Returns IDM_ERR_INVALID if the config has no such split, IDM_ERR_NUMERIC if a prediction is not
  * finite. */
 IDM_API IDM_NODISCARD idm_status idm_trainer_evaluate(idm_trainer *trainer, const char *split,
                                                       idm_evaluation *result, idm_error *error);
+
+/* The same for the first `count` tasks, in one pass over the split. */
+IDM_API IDM_NODISCARD idm_status idm_trainer_evaluate_tasks(idm_trainer *trainer, const char *split,
+                                                            idm_evaluation *results, int64_t count,
+                                                            idm_error *error);
 
 /* Collective: writes the trainer's whole state to `path`, replacing any file there atomically.
  *

@@ -6,7 +6,7 @@ foreach(folder forward backward)
   list(TRANSFORM ${folder}_real_sources PREPEND ${folder}/)
 endforeach()
 
-idm_module(idm_cpu SOURCES backend.c fill.c input.c loss.c routing.c ${forward_plain_sources}
+idm_module(idm_cpu SOURCES backend.c clip.c fill.c input.c loss.c routing.c ${forward_plain_sources}
   ${backward_plain_sources})
 idm_module(idm_cpu_sets SOURCES instruction_sets.c)
 

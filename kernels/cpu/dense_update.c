@@ -38,11 +38,19 @@ static void update_part(void *context, int64_t task, int worker) {
         IDM_WITH_CONSTANT(idm_strip_vectors(end - at), finish_strip, &args, at, gradients);
         if (!args.weights) continue;
         const int64_t count = idm_min(end - at, IDM_STRIP);
+        if (args.factor) {
+            const float factor = *args.factor;
+            for (int64_t i = 0; i < count; i++) strip[i] = gradients[i] * factor;
+            gradients = strip;
+        }
         if (args.update.weight_decay != 0.0f) {
             idm_add_decay(args.update.weight_decay, IDM_FP32, args.weights + at, gradients, strip,
                           count);
             gradients = strip;
         }
+        float *weights = args.weights + at;
+        if (args.update.shrink != 0.0f)
+            idm_add_decay(-args.update.shrink, IDM_FP32, weights, weights, weights, count);
         idm_update_span(&args.update, gradients, args.weights, args.state, at, count);
     }
 }

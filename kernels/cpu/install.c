@@ -1,4 +1,5 @@
 /* One instruction set's entries in the backend table. */
+#include "kernels/clip_ops.h"
 #include "kernels/cpu/rounded/rounded.h"
 #include "kernels/cpu/vector_ops.h"
 
@@ -25,6 +26,7 @@ void IDM_ISA(idm_install)(idm_backend_ops *ops) {
     ops->dense.loss = idm_cpu_loss;
     ops->dense.update = IDM_ISA(idm_dense_update);
     ops->dense.rounded = &IDM_ISA(idm_rounded);
+    ops->dense.clip = &idm_cpu_clip_ops;
     ops->digest = IDM_ISA(idm_digest);
     ops->largest_magnitude = IDM_ISA(idm_largest_magnitude);
 }

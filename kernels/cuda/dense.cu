@@ -1,4 +1,5 @@
 /* Fills in the table of dense ops. */
+#include "kernels/clip_ops.h"
 #include "kernels/cuda/ops.cuh"
 #include "kernels/cuda/rounded/product.cuh"
 
@@ -24,6 +25,7 @@ void install_dense(idm_dense_ops &ops) {
     ops.cross_backward = cross_backward;
     ops.add = add_matrices;
     ops.update = dense_update;
+    ops.clip = &idm_cuda_clip_ops;
     ops.rounded = rounded_ops();
 }
 

@@ -29,8 +29,16 @@ __global__ void __launch_bounds__(block_threads) dense_update_kernel(idm_dense_u
         }
         if (args.gradient) store_vector(args.gradient + index, gradient);
         if (!args.weights) continue;
-        parameters.apply(args.update, with_decay(args.update, parameters.weights, gradient), args,
-                         index);
+        if (args.factor) {
+            const float factor = read(args.factor);
+            IDM_UNROLL
+            for (int i = 0; i < 4; i++) gradient.at[i] *= factor;
+        }
+        gradient = with_decay(args.update, parameters.weights, gradient);
+        IDM_UNROLL
+        for (int i = 0; i < 4; i++)
+            parameters.weights.at[i] = idm_shrunk(&args.update, parameters.weights.at[i]);
+        parameters.apply(args.update, gradient, args, index);
     }
 }
 

@@ -99,5 +99,9 @@ char *idm_format(const char *format, ...) {
 char *idm_checkpoint_in(const char *path) {
     struct stat info;
     if (stat(path, &info) != 0 || !S_ISDIR(info.st_mode)) return strdup(path);
-    return idm_format("%s%scheckpoint.safetensors", path, path[strlen(path) - 1] == '/' ? "" : "/");
+    const char *slash = path[strlen(path) - 1] == '/' ? "" : "/";
+    char *best = idm_format("%s%s" IDM_BEST_FILE, path, slash);
+    if (!best || lstat(best, &info) == 0) return best;
+    free(best);
+    return idm_format("%s%scheckpoint.safetensors", path, slash);
 }

@@ -49,8 +49,11 @@ int idm_replace_file(const char *temporary, const char *path);
 /* Formats a new string for the caller to free. Returns NULL without memory. */
 char *idm_format(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-/* Returns the path of the checkpoint if `path` is a run's directory, and otherwise a copy of
- * `path`. The caller frees it. Returns NULL without memory. */
+#define IDM_BEST_FILE "best.safetensors"
+
+/* If `path` is a run's directory, returns the path of its model: the best one where it kept that,
+ * else its checkpoint. Otherwise it returns a copy of `path`. The caller frees it. Returns NULL
+ * without memory. */
 char *idm_checkpoint_in(const char *path);
 
 #endif

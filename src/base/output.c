@@ -39,6 +39,7 @@ static bool starts_as_log(const char *path) {
 static bool belongs_to_run(const char *path) {
     static const char *const names[] = {"checkpoint.safetensors",
                                         "checkpoint.safetensors.partial",
+                                        IDM_BEST_FILE,
                                         "metrics.jsonl",
                                         "trace.jsonl",
                                         "run.json",

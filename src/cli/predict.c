@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "cli/command.h"
 #include "cli/terminal.h"
+#include "config/config.h"
 #include "data/inputs.h"
 #include "tools/run_files.h"
 
@@ -16,7 +17,8 @@
     "  --data FILE                 take other samples, in the config's format; repeatable\n"       \
     "  --out FILE                  write there, all or nothing, and not to standard "              \
     "output\n" IDM_TRAINER_USAGE "\n"                                                              \
-    "RUN is a run's directory or a checkpoint. Without CONFIG, the run's own is used.\n"           \
+    "RUN is a checkpoint, or a run's directory for its best model or else its last. Without\n"     \
+    "CONFIG, the run's own is used.\n"                                                             \
     "\n"                                                                                           \
     "Exit status: 0 done, 2 bad usage, config, checkpoint or data, 3 a failure while running.\n"
 
@@ -24,7 +26,7 @@ static const char eval_usage[] =
     "usage: [mpirun -np N] idembed eval [CONFIG] RUN [OPTIONS]\n"
     "\n"
     "Prints a JSON object with the AUC, log loss, normalized entropy and calibration of a trained\n"
-    "model, on the test split, or else the validation split.\n"
+    "model, or its RMSE, on the test split, or else the validation split.\n"
     "\n" COMMON_USAGE;
 
 static const char predict_usage[] =
@@ -32,7 +34,7 @@ static const char predict_usage[] =
     "\n"
     "Prints a trained model's probability for each sample, one per line and in input order. The\n"
     "files need no label column. Without --data, it takes the test split, or else the validation\n"
-    "split, or else the training files.\n"
+    "split, or else the training files. With tasks, it prints CSV with a column for each.\n"
     "\n"
     "  --keep COLUMN               print CSV with a header, and that column before the\n"
     "                              prediction; repeatable\n" COMMON_USAGE;
@@ -40,7 +42,10 @@ static const char predict_usage[] =
 static idm_predict_options request = {.size = sizeof request};
 static idm_texts files, keep;
 static const char *out_path;
-static idm_output output; /* on rank 0 */
+static bool prints_csv;
+static const idm_config *config;
+static idm_output output;   /* on rank 0 */
+static bool object_is_open; /* eval has begun to print */
 
 /* eval has all of them but the first. */
 static const idm_option options[] = {{"--keep", .texts = &keep},
@@ -49,9 +54,31 @@ static const idm_option options[] = {{"--keep", .texts = &keep},
                                      {"--out", .text = &out_path},
                                      {0}};
 
+/* Prints text as it stands between the quotes of a JSON string. */
+static void print_escaped(FILE *out, const char *text) {
+    for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
+        if (*c < ' ' || *c == '"' || *c == '\\')
+            fprintf(out, "\\u%04x", *c);
+        else
+            fputc(*c, out);
+    }
+}
+
+static void print_key(FILE *out, const char *task, const char *key) {
+    fputs(",\n  \"", out);
+    if (task) print_escaped(out, task);
+    fprintf(out, "%s%s\": ", task ? "_" : "", key);
+}
+
+static void print_count(FILE *out, const char *task, const char *key, int64_t count) {
+    print_key(out, task, key);
+    fprintf(out, "%" PRId64, count);
+}
+
 /* A figure has the digits that it has in metrics.jsonl. */
-static void print_figure(FILE *out, const char *key, double value) {
-    fprintf(out, ",\n  \"%s\": %s", key, isnan(value) ? "null" : idm_real_as_text(value, 17).text);
+static void print_figure(FILE *out, const char *task, const char *key, double value) {
+    print_key(out, task, key);
+    fputs(isnan(value) ? "null" : idm_real_as_text(value, 17).text, out);
 }
 
 static void print_files(FILE *out, const idm_event *event) {
@@ -65,54 +92,80 @@ static void print_files(FILE *out, const idm_event *event) {
     fputc(']', out);
 }
 
-static void print_evaluation(FILE *out, const char *split, const idm_event *event) {
-    const idm_evaluation *figures = event->evaluation;
+static void open_object(FILE *out, const char *split, const idm_event *event) {
     fprintf(out, "{\n  \"split\": \"%s\"", split);
     print_files(out, event);
-    fprintf(out,
-            ",\n  \"held_out\": %s,\n  \"step\": %" PRId64 ",\n  \"samples\": %" PRId64
-            ",\n  \"positives\": %" PRId64,
-            event->held_out < 0 ? "null"
-            : event->held_out   ? "true"
-                                : "false",
-            event->step, figures->samples, figures->positives);
-    print_figure(out, "auc", figures->auc);
-    print_figure(out, "logloss", figures->logloss);
-    print_figure(out, "normalized_entropy", figures->normalized_entropy);
-    print_figure(out, "calibration", figures->calibration);
-    fputs("\n}\n", out);
+    print_key(out, NULL, "held_out");
+    fputs(event->held_out < 0 ? "null" : event->held_out ? "true" : "false", out);
+    print_count(out, NULL, "step", event->step);
+    print_count(out, NULL, "samples", event->evaluation->samples);
+    object_is_open = true;
 }
 
-/* A cell is quoted as RFC 4180 asks and is otherwise unchanged, since it is a key to join on. */
-static void print_cells(FILE *out, const char *const *cells, size_t count) {
-    for (size_t i = 0; i < count; i++) {
-        if (!strpbrk(cells[i], ",\"\r\n")) {
-            fputs(cells[i], out);
-        } else {
-            fputc('"', out);
-            for (const char *c = cells[i]; *c; c++) {
-                if (*c == '"') fputc('"', out);
-                fputc(*c, out);
-            }
-            fputc('"', out);
-        }
+static void print_evaluation(FILE *out, const char *split, const idm_event *event) {
+    const idm_evaluation *figures = event->evaluation;
+    const char *task = figures->task;
+    if (!object_is_open) open_object(out, split, event);
+    if (task) print_count(out, task, "samples", figures->labelled);
+    if (figures->is_regression) {
+        print_figure(out, task, "rmse", figures->rmse);
+        return;
+    }
+    print_count(out, task, "positives", figures->positives);
+    print_figure(out, task, "auc", figures->auc);
+    print_figure(out, task, "logloss", figures->logloss);
+    if (config->data.group) print_figure(out, task, "gauc", figures->gauc);
+    print_figure(out, task, "normalized_entropy", figures->normalized_entropy);
+    print_figure(out, task, "calibration", figures->calibration);
+}
+
+/* A cell is quoted as RFC 4180 asks and is otherwise unchanged, since it is a key to join on. The
+ * words around it need no quotes. */
+static void print_cell(FILE *out, const char *before, const char *cell, const char *after) {
+    const char *quote = strpbrk(cell, ",\"\r\n") ? "\"" : "";
+    fputs(quote, out);
+    fputs(before, out);
+    for (const char *c = cell; *c; c++) {
+        if (*c == '"') fputc('"', out);
+        fputc(*c, out);
+    }
+    fputs(after, out);
+    fputs(quote, out);
+}
+
+static void print_kept(FILE *out, const char *const *cells) {
+    for (size_t i = 0; i < keep.count; i++) {
+        print_cell(out, "", cells[i], "");
         fputc(',', out);
     }
 }
 
+static bool is_kept(const char *name, const char *suffix) {
+    for (size_t i = 0; i < keep.count; i++)
+        if (!strncmp(keep.items[i], name, strlen(name)) &&
+            !strcmp(keep.items[i] + strlen(name), suffix))
+            return true;
+    return false;
+}
+
 static void print_csv_header(FILE *out) {
-    bool taken = false;
-    for (size_t i = 0; i < keep.count; i++) taken |= !strcmp(keep.items[i], "prediction");
-    print_cells(out, keep.items, keep.count);
-    fputs(taken ? "idembed_prediction\n" : "prediction\n", out);
+    print_kept(out, keep.items);
+    for (int64_t task = 0; task < config->task_count; task++) {
+        const char *name = config->lists_tasks ? config->tasks[task].name : "",
+                   *suffix = config->lists_tasks ? "_prediction" : "prediction";
+        print_cell(out, is_kept(name, suffix) ? "idembed_" : "", name, suffix);
+        fputc(task + 1 < config->task_count ? ',' : '\n', out);
+    }
 }
 
 /* Nine digits give back any fp32 value. */
-static idm_status print_row(const char *const *cells, float probability, void *context,
+static idm_status print_row(const char *const *cells, const float *predictions, void *context,
                             idm_error *error) {
     (void)context;
-    print_cells(output.file, cells, keep.count);
-    fprintf(output.file, "%.9g\n", (double)probability);
+    print_kept(output.file, cells);
+    for (int64_t task = 0; task < config->task_count; task++)
+        fprintf(output.file, "%.9g%c", (double)predictions[task],
+                task + 1 < config->task_count ? ',' : '\n');
     return ferror(output.file) ? idm_output_flush(&output, error) : IDM_OK;
 }
 
@@ -120,7 +173,7 @@ static void show_event(const idm_event *event, void *context) {
     (void)context;
     if (event->kind == IDM_EVENT_WARNING) idm_warn(event->text);
     if (event->kind == IDM_EVENT_START) fprintf(stderr, "%s\n", event->text);
-    if (event->kind == IDM_EVENT_START && keep.count > 0) print_csv_header(output.file);
+    if (event->kind == IDM_EVENT_START && prints_csv) print_csv_header(output.file);
     if (event->kind == IDM_EVENT_EVALUATION)
         print_evaluation(output.file, files.count == 0 || request.split ? event->text : "data",
                          event);
@@ -155,12 +208,15 @@ static idm_status eval_or_predict(idm_invocation *call, idm_error *error) {
     request.on_event = show_event;
     idm_evaluation figures = {.size = sizeof figures};
     idm_status status = idm_comm_agree(call->world, open_files(call, error), error);
+    config = call->config;
+    const bool predicts = strcmp(call->argv[0], "eval") != 0;
+    prints_csv = status == IDM_OK && predicts && (keep.count > 0 || config->lists_tasks);
     if (status == IDM_OK)
-        status = strcmp(call->argv[0], "eval")
-                     ? idm_predict_rows(call->config, call->world, &call->trainer, &request,
-                                        print_row, error)
-                     : idm_evaluate(call->config, call->world, &call->trainer, &request, &figures,
-                                    error);
+        status = predicts ? idm_predict_rows(call->config, call->world, &call->trainer, &request,
+                                             print_row, error)
+                          : idm_evaluate(call->config, call->world, &call->trainer, &request,
+                                         &figures, error);
+    if (status == IDM_OK && object_is_open) fputs("\n}\n", output.file);
     if (status == IDM_OK)
         status = idm_comm_agree(
             call->world, call->is_rank_0 ? idm_output_finish(&output, error) : IDM_OK, error);

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/error.h"
 #include "base/integers.h"
 #include "cli/terminal.h"
 
@@ -93,10 +94,24 @@ static void show_step(idm_progress *progress, const idm_event *event) {
 }
 
 static void show_evaluation(const idm_event *event) {
-    char auc[48] = "undefined (all labels are equal)";
-    if (!isnan(event->evaluation->auc)) snprintf(auc, sizeof auc, "%.4f", event->evaluation->auc);
-    printf("step %" PRId64 ": %s AUC %s, log loss %.4f\n", event->step, event->text, auc,
-           event->evaluation->logloss);
+    const idm_evaluation *figures = event->evaluation;
+    printf("step %" PRId64 ": %s ", event->step, event->text);
+    if (figures->task) {
+        idm_error name;
+        idm_describe(&name, "%s", figures->task);
+        printf("%s ", name.message);
+    }
+    if (figures->labelled == 0) {
+        puts("has no labels");
+    } else if (figures->is_regression) {
+        printf("RMSE %.5g\n", figures->rmse);
+    } else {
+        char auc[48] = "undefined (all labels are equal)";
+        if (!isnan(figures->auc)) snprintf(auc, sizeof auc, "%.4f", figures->auc);
+        printf("AUC %s, log loss %.4f", auc, figures->logloss);
+        if (!isnan(figures->gauc)) printf(", AUC within groups %.4f", figures->gauc);
+        putchar('\n');
+    }
 }
 
 void idm_progress_show(const idm_event *event, void *context) {
@@ -115,5 +130,6 @@ void idm_progress_show(const idm_event *event, void *context) {
         fprintf(stderr, "%s\n", event->text);
     if (event->kind == IDM_EVENT_EVALUATION) show_evaluation(event);
     if (event->kind == IDM_EVENT_SAVED) printf("wrote %s\n", event->text);
+    if (event->kind == IDM_EVENT_BEST) printf("%s\n", event->text);
     fflush(stdout);
 }

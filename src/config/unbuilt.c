@@ -1,25 +1,11 @@
 /* The settings that are read and checked, but that the trainer cannot act on. */
 #include "config/reader.h"
 
-static const char *unbuilt_in_optimizer(const idm_optimizer_config *optimizer) {
-    const char *what = NULL;
-
-    if (optimizer->decoupled_decay) what = "adamw";
-
-    if (optimizer->beta1 != IDM_USUAL_BETA1 || optimizer->beta2 != IDM_USUAL_BETA2) what = "betas";
-
-    (void)optimizer;
-    return what;
-}
-
 void idm_refuse_unbuilt(idm_config_reader *reader, const idm_node *root, const idm_config *c) {
-    const char *what = unbuilt_in_optimizer(&c->dense_optimizer);
-    if (!what) what = unbuilt_in_optimizer(&c->table_optimizer);
+    const char *what = NULL;
     for (int64_t t = 0; t < c->table_count; t++) {
 
         if (c->tables[t].keyed) what = "a table without rows";
-
-        if (c->tables[t].optimizer) what = "a table's own optimizer";
 
         if (c->tables[t].dim != c->tables->dim) what = "a second dim";
     }
@@ -47,10 +33,6 @@ void idm_refuse_unbuilt(idm_config_reader *reader, const idm_node *root, const i
     if (c->data.weight) what = "data.weight";
 
     if (c->data.group) what = "data.group";
-
-    if (c->train.patience) what = "train.patience";
-
-    if (c->train.clip_norm > 0.0) what = "train.clip_norm";
 
     if (c->data.validation_fraction > 0.0) what = "data.validation_fraction";
 

@@ -1,6 +1,7 @@
 #include "dense/weights.h"
 
 #include "base/error.h"
+#include "kernels/clip_ops.h"
 
 void idm_dense_weights_init(idm_dense_weights *weights, int64_t size, idm_optimizer optimizer,
                             const idm_context *context, idm_partition partition, bool allreduce,
@@ -14,10 +15,35 @@ void idm_dense_weights_init(idm_dense_weights *weights, int64_t size, idm_optimi
             weights->state[i] = idm_allocate(memory, weights->sum.size, sizeof(float));
 }
 
-void idm_dense_weights_keep_gradient(idm_dense_weights *weights, idm_memory *memory) {
+/* The floats that this rank updates. Its slices of all buckets lie together in `gradient`. */
+static int64_t own_floats(const idm_dense_weights *weights) {
     const idm_rank_sum *sum = &weights->sum;
-    const int64_t floats = weights->allreduce ? sum->size : sum->size / sum->partition.ranks;
-    weights->gradient = idm_allocate(memory, floats, sizeof(float));
+    return weights->allreduce ? sum->size : sum->size / sum->partition.ranks;
+}
+
+void idm_dense_weights_keep_gradient(idm_dense_weights *weights, idm_memory *memory) {
+    if (!weights->gradient)
+        weights->gradient = idm_allocate(memory, own_floats(weights), sizeof(float));
+}
+
+void idm_dense_weights_clip(idm_dense_weights *weights, double norm, idm_memory *memory) {
+    if (norm == 0.0) return;
+    const int ranks = weights->sum.partition.ranks, me = weights->sum.channel->comm->rank;
+    idm_dense_weights_keep_gradient(weights, memory);
+    weights->clip_norm = norm;
+    weights->squares = idm_allocate(memory, ranks, sizeof *weights->squares);
+    weights->factor = idm_allocate(memory, 1, sizeof *weights->factor);
+    weights->sends = idm_allocate_host(memory, ranks, sizeof *weights->sends);
+    weights->receives = idm_allocate_host(memory, ranks, sizeof *weights->receives);
+    for (int rank = 0; rank < ranks && weights->sends && weights->receives; rank++) {
+        weights->sends[rank] = (idm_extent){me, 1};
+        weights->receives[rank] = (idm_extent){rank, 1};
+    }
+}
+
+int64_t idm_dense_weights_channel_bytes(const idm_dense_weights *weights) {
+    const int64_t squares = weights->squares ? weights->sum.partition.ranks + 1 : 0;
+    return idm_max(idm_rank_sum_channel_bytes(&weights->sum), squares * IDM_SIZE_OF(idm_squares));
 }
 
 static idm_extent own_slice(const idm_dense_weights *weights, int bucket) {
@@ -50,10 +76,55 @@ idm_status idm_dense_weights_send(idm_dense_weights *weights, int bucket, int64_
     return idm_rank_sum_begin_send(&weights->sum, bucket, samples, error);
 }
 
-/* Applies the sum that `args` describes to the weights from `first` on. */
-static void apply(const idm_dense_weights *weights, idm_dense_update_args args, int64_t first,
-                  const idm_update *update) {
+/* The arguments that finish the sum of this rank's part of a bucket. */
+static idm_dense_update_args sum_of(const idm_dense_weights *weights, int bucket) {
+    const idm_rank_sum *sum = &weights->sum;
+    if (weights->allreduce)
+        return (idm_dense_update_args){.partials = sum->partials,
+                                       .blocks = sum->first_blocks,
+                                       .partial_count = 1,
+                                       .stride = sum->size,
+                                       .size = sum->size,
+                                       .gradient = weights->gradient};
+    idm_dense_update_args args = idm_rank_sum_arrived(sum, bucket);
+    if (weights->gradient) args.gradient = idm_dense_weights_gradient(weights, bucket);
+    return args;
+}
+
+/* Finishes the gradient, and leaves on the device the factor that clips it. The padding between the
+ * weights has a gradient of zero. */
+static idm_status find_factor(idm_dense_weights *weights, idm_error *error) {
+    idm_channel *channel = weights->sum.channel;
+    idm_backend *backend = channel->backend;
+    const idm_clip_ops *clip = backend->ops->dense.clip;
+    for (int bucket = 0; bucket < weights->sum.bucket_count; bucket++) {
+        const idm_dense_update_args args = sum_of(weights, bucket);
+        if (args.size > 0) backend->ops->dense.update(backend, &args);
+    }
+    const int parts = weights->allreduce ? 1 : weights->sum.partition.ranks;
+    clip->sum_squares(backend, weights->gradient, own_floats(weights),
+                      weights->squares + (parts > 1 ? channel->comm->rank : 0));
+    if (parts > 1) {
+        const idm_transfer transfer = {weights->squares, weights->sends, weights->squares,
+                                       weights->receives, sizeof *weights->squares};
+        IDM_TRY(idm_channel_begin_exchange(channel, &transfer, 1, error));
+        IDM_TRY(
+            idm_channel_end_exchanges_up_to(channel, idm_channel_last_exchange(channel), error));
+    }
+    clip->factor(backend, weights->squares, parts, weights->clip_norm, weights->factor);
+    return IDM_OK;
+}
+
+static void apply(const idm_dense_weights *weights, int bucket, const idm_update *update) {
     idm_backend *backend = weights->sum.channel->backend;
+    const int64_t first = weights->allreduce ? 0 : own_slice(weights, bucket).first;
+    idm_dense_update_args args = sum_of(weights, bucket);
+    if (weights->factor) {
+        args.partials = args.gradient;
+        args.partial_count = 1;
+        args.gradient = NULL;
+        args.factor = weights->factor;
+    }
     args.weights = weights->values + first;
     for (int i = 0; i < IDM_MAX_STATES; i++)
         args.state[i] = weights->state[i] ? weights->state[i] + first : NULL;
@@ -64,22 +135,10 @@ static void apply(const idm_dense_weights *weights, idm_dense_update_args args, 
 idm_status idm_dense_weights_apply(idm_dense_weights *weights, const idm_update *update,
                                    idm_error *error) {
     idm_rank_sum *sum = &weights->sum;
-    if (weights->allreduce) {
-        const idm_dense_update_args whole = {.partials = sum->partials,
-                                             .blocks = sum->first_blocks,
-                                             .partial_count = 1,
-                                             .stride = sum->size,
-                                             .size = sum->size,
-                                             .gradient = weights->gradient};
-        apply(weights, whole, 0, update);
-        return IDM_OK;
-    }
-    IDM_TRY(idm_rank_sum_end(sum, error));
-    for (int bucket = 0; bucket < sum->bucket_count; bucket++) {
-        idm_dense_update_args args = idm_rank_sum_arrived(sum, bucket);
-        if (weights->gradient) args.gradient = idm_dense_weights_gradient(weights, bucket);
-        apply(weights, args, own_slice(weights, bucket).first, update);
-    }
+    if (!weights->allreduce) IDM_TRY(idm_rank_sum_end(sum, error));
+    if (weights->factor) IDM_TRY(find_factor(weights, error));
+    for (int bucket = 0; bucket < sum->bucket_count; bucket++) apply(weights, bucket, update);
+    if (weights->allreduce) return IDM_OK;
     return idm_rank_sum_begin_gather(sum, weights->values, sum->size, error);
 }
 

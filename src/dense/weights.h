@@ -17,6 +17,11 @@ typedef struct idm_dense_weights {
     float *values;                /* sum.size floats, as in each state */
     float *state[IDM_MAX_STATES]; /* only this rank's slices are current, until it is gathered */
     float *gradient;              /* of the weights that this rank updates; NULL unless kept */
+
+    double clip_norm;            /* 0 for none, and then the rest is NULL */
+    struct idm_squares *squares; /* of each rank's part of the gradient */
+    float *factor;
+    idm_extent *sends, *receives; /* by rank */
 } idm_dense_weights;
 
 /* Local: allocates at least `size` zeroed weights in `memory`, which then has the status. The
@@ -27,6 +32,12 @@ void idm_dense_weights_init(idm_dense_weights *weights, int64_t size, idm_optimi
 
 /* Local: from now on an update keeps its finished gradient in `memory`, which has the status. */
 void idm_dense_weights_keep_gradient(idm_dense_weights *weights, idm_memory *memory);
+
+/* Local: unless `norm` is 0, an update scales a gradient with a larger norm down to that one. */
+void idm_dense_weights_clip(idm_dense_weights *weights, double norm, idm_memory *memory);
+
+/* The room that the channel needs for an update. */
+int64_t idm_dense_weights_channel_bytes(const idm_dense_weights *weights);
 
 /* The kept gradient of this rank's slice of a bucket. */
 float *idm_dense_weights_gradient(const idm_dense_weights *weights, int bucket);

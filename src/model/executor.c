@@ -116,13 +116,14 @@ idm_status idm_executor_init(idm_executor *executor, const idm_graph *graph,
     idm_dense_weights_init(&executor->weights, graph->weight_count,
                            graph->config->dense_optimizer.type, context, executor->partition,
                            allreduce, &executor->memory);
+    idm_dense_weights_clip(&executor->weights, graph->config->train.clip_norm, &executor->memory);
     if (!executor->memory.refused_bytes) allocate_scratch(executor, rows, NULL);
     IDM_TRY(idm_memory_status(
         &executor->memory, "the layers of model.bottom and model.top at this train.batch", error));
     plan_stages(executor, context->alone || allreduce ? 0 : IDM_MAX_BUCKETS - 1);
     if (context->alone) return IDM_OK;
     return context->channel->ops->reserve(
-        context->channel, idm_rank_sum_channel_bytes(&executor->weights.sum), error);
+        context->channel, idm_dense_weights_channel_bytes(&executor->weights), error);
 }
 
 void idm_executor_release(idm_executor *executor) {

@@ -201,8 +201,7 @@ idm_status idm_model_begin_update(idm_model *model, idm_error *error) {
 
 idm_status idm_model_apply(idm_model *model, double lr, int64_t step, idm_error *error) {
     const idm_optimizer_config *optimizer = &model->graph->config->dense_optimizer;
-    const idm_update update = idm_update_at(
-        idm_usual_settings(optimizer->type, optimizer->eps, optimizer->weight_decay), lr, step);
+    const idm_update update = idm_update_at(idm_settings_of_optimizer(optimizer), lr, step);
     idm_executor_join(&model->executor);
     return idm_dense_weights_apply(&model->executor.weights, &update, error);
 }

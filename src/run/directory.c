@@ -27,7 +27,7 @@ static idm_status name_files(idm_directory *self, idm_error *error) {
     self->trace_path = idm_format("%s/trace.jsonl", path);
     self->summary_path = idm_format("%s/run.json", path);
     if (self->checkpoint_path && self->partial_path && self->metrics_path && self->trace_path &&
-        self->summary_path)
+        self->summary_path && idm_best_files_name(&self->best, path))
         return IDM_OK;
     return idm_out_of_memory(error, "paths");
 }
@@ -66,7 +66,7 @@ static idm_status spare_inputs(const idm_directory *self, const idm_config *conf
     char *checkpoint = parent && !self->resumes ? idm_checkpoint_in(parent) : NULL;
     const idm_inputs inputs = {.config = &read, .plan = plan, .checkpoint = checkpoint};
     const char *const written[] = {self->checkpoint_path, self->summary_path, self->metrics_path,
-                                   self->trace_path};
+                                   self->trace_path, self->best.path};
     idm_status status = IDM_OK;
     for (int64_t i = 0; i < IDM_COUNT_OF(written) && status == IDM_OK; i++)
         status = idm_spare_inputs("--out", written[i], &inputs, error);
@@ -74,18 +74,27 @@ static idm_status spare_inputs(const idm_directory *self, const idm_config *conf
     return status;
 }
 
+/* A file that cannot be looked at, or a link that leads nowhere, is not a missing one. */
+static bool exists(const char *path) {
+    struct stat info;
+    return lstat(path, &info) == 0 || errno != ENOENT;
+}
+
 static idm_status choose_start(idm_directory *self, const idm_config *config, const char *plan,
                                idm_error *error) {
     const idm_run_options *options = self->options;
-    struct stat info;
-    /* A file that cannot be looked at, or a link that leads nowhere, is not a missing one. */
-    const bool has_checkpoint = lstat(self->checkpoint_path, &info) == 0 || errno != ENOENT;
+    const bool has_checkpoint = exists(self->checkpoint_path), has_best = exists(self->best.path);
+    if (has_best && !has_checkpoint && !options->overwrite)
+        return idm_fail(error, IDM_ERR_INVALID,
+                        "%s exists, with no checkpoint to resume; choose another directory, or "
+                        "pass --overwrite",
+                        self->best.path);
     if (has_checkpoint && !options->resume && !options->overwrite)
         return idm_fail(error, IDM_ERR_INVALID,
                         "%s exists; choose another directory, or pass --resume or --overwrite",
                         self->checkpoint_path);
     self->resumes = has_checkpoint && options->resume;
-    self->overwrites = has_checkpoint && options->overwrite;
+    self->overwrites = (has_checkpoint || has_best) && options->overwrite;
     if (self->resumes && idm_old_run_is_half_replaced(options->directory))
         return idm_fail(error, IDM_ERR_INVALID,
                         "cannot resume %s: it is left from a run that --overwrite began to "
@@ -119,15 +128,21 @@ void idm_directory_close(idm_directory *self) {
     free(self->metrics_path);
     free(self->trace_path);
     free(self->summary_path);
+    idm_best_files_release(&self->best);
     *self = (idm_directory){0};
 }
 
-static void read_summary(const idm_directory *self, int64_t step, idm_inheritance *found) {
+static bool is_summarised(const idm_directory *self, int64_t step, idm_verdict verdict) {
     json_t *summary = json_load_file(self->summary_path, 0, NULL);
-    const json_t *steps = json_object_get(summary, "steps");
-    found->summarised = json_is_integer(steps) && json_integer_value(steps) == step;
-    found->summarised_target = json_is_true(json_object_get(summary, "target_reached"));
+    const json_t *steps = json_object_get(summary, "steps"),
+                 *best = json_object_get(json_object_get(summary, "best"), "step");
+    const bool summarised =
+        json_is_integer(steps) && json_integer_value(steps) == step &&
+        (best ? json_integer_value(best) : -1) == verdict.best &&
+        (verdict.at_target < 0 || json_is_true(json_object_get(summary, "target_reached"))) &&
+        (verdict.patience_over < 0 || json_is_true(json_object_get(summary, "patience_reached")));
     json_decref(summary);
+    return summarised;
 }
 
 /* A checkpoint that was copied in must not carry on the logs of another run. */
@@ -151,14 +166,38 @@ static idm_status check_owner(const idm_directory *self, const idm_trainer *trai
                     self->checkpoint_path, self->summary_path);
 }
 
-static idm_status check_target(const idm_directory *self, double target, int64_t step,
-                               idm_error *error) {
-    const int64_t reached = self->kept_metrics.target_step;
-    if (reached < 0 || reached == step) return IDM_OK;
+/* `end` is the step at which that setting ends the run, or -1. */
+static idm_status check_end(const idm_directory *self, const char *key, double value, int64_t end,
+                            int64_t step, idm_error *error) {
+    if (end < 0 || end == step) return IDM_OK;
     return idm_fail(error, IDM_ERR_INVALID,
-                    "cannot resume %s: train.target_auc is %s, which ends the run at step %" PRId64
+                    "cannot resume %s: train.%s is %s, which ends the run at step %" PRId64
                     ", but it is of step %" PRId64,
-                    self->checkpoint_path, idm_real_as_text(target, 15).text, reached, step);
+                    self->checkpoint_path, key, idm_real_as_text(value, 15).text, end, step);
+}
+
+static idm_best_wish wish_for(const idm_trainer *trainer, idm_schedule schedule, int64_t best) {
+    return (idm_best_wish){best, trainer->steps_done,
+                           idm_is_multiple(trainer, trainer->steps_done, schedule.every)};
+}
+
+static idm_status check_best(const idm_directory *self, int64_t patience, idm_best_wish wish,
+                             idm_error *error) {
+    if (patience == 0 && exists(self->best.path))
+        return idm_fail(error, IDM_ERR_INVALID,
+                        "cannot resume %s: train.patience is not set, so %s would go out of date; "
+                        "set a higher one to train on, or move that file away",
+                        self->checkpoint_path, self->best.path);
+    if (patience == 0 || idm_best_is_at_hand(&self->best, wish)) return IDM_OK;
+    if (wish.best < 0)
+        return idm_fail(error, IDM_ERR_INVALID,
+                        "cannot resume %s: %s has no evaluation of %s; move that file away",
+                        self->checkpoint_path, self->metrics_path, self->best.path);
+    return idm_fail(error, IDM_ERR_INVALID,
+                    "cannot resume %s: train.patience is set and step %" PRId64
+                    " was the best, but %s does not hold it; restore that file, or start a run "
+                    "with train.continue_from",
+                    self->checkpoint_path, wish.best, self->best.path);
 }
 
 static idm_status check_schedule(const idm_directory *self, int64_t every, idm_error *error) {
@@ -174,26 +213,35 @@ static idm_status check_schedule(const idm_directory *self, int64_t every, idm_e
                     self->checkpoint_path, every, kept->eval_every, self->metrics_path);
 }
 
-static idm_status survey(idm_directory *self, const idm_trainer *trainer, int splits,
-                         idm_inheritance *found, idm_error *error) {
-    const int64_t step = trainer->steps_done,
-                  every = splits ? trainer->config->train.eval_every : 0;
-    const double target = trainer->config->train.target_auc;
-    IDM_TRY(idm_log_survey(self->metrics_path, step, every, target, &self->kept_metrics, error));
-    IDM_TRY(idm_log_survey(self->trace_path, step, 0, 0.0, &self->kept_trace, error));
-    found->evaluated = self->kept_metrics.evaluations == splits;
-    found->reached_target = self->kept_metrics.target_step == step;
-    read_summary(self, step, found);
+static idm_status survey(idm_directory *self, const idm_trainer *trainer, idm_schedule schedule,
+                         idm_standing *standing, idm_inheritance *found, idm_error *error) {
+    const idm_train_config *train = &trainer->config->train;
+    const int64_t step = trainer->steps_done;
+    const bool is_due =
+        step == trainer->steps_planned || idm_is_multiple(trainer, step, schedule.every);
+    const idm_survey_request request = {step, schedule.every, is_due ? schedule.lines : 0,
+                                        trainer->config, standing};
+    IDM_TRY(idm_log_survey(self->metrics_path, &request, &self->kept_metrics, error));
+    IDM_TRY(idm_log_survey(self->trace_path, &(idm_survey_request){.step = step}, &self->kept_trace,
+                           error));
+    const idm_verdict verdict = found->verdict = standing->verdict;
+    found->evaluated = request.lines > 0 && self->kept_metrics.evaluations == request.lines;
+    found->wound_up =
+        is_summarised(self, step, verdict) && idm_best_step(&self->best) == verdict.best;
     IDM_TRY(check_owner(self, trainer, error));
-    IDM_TRY(check_schedule(self, every, error));
-    return check_target(self, target, step, error);
+    IDM_TRY(check_schedule(self, schedule.every, error));
+    IDM_TRY(check_end(self, "target_auc", train->target_auc, verdict.at_target, step, error));
+    IDM_TRY(
+        check_end(self, "patience", (double)train->patience, verdict.patience_over, step, error));
+    return check_best(self, train->patience, wish_for(trainer, schedule, verdict.best), error);
 }
 
-idm_status idm_directory_survey(idm_directory *self, const idm_trainer *trainer, int splits,
+idm_status idm_directory_survey(idm_directory *self, const idm_trainer *trainer,
+                                idm_schedule schedule, idm_standing *standing,
                                 idm_inheritance *found, idm_error *error) {
-    *found = (idm_inheritance){0};
+    *found = (idm_inheritance){.verdict = standing->verdict};
     if (!self->resumes) return IDM_OK;
-    IDM_TRY(ON_RANK_0(self, survey(self, trainer, splits, found, error), error));
+    IDM_TRY(ON_RANK_0(self, survey(self, trainer, schedule, standing, found, error), error));
     return idm_comm_broadcast(self->comm, found, sizeof *found, 0, error);
 }
 
@@ -286,4 +334,15 @@ idm_status idm_directory_save(idm_directory *self, idm_trainer *trainer, idm_err
     IDM_TRY(ON_RANK_0(self, idm_lock_check_now(self->lock, error), error));
     if (idm_comm_rank(self->comm) == 0) idm_old_run_discard(self->options->directory);
     return IDM_OK;
+}
+
+idm_status idm_directory_keep_best(idm_directory *self, idm_trainer *trainer, idm_schedule schedule,
+                                   int64_t best, idm_error *error) {
+    bool must_save = false;
+    IDM_TRY(ON_RANK_0(self,
+                      idm_best_put_in_place(&self->best, wish_for(trainer, schedule, best),
+                                            self->checkpoint_path, &must_save, error),
+                      error));
+    IDM_TRY(idm_comm_broadcast(self->comm, &must_save, sizeof must_save, 0, error));
+    return must_save ? idm_trainer_save(trainer, self->best.path, error) : IDM_OK;
 }

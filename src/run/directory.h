@@ -5,6 +5,7 @@
 #define IDM_RUN_DIRECTORY_H
 
 #include "idembed/run.h"
+#include "run/best.h"
 #include "run/lock.h"
 #include "run/logs.h"
 #include "train/trainer.h"
@@ -14,6 +15,7 @@ typedef struct idm_directory {
     const idm_run_options *options;
     idm_comm *comm;
     char *checkpoint_path, *partial_path, *metrics_path, *trace_path, *summary_path;
+    idm_best_files best;
     bool resumes; /* from the checkpoint there */
 
     idm_lock *lock;
@@ -35,17 +37,29 @@ IDM_NODISCARD idm_status idm_directory_open(idm_directory *self, idm_comm *comm,
 /* Local. If the job ends with no save of its own, it puts back a run that it was overwriting. */
 void idm_directory_close(idm_directory *self);
 
+/* When a run evaluates. */
+typedef struct idm_schedule {
+    int64_t every; /* steps; 0 for only after the last */
+    int64_t lines; /* that one evaluation logs; 0 if there is nothing to evaluate */
+} idm_schedule;
+
+/* Whether `step` is the run's own, and a multiple of `every`. */
+static inline bool idm_is_multiple(const idm_trainer *trainer, int64_t step, int64_t every) {
+    return every > 0 && step > trainer->lineage.first_step && step % every == 0;
+}
+
 /* What an earlier job did after the step that the trainer resumes from. */
 typedef struct idm_inheritance {
-    bool evaluated, summarised;
-    bool reached_target, summarised_target; /* by that evaluation, and so says run.json */
+    bool evaluated; /* as this job would have to */
+    bool wound_up;  /* run.json and best.safetensors are as the logs say they should be */
+    idm_verdict verdict;
 } idm_inheritance;
 
-/* Reads the logs, and refuses those of another train.eval_every, or of a run that should have
- * ended at train.target_auc. `splits` is how many an evaluation
- * covers. */
+/* Reads the logs into `standing`, on rank 0. It refuses those of another schedule, of a run that
+ * should have ended sooner, or whose best model is gone. */
 IDM_NODISCARD idm_status idm_directory_survey(idm_directory *self, const idm_trainer *trainer,
-                                              int splits, idm_inheritance *found, idm_error *error);
+                                              idm_schedule schedule, idm_standing *standing,
+                                              idm_inheritance *found, idm_error *error);
 
 /* Cuts the logs back to the trainer's step, with or without its evaluation, and opens them. */
 IDM_NODISCARD idm_status idm_directory_begin(idm_directory *self, const idm_trainer *trainer,
@@ -60,5 +74,11 @@ IDM_NODISCARD idm_status idm_directory_log_step(idm_directory *self, const idm_t
 IDM_NODISCARD idm_status idm_directory_sync(idm_directory *self, idm_error *error);
 IDM_NODISCARD idm_status idm_directory_save(idm_directory *self, idm_trainer *trainer,
                                             idm_error *error);
+
+/* Makes best.safetensors that of step `best`, or with -1 removes it. The checkpoint must be of the
+ * trainer's step. */
+IDM_NODISCARD idm_status idm_directory_keep_best(idm_directory *self, idm_trainer *trainer,
+                                                 idm_schedule schedule, int64_t best,
+                                                 idm_error *error);
 
 #endif

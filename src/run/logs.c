@@ -3,13 +3,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <jansson.h>
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/error.h"
 #include "base/files.h"
 #include "base/integers.h"
 #include "base/text.h"
@@ -71,16 +70,44 @@ idm_status idm_log_loss(idm_log *log, int64_t step, float loss, idm_error *error
     return append(log, line, error);
 }
 
-idm_status idm_log_evaluation(idm_log *log, int64_t step, const char *split,
-                              const idm_evaluation *result, idm_error *error) {
+/* Jansson would print the reals with other digits than earlier versions did. */
+// NOLINTNEXTLINE(misc-no-recursion): figures nest three deep
+static bool print_members(FILE *out, json_t *object) {
+    const char *key = NULL, *separator = "";
+    json_t *value = NULL;
+    bool printed = true;
+    json_object_foreach(object, key, value) {
+        json_t *name = json_string(key);
+        fputs(separator, out);
+        printed &= json_dumpf(name, out, JSON_ENCODE_ANY) == 0;
+        json_decref(name);
+        fputs(": ", out);
+        if (json_is_object(value)) {
+            fputc('{', out);
+            printed &= print_members(out, value);
+            fputc('}', out);
+        } else if (json_is_real(value)) {
+            fputs(idm_real_as_text(json_real_value(value), 17).text, out);
+        } else {
+            printed &= json_dumpf(value, out, JSON_ENCODE_ANY) == 0;
+        }
+        separator = ", ";
+    }
+    return printed;
+}
+
+idm_status idm_log_figures(idm_log *log, int64_t step, json_t *figures, idm_error *error) {
     if (!log->path) return IDM_OK;
-    char line[LINE_SIZE];
-    const idm_real_text auc =
-        isnan(result->auc) ? (idm_real_text){"null"} : idm_real_as_text(result->auc, 17);
-    snprintf(line, sizeof line,
-             LINE_START "%" PRId64 ", \"%s_auc\": %s, \"%s_logloss\": %s" LINE_END, step, split,
-             auc.text, split, idm_real_as_text(result->logloss, 17).text);
-    return append(log, line, error);
+    char *line = NULL;
+    size_t length = 0;
+    FILE *out = open_memstream(&line, &length);
+    if (!out) return idm_out_of_memory(error, "the log");
+    fprintf(out, LINE_START "%" PRId64 ", ", step);
+    const bool printed = print_members(out, figures) && fputs(LINE_END, out) >= 0 && !ferror(out);
+    const idm_status status = fclose(out) == 0 && printed ? append(log, line, error)
+                                                          : idm_out_of_memory(error, "the log");
+    free(line);
+    return status;
 }
 
 idm_status idm_log_digests(idm_log *log, int64_t step, const idm_digests *digests,
@@ -106,42 +133,64 @@ static int64_t step_of(const char *line, int64_t length) {
     return *rest == ',' ? step : -1;
 }
 
-/* Jansson, unlike strtod, reads a real in the same way in every locale. */
-static bool reaches(const char *evaluation, double target_auc) {
-    json_t *line = json_loads(evaluation, 0, NULL);
-    const json_t *auc = json_object_get(line, "validation_auc");
-    const bool reached =
-        json_number_value(auc ? auc : json_object_get(line, "test_auc")) >= target_auc;
-    json_decref(line);
-    return reached;
+/* A step's own line, in either log, begins with its loss or with its batch's digest. */
+static bool is_evaluation(const char *line) {
+    static const char loss[] = ", \"loss\"", batch[] = ", \"batch\"";
+    const char *rest = strchr(line, ',');
+    return strncmp(rest, loss, sizeof loss - 1) != 0 && strncmp(rest, batch, sizeof batch - 1) != 0;
 }
 
-static void survey_lines(FILE *file, int64_t last, int64_t eval_every, double target_auc,
-                         idm_survey *survey) {
+/* Joins the lines of one evaluation after another, for the standing. */
+typedef struct replay {
+    const idm_survey_request *request;
+    json_t *figures; /* so far, or NULL */
+    int64_t step;
+    bool lacked_memory;
+} replay;
+
+static void end_evaluation(replay *r, bool counts) {
+    if (r->figures && counts)
+        r->lacked_memory |=
+            !idm_standing_add(r->request->standing, r->request->config, r->step, r->figures);
+    json_decref(r->figures);
+    r->figures = NULL;
+}
+
+/* Jansson, unlike strtod, reads a real in the same way in every locale. */
+static void replay_line(replay *r, int64_t step, const char *line) {
+    if (!r->request->standing) return;
+    if (step != r->step) end_evaluation(r, true);
+    r->step = step;
+    json_t *figures = json_loads(line, 0, NULL);
+    if (figures && r->figures) {
+        r->lacked_memory |= json_object_update(r->figures, figures) != 0;
+        json_decref(figures);
+    } else if (figures) {
+        r->figures = figures;
+    }
+}
+
+static void survey_lines(FILE *file, replay *r, idm_survey *survey) {
+    const int64_t last = r->request->step, eval_every = r->request->eval_every;
     char *line = NULL;
     size_t capacity = 0;
-    int64_t bytes = 0, previous = 0, evaluated = 0, judged = -1;
+    int64_t bytes = 0, previous = 0, evaluated = 0;
     for (int64_t length = 0; (length = getline(&line, &capacity, file)) > 0;) {
         const int64_t step = step_of(line, length);
         bytes += length;
         if (step > last) break;
         if (step < 0) continue;
-        const bool is_evaluation = strstr(line, "_logloss\"") != NULL;
         survey->bytes_with_evaluations = bytes;
-        if (is_evaluation && step != judged && target_auc > 0.0 && survey->target_step < 0 &&
-            reaches(line, target_auc))
-            survey->target_step = step;
-        if (is_evaluation) judged = step;
-        if (is_evaluation && step == last) {
-            survey->evaluations++;
-            continue;
-        }
-        survey->bytes = bytes;
-        if (is_evaluation) {
+        if (is_evaluation(line)) {
+            replay_line(r, step, line);
+            survey->evaluations += step == last;
+            if (step == last) continue;
+            survey->bytes = bytes;
             survey->eval_every = idm_gcd(step, survey->eval_every);
             evaluated = step;
             continue;
         }
+        survey->bytes = bytes;
         if (!survey->first_off_schedule && previous > 0 && step == previous + 1 &&
             (evaluated == previous) != (eval_every > 0 && previous % eval_every == 0))
             survey->first_off_schedule = previous;
@@ -149,17 +198,20 @@ static void survey_lines(FILE *file, int64_t last, int64_t eval_every, double ta
         previous = step;
     }
     free(line);
+    end_evaluation(r, r->step < last || survey->evaluations == r->request->lines);
 }
 
-idm_status idm_log_survey(const char *path, int64_t step, int64_t eval_every, double target_auc,
-                          idm_survey *survey, idm_error *error) {
-    *survey = (idm_survey){.target_step = -1};
+idm_status idm_log_survey(const char *path, const idm_survey_request *request, idm_survey *survey,
+                          idm_error *error) {
+    *survey = (idm_survey){0};
     struct stat info;
     if (stat(path, &info) == 0 ? !S_ISREG(info.st_mode) : errno == ENOENT) return IDM_OK;
+    replay r = {.request = request};
     FILE *file = fopen(path, "re");
-    if (file) survey_lines(file, step, eval_every, target_auc, survey);
+    if (file) survey_lines(file, &r, survey);
     const int failure = !file || ferror(file) ? errno : 0;
     if (file) fclose(file);
-    if (!failure) return IDM_OK;
-    return idm_fail(error, IDM_ERR_DATA, "%s: cannot read: %s", path, strerror(failure));
+    if (failure)
+        return idm_fail(error, IDM_ERR_DATA, "%s: cannot read: %s", path, strerror(failure));
+    return r.lacked_memory ? idm_out_of_memory(error, "the log") : IDM_OK;
 }

@@ -4,6 +4,7 @@
 #define IDM_RUN_LOGS_H
 
 #include "idembed/trace.h"
+#include "run/standing.h"
 
 /* Start it zeroed. */
 typedef struct idm_log {
@@ -21,8 +22,9 @@ IDM_NODISCARD idm_status idm_log_check(const idm_log *log, idm_error *error);
 void idm_log_close(idm_log *log);
 
 IDM_NODISCARD idm_status idm_log_loss(idm_log *log, int64_t step, float loss, idm_error *error);
-IDM_NODISCARD idm_status idm_log_evaluation(idm_log *log, int64_t step, const char *split,
-                                            const idm_evaluation *result, idm_error *error);
+/* One line of an evaluation. `figures` has numbers, nulls and objects of the same. */
+IDM_NODISCARD idm_status idm_log_figures(idm_log *log, int64_t step, json_t *figures,
+                                         idm_error *error);
 IDM_NODISCARD idm_status idm_log_digests(idm_log *log, int64_t step, const idm_digests *digests,
                                          idm_error *error);
 
@@ -34,12 +36,18 @@ typedef struct idm_survey {
     int64_t bytes_with_evaluations;
     int64_t eval_every;         /* as the earlier steps show it; 0 if none has an evaluation */
     int64_t first_off_schedule; /* of those, under the `eval_every` that was asked about; or 0 */
-    /* The first step whose first evaluation has the `target_auc` that was asked about; or -1. */
-    int64_t target_step;
 } idm_survey;
 
-/* A missing file is an empty one. `target_auc` is 0 for none. */
-IDM_NODISCARD idm_status idm_log_survey(const char *path, int64_t step, int64_t eval_every,
-                                        double target_auc, idm_survey *survey, idm_error *error);
+/* What idm_log_survey is asked about. */
+typedef struct idm_survey_request {
+    int64_t step, eval_every;
+    int64_t lines; /* of an evaluation after `step` that is to count; 0 if none is */
+    const idm_config *config;
+    idm_standing *standing; /* gets the evaluations that count, unless it is NULL */
+} idm_survey_request;
+
+/* A missing file is an empty one. */
+IDM_NODISCARD idm_status idm_log_survey(const char *path, const idm_survey_request *request,
+                                        idm_survey *survey, idm_error *error);
 
 #endif

@@ -10,6 +10,7 @@
 
 #include "base/files.h"
 #include "base/integers.h"
+#include "run/best.h"
 
 #define REPLACED ".replaced"
 
@@ -17,8 +18,9 @@
 #define FORMAT_1_RECORD ".checkpoint-record"
 
 /* The checkpoint is the first to leave and the last to return. */
-static const char *const names[] = {"checkpoint.safetensors", "run.json", "metrics.jsonl",
-                                    "trace.jsonl", FORMAT_1_RECORD};
+static const char *const names[] = {
+    "checkpoint.safetensors", IDM_BEST_FILE, IDM_EARLIER_BEST_FILE, "run.json",
+    "metrics.jsonl",          "trace.jsonl", FORMAT_1_RECORD};
 
 /* Each is a descriptor, or -1. */
 typedef struct folders {

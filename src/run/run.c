@@ -12,6 +12,7 @@
 #include "run/directory.h"
 #include "run/summary.h"
 #include "train/consistency.h"
+#include "train/evaluate.h"
 #include "train/state.h"
 #include "train/step.h"
 
@@ -36,12 +37,13 @@ typedef struct run {
     double began, next_save; /* by idm_now(): the start of training, and when to save again */
     idm_status log_status;   /* of the last step; the other ranks learn it with the next */
     idm_error log_error;
+    idm_standing standing; /* on rank 0, but for its verdict */
 
     /* The same on all ranks. */
-    int splits;            /* that an evaluation covers */
+    idm_schedule schedule;
     int64_t last_step;     /* of this job, unless it is asked to stop */
     bool evaluated, saved; /* since the last step */
-    bool asked_to_stop, reached_target, is_time_to_save;
+    bool asked_to_stop, is_time_to_save;
 } run;
 
 /* The one whose AUC is held against train.target_auc. */
@@ -71,12 +73,35 @@ static void note(const run *r, const char *what) {
     tell(r, (idm_event){.kind = IDM_EVENT_NOTE, .text = text});
 }
 
-static void note_target(const run *r, const char *before) {
-    char text[96];
-    snprintf(text, sizeof text, "%sthe %s AUC reached train.target_auc %s", before,
-             idm_split_name(deciding_split(r)),
-             idm_real_as_text(r->trainer->config->train.target_auc, 15).text);
+static void note_early_end(const run *r, const char *before) {
+    const idm_train_config *train = &r->trainer->config->train;
+    char text[112];
+    if (r->standing.verdict.at_target >= 0)
+        snprintf(text, sizeof text, "%sthe %s AUC reached train.target_auc %s", before,
+                 idm_split_name(deciding_split(r)), idm_real_as_text(train->target_auc, 15).text);
+    else
+        snprintf(text, sizeof text, "%strain.patience %" PRId64 " ran out", before,
+                 train->patience);
     note(r, text);
+}
+
+/* The validation figures chose the model, so the test figures are the ones to quote. */
+static void tell_best(const run *r) {
+    if (!r->standing.best_figures) return;
+    const bool has_test = idm_data_samples(r->trainer->data, IDM_TEST) > 0;
+    const char *split = idm_split_name(has_test ? IDM_TEST : IDM_VALIDATION), *key = NULL;
+    json_t *value = NULL;
+    idm_error text;
+    idm_describe(&text, "%s is of step %" PRId64 ", the best on validation data",
+                 r->directory.best.path, r->standing.verdict.best);
+    const char *separator = ": ";
+    json_object_foreach(r->standing.best_figures, key, value) {
+        if (!json_is_number(value) || strncmp(key, split, strlen(split)) != 0) continue;
+        idm_describe(&text, "%s%s%s %s", text.message, separator, key,
+                     idm_real_as_text(json_number_value(value), 4).text);
+        separator = ", ";
+    }
+    tell(r, (idm_event){.kind = IDM_EVENT_BEST, .text = text.message});
 }
 
 static void warn(const run *r, const char *text) {
@@ -108,12 +133,12 @@ static void announce(const run *r) {
              alone ? "" : idm_context_transport(context));
     if (r->trainer_options.nondeterministic) announce_nondeterministic_mode(r);
     warn(r, idm_tables_warning(r->trainer->tables));
-    warn(r, idm_model_warning(r->trainer->model));
+    warn(r, r->trainer->model_warning.message);
     warn(r, r->directory.warning.message);
     warn(r, idm_data_warning(r->trainer->data));
     warn(r, r->trainer->warning.message);
     const idm_train_config *train = &r->trainer->config->train;
-    if (train->target_auc > 0.0 && train->eval_every == 0)
+    if (train->target_auc > 0.0 && r->schedule.every == 0)
         warn(r, "train.target_auc cannot end the run early without train.eval_every");
     tell(r, (idm_event){.kind = IDM_EVENT_START, .text = text});
     if (r->directory.resumes)
@@ -185,49 +210,66 @@ static idm_status agree_and_poll(run *r, idm_status status, idm_error *error) {
     return all[0] ? status : idm_agree(r->comm, status, error);
 }
 
-/* Whether the last step was this run's own, and a multiple of `every`. */
 static bool is_at_multiple(const run *r, int64_t every) {
-    const int64_t step = r->trainer->steps_done;
-    return every > 0 && step > r->trainer->lineage.first_step && step % every == 0;
+    return idm_is_multiple(r->trainer, r->trainer->steps_done, every);
+}
+
+static bool has_ended_early(const run *r) {
+    return r->standing.verdict.at_target >= 0 || r->standing.verdict.patience_over >= 0;
 }
 
 static bool is_finished(const run *r) {
-    return r->reached_target || r->trainer->steps_done == r->trainer->steps_planned;
+    return has_ended_early(r) || r->trainer->steps_done == r->trainer->steps_planned;
 }
 
-static void finish_at_target(run *r) {
-    r->reached_target = true;
-    r->last_step = idm_min(r->last_step, r->trainer->steps_done);
+static void accept_verdict(run *r, idm_verdict verdict) {
+    r->standing.verdict = verdict;
+    if (has_ended_early(r)) r->last_step = idm_min(r->last_step, r->trainer->steps_done);
 }
 
 static bool is_interrupted(const run *r) {
     return r->asked_to_stop && r->trainer->steps_done < r->last_step;
 }
 
-static bool evaluation_is_due(const run *r) {
-    return r->splits > 0 &&
-           (is_finished(r) || is_at_multiple(r, r->trainer->config->train.eval_every));
+static bool owes_evaluation(const run *r) {
+    return !r->evaluated && r->schedule.lines > 0 &&
+           (is_finished(r) || is_at_multiple(r, r->schedule.every));
 }
 
-static bool owes_evaluation(const run *r) { return !r->evaluated && evaluation_is_due(r); }
+/* Logs one line of an evaluation, and adds it to `figures`. This uses up `line`. */
+static idm_status log_line(run *r, json_t *line, json_t *figures, idm_error *error) {
+    const idm_status status =
+        json_object_update(figures, line) == 0
+            ? idm_log_figures(&r->directory.metrics, r->trainer->steps_done, line, error)
+            : idm_out_of_memory(error, "the log");
+    json_decref(line);
+    return agree_and_poll(r, status, error);
+}
 
-static idm_status evaluate(run *r, idm_error *error) {
-    const double start = idm_now(), target = r->trainer->config->train.target_auc;
-    bool reached = false;
-    for (int split = IDM_VALIDATION; split < IDM_SPLIT_COUNT; split++) {
-        if (idm_data_samples(r->trainer->data, (idm_split)split) == 0) continue;
-        const char *name = idm_split_name((idm_split)split);
-        idm_evaluation result = {.size = sizeof result};
-        IDM_TRY(idm_trainer_evaluate(r->trainer, name, &result, error));
-        const idm_status logged =
-            idm_log_evaluation(&r->directory.metrics, r->trainer->steps_done, name, &result, error);
-        IDM_TRY(agree_and_poll(r, logged, error));
-        tell(r, (idm_event){.kind = IDM_EVENT_EVALUATION, .text = name, .evaluation = &result});
-        reached |= split == (int)deciding_split(r) && target > 0.0 && result.auc >= target;
-    }
-    if (reached) finish_at_target(r);
-    r->evaluated = true;
-    r->seconds.evaluation += idm_now() - start;
+static idm_status measure_split(run *r, idm_split split, json_t *figures, idm_error *error) {
+    const idm_config *config = r->trainer->config;
+    idm_evaluation results[IDM_MAX_TASKS];
+    IDM_TRY(idm_evaluate_split(r->trainer, split, NULL, NULL, results, error));
+    IDM_TRY(log_line(r, idm_figures_of_split(config, split, results), figures, error));
+    for (int64_t task = 0; task < config->task_count; task++)
+        tell(r, (idm_event){.kind = IDM_EVENT_EVALUATION,
+                            .text = idm_split_name(split),
+                            .evaluation = &results[task]});
+    return IDM_OK;
+}
+
+static idm_status measure_and_judge(run *r, json_t *figures, idm_error *error) {
+    const idm_trainer *trainer = r->trainer;
+    for (idm_split split = IDM_VALIDATION; split < IDM_SPLIT_COUNT; split++)
+        if (idm_data_samples(trainer->data, split) > 0)
+            IDM_TRY(measure_split(r, split, figures, error));
+    const bool added =
+        idm_comm_rank(r->comm) != 0 ||
+        idm_standing_add(&r->standing, trainer->config, trainer->steps_done, figures);
+    IDM_TRY(idm_agree(r->comm, added ? IDM_OK : idm_out_of_memory(error, "the log"), error));
+    idm_verdict verdict = r->standing.verdict;
+    IDM_TRY(idm_comm_broadcast(r->comm, &verdict, sizeof verdict, 0, error));
+    accept_verdict(r, verdict);
     return IDM_OK;
 }
 
@@ -244,7 +286,7 @@ static idm_status save(run *r, idm_error *error) {
 static idm_status summarise(run *r, idm_error *error) {
     r->seconds.training = idm_now() - r->began - r->seconds.evaluation - r->seconds.saving;
     return idm_summary_write(r->trainer, &r->seconds, r->trainer_options.nondeterministic,
-                             r->reached_target, r->directory.summary_path, error);
+                             &r->standing, r->directory.summary_path, error);
 }
 
 /* run.json goes first, so that a job killed at any moment leaves a config beside its checkpoint. */
@@ -254,6 +296,24 @@ static idm_status save_on_the_way(run *r, idm_error *error) {
     IDM_TRY(save(r, error));
     tell(r, (idm_event){.kind = IDM_EVENT_CHECKPOINT, .text = r->directory.checkpoint_path});
     return agree_and_poll(r, IDM_OK, error);
+}
+
+static idm_status keep_best(run *r, idm_error *error) {
+    return idm_directory_keep_best(&r->directory, r->trainer, r->schedule, r->standing.verdict.best,
+                                   error);
+}
+
+static idm_status evaluate(run *r, idm_error *error) {
+    const double start = idm_now();
+    json_t *figures = json_object();
+    const idm_status status = measure_and_judge(r, figures, error);
+    json_decref(figures);
+    IDM_TRY(status);
+    r->evaluated = true;
+    r->seconds.evaluation += idm_now() - start;
+    if (r->standing.verdict.best != r->trainer->steps_done) return IDM_OK;
+    IDM_TRY(save_on_the_way(r, error));
+    return keep_best(r, error);
 }
 
 static idm_status agree_on_logs(const run *r, idm_error *error) {
@@ -293,7 +353,7 @@ static int64_t next_multiple(const run *r, int64_t every) {
 static idm_status take_steps(run *r, int64_t last, idm_error *error) {
     idm_trainer *trainer = r->trainer;
     last = idm_min(last, next_multiple(r, r->options.checkpoint_every));
-    last = idm_min(last, next_multiple(r, r->splits ? trainer->config->train.eval_every : 0));
+    last = idm_min(last, next_multiple(r, r->schedule.every));
     idm_status queued = IDM_OK;
     idm_error why = {""};
     do {
@@ -343,6 +403,7 @@ static idm_status write_results(run *r, idm_error *error) {
     IDM_TRY(save(r, error));
     IDM_TRY(summarise(r, error));
     tell(r, (idm_event){.kind = IDM_EVENT_SAVED, .text = r->directory.checkpoint_path});
+    tell_best(r);
     return IDM_OK;
 }
 
@@ -353,7 +414,7 @@ static idm_status end(run *r, idm_error *error) {
     const idm_status written = write_results(r, evaluated == IDM_OK ? error : NULL);
     IDM_TRY(evaluated);
     IDM_TRY(written);
-    if (r->reached_target) note_target(r, "done: ");
+    if (has_ended_early(r)) note_early_end(r, "done: ");
     if (!is_finished(r)) note(r, "stopped; --resume continues");
     if (!is_interrupted(r)) return IDM_OK;
     return idm_fail(error, IDM_STOPPED, "asked to stop, and saved after step %" PRId64,
@@ -380,6 +441,20 @@ static idm_status check_length(const run *r, idm_error *error) {
                     r->directory.checkpoint_path, asked.message, trainer->steps_done);
 }
 
+static idm_status plan_evaluations(run *r, idm_error *error) {
+    const idm_trainer *trainer = r->trainer;
+    const idm_train_config *train = &trainer->config->train;
+    for (int split = IDM_VALIDATION; split < IDM_SPLIT_COUNT; split++)
+        r->schedule.lines += idm_data_samples(trainer->data, (idm_split)split) > 0;
+    if (r->schedule.lines > 0) r->schedule.every = train->eval_every;
+    if (train->patience == 0) return IDM_OK;
+    if (r->schedule.every == 0) r->schedule.every = trainer->steps_per_epoch;
+    if (idm_data_samples(trainer->data, IDM_VALIDATION) > 0) return IDM_OK;
+    return idm_fail(error, IDM_ERR_INVALID,
+                    "train.patience chooses the best model on validation data, but there is none; "
+                    "set data.validation or data.validation_fraction");
+}
+
 static idm_status set_up(run *r, const idm_config *config, idm_error *error) {
     IDM_TRY(idm_check_same_settings(r->comm, describe_options(&r->options), error));
     idm_directory *directory = &r->directory;
@@ -389,8 +464,7 @@ static idm_status set_up(run *r, const idm_config *config, idm_error *error) {
     idm_trainer *trainer = NULL;
     IDM_TRY(idm_trainer_create(config, r->comm, &r->trainer_options, &trainer, error));
     r->trainer = trainer;
-    for (int split = IDM_VALIDATION; split < IDM_SPLIT_COUNT; split++)
-        r->splits += idm_data_samples(trainer->data, (idm_split)split) > 0;
+    IDM_TRY(plan_evaluations(r, error));
     r->last_step =
         idm_min(trainer->steps_planned, r->options.stop_after ? r->options.stop_after : INT64_MAX);
     r->saved = directory->resumes;
@@ -405,14 +479,14 @@ static idm_status carry_out(run *r, const idm_config *config, idm_error *error) 
     const double start = idm_now();
     IDM_TRY(set_up(r, config, error));
     idm_inheritance found;
-    IDM_TRY(idm_directory_survey(&r->directory, r->trainer, r->splits, &found, error));
-    r->evaluated = found.evaluated && evaluation_is_due(r);
-    if (r->evaluated && found.reached_target) finish_at_target(r);
+    IDM_TRY(
+        idm_directory_survey(&r->directory, r->trainer, r->schedule, &r->standing, &found, error));
+    r->evaluated = found.evaluated;
+    accept_verdict(r, found.verdict);
     const int64_t done = r->trainer->steps_done;
-    const bool summarised = found.summarised && (found.summarised_target || !r->reached_target);
-    if (done > r->last_step || (done == r->last_step && summarised && !owes_evaluation(r))) {
-        if (r->reached_target)
-            note_target(r, "nothing to do: ");
+    if (done > r->last_step || (done == r->last_step && found.wound_up && !owes_evaluation(r))) {
+        if (has_ended_early(r))
+            note_early_end(r, "nothing to do: ");
         else
             note(r, is_finished(r) ? "nothing to do: the run finished"
                                    : "nothing to do: the checkpoint was saved");
@@ -420,6 +494,7 @@ static idm_status carry_out(run *r, const idm_config *config, idm_error *error) 
     }
     /* Only now, so that a run which cannot start leaves an earlier one's files alone. */
     IDM_TRY(idm_directory_begin(&r->directory, r->trainer, r->evaluated, error));
+    if (r->directory.resumes && config->train.patience) IDM_TRY(keep_best(r, error));
     r->seconds.setup = idm_now() - start;
     announce(r);
     const idm_activity before = idm_comm_set_activity(r->comm, IDM_TRAINING);
@@ -433,12 +508,13 @@ idm_status idm_run(const idm_config *config, idm_comm *comm,
                    const idm_trainer_options *trainer_options, const idm_run_options *options,
                    idm_error *error) {
     if (!comm) return idm_fail(error, IDM_ERR_INVALID, "the group of ranks is NULL");
-    run r = {.comm = comm, .callers_mode = idm_float_mode_enter()};
+    run r = {.comm = comm, .standing = IDM_NO_STANDING, .callers_mode = idm_float_mode_enter()};
     idm_status status =
         idm_agree(comm, read_options(&r, config, trainer_options, options, error), error);
     if (status == IDM_OK) status = carry_out(&r, config, error);
     idm_directory_close(&r.directory);
     idm_trainer_destroy(r.trainer);
+    idm_standing_release(&r.standing);
     idm_float_mode_leave(&r.callers_mode);
     return status;
 }

@@ -86,27 +86,30 @@ static idm_status write_json(const json_t *json, const char *path, idm_error *er
 }
 
 static idm_status write_summary(const idm_trainer *trainer, const idm_run_seconds *seconds,
-                                const char *nondeterministic_mode, bool target_reached,
+                                const char *nondeterministic_mode, const idm_standing *standing,
                                 const rank_report *reports, const char *path, idm_error *error) {
     const idm_context *context = trainer->context;
     int64_t peak = 0;
     for (int rank = 0; rank < idm_comm_size(idm_context_comm(context)); rank++)
         peak = idm_max(peak, reports[rank].peak_bytes);
-    json_t *summary =
-        json_pack("{ss si ss* sI sI so* sI sf sI so so so so ss so so so}", "version", IDM_VERSION,
-                  "numerics_version", IDM_NUMERICS_VERSION, "nondeterministic",
-                  nondeterministic_mode, "steps", (json_int_t)trainer->steps_done, "steps_planned",
-                  (json_int_t)trainer->steps_planned, "target_reached",
-                  trainer->config->train.target_auc > 0.0 ? json_boolean(target_reached) : NULL,
-                  "first_step", (json_int_t)seconds->first_step, "samples_per_second",
-                  idm_samples_per_second(&trainer->timings), "peak_memory_bytes", (json_int_t)peak,
-                  "timings", describe_timings(&trainer->timings, seconds), "sent_bytes_per_step",
-                  describe_sent_bytes(trainer, reports), "data_digest",
-                  json_sprintf("%016" PRIx64, idm_data_digest(trainer->data)), "samples",
-                  describe_samples(trainer->data), "comm", idm_context_transport(context), "hosts",
-                  describe_ranks(context, reports), "plan",
-                  idm_config_plan_to_json(trainer->config, trainer->placements), "config",
-                  idm_config_to_json(trainer->config, true));
+    json_t *summary = json_pack(
+        "{ss si ss* sI sI so* so* sO* sI sf sI so so so so ss so so so}", "version", IDM_VERSION,
+        "numerics_version", IDM_NUMERICS_VERSION, "nondeterministic", nondeterministic_mode,
+        "steps", (json_int_t)trainer->steps_done, "steps_planned",
+        (json_int_t)trainer->steps_planned, "target_reached",
+        trainer->config->train.target_auc > 0.0 ? json_boolean(standing->verdict.at_target >= 0)
+                                                : NULL,
+        "patience_reached",
+        trainer->config->train.patience ? json_boolean(standing->verdict.patience_over >= 0) : NULL,
+        "best", standing->best_figures, "first_step", (json_int_t)seconds->first_step,
+        "samples_per_second", idm_samples_per_second(&trainer->timings), "peak_memory_bytes",
+        (json_int_t)peak, "timings", describe_timings(&trainer->timings, seconds),
+        "sent_bytes_per_step", describe_sent_bytes(trainer, reports), "data_digest",
+        json_sprintf("%016" PRIx64, idm_data_digest(trainer->data)), "samples",
+        describe_samples(trainer->data), "comm", idm_context_transport(context), "hosts",
+        describe_ranks(context, reports), "plan",
+        idm_config_plan_to_json(trainer->config, trainer->placements), "config",
+        idm_config_to_json(trainer->config, true));
     const idm_status status = add_origins(summary, trainer) ? write_json(summary, path, error)
                                                             : idm_out_of_memory(error, "run.json");
     json_decref(summary);
@@ -114,7 +117,7 @@ static idm_status write_summary(const idm_trainer *trainer, const idm_run_second
 }
 
 idm_status idm_summary_write(const idm_trainer *trainer, const idm_run_seconds *seconds,
-                             const char *nondeterministic_mode, bool target_reached,
+                             const char *nondeterministic_mode, const idm_standing *standing,
                              const char *path, idm_error *error) {
     idm_comm *comm = trainer->comm;
     rank_report mine = {.peak_bytes = idm_host_peak_bytes()};
@@ -126,8 +129,8 @@ idm_status idm_summary_write(const idm_trainer *trainer, const idm_run_seconds *
     if (status == IDM_OK)
         status = idm_agree(comm,
                            idm_comm_rank(comm) == 0
-                               ? write_summary(trainer, seconds, nondeterministic_mode,
-                                               target_reached, reports, path, error)
+                               ? write_summary(trainer, seconds, nondeterministic_mode, standing,
+                                               reports, path, error)
                                : IDM_OK,
                            error);
     free(reports);

@@ -2,6 +2,7 @@
 #ifndef IDM_RUN_SUMMARY_H
 #define IDM_RUN_SUMMARY_H
 
+#include "run/standing.h"
 #include "train/trainer.h"
 
 typedef struct idm_run_seconds {
@@ -13,7 +14,8 @@ typedef struct idm_run_seconds {
  * `nondeterministic` option. */
 IDM_NODISCARD idm_status idm_summary_write(const idm_trainer *trainer,
                                            const idm_run_seconds *seconds,
-                                           const char *nondeterministic_mode, bool target_reached,
-                                           const char *path, idm_error *error);
+                                           const char *nondeterministic_mode,
+                                           const idm_standing *standing, const char *path,
+                                           idm_error *error);
 
 #endif

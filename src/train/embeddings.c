@@ -4,11 +4,30 @@
 #include "train/planning.h"
 #include "train/trainer.h"
 
+/* NULL if idm_tables_config says all that there is to say of the table's optimizer. */
+static const idm_table_optimizer *describe_optimizer(const idm_config *config, int64_t table,
+                                                     idm_table_optimizer *room) {
+    const idm_optimizer_config *optimizer = idm_optimizer_of_table(config, table);
+    *room = (idm_table_optimizer){.size = sizeof *room,
+                                  .type = optimizer->type,
+                                  .eps = optimizer->eps,
+                                  .weight_decay = optimizer->weight_decay,
+                                  .has_betas = optimizer->beta1 != IDM_USUAL_BETA1 ||
+                                               optimizer->beta2 != IDM_USUAL_BETA2,
+                                  .beta1 = optimizer->beta1,
+                                  .beta2 = optimizer->beta2,
+                                  .decoupled_decay = optimizer->decoupled_decay};
+    return config->tables[table].optimizer || room->has_betas || room->decoupled_decay ? room
+                                                                                       : NULL;
+}
+
 /* Local: describes the tables. Release the description even if this fails. */
 static idm_status describe(const idm_trainer *trainer, bool will_load, idm_tables_config *out,
                            idm_error *error) {
     const idm_config *config = trainer->config;
-    idm_table *tables = idm_calloc(config->table_count, sizeof *tables);
+    /* The optimizers follow the tables in one allocation. */
+    idm_table *tables =
+        idm_calloc(config->table_count, sizeof *tables + sizeof(idm_table_optimizer));
     idm_feature *features = idm_calloc(config->feature_count, sizeof *features);
     *out = (idm_tables_config){.size = sizeof *out,
                                .tables = tables,
@@ -23,6 +42,7 @@ static idm_status describe(const idm_trainer *trainer, bool will_load, idm_table
                                .max_batch = idm_max(trainer->max_batch, 1),
                                .start_at_zero = will_load};
     if (!tables || !features) return idm_out_of_memory(error, "the tables");
+    idm_table_optimizer *optimizers = (idm_table_optimizer *)(tables + config->table_count);
     for (int64_t t = 0; t < config->table_count; t++) {
         const idm_table_config *table = &config->tables[t];
         tables[t] = (idm_table){.size = sizeof *tables,
@@ -31,6 +51,7 @@ static idm_status describe(const idm_trainer *trainer, bool will_load, idm_table
                                 .dim = table->dim,
                                 .dtype = table->dtype,
                                 .max_norm = table->max_norm,
+                                .optimizer = describe_optimizer(config, t, &optimizers[t]),
                                 .origin = table->place};
     }
     for (int64_t f = 0; f < config->feature_count; f++) {

@@ -5,9 +5,9 @@
 #include "data/data.h"
 #include "train/saved_run.h"
 
-/* Whether data.test_fraction takes that split out of data.train. */
+/* Whether a fraction takes that split out of data.train. */
 static inline bool idm_is_drawn(const idm_config *config, idm_split split) {
-    return split == IDM_TEST && config->data.test_fraction > 0.0;
+    return idm_fraction_of(&config->data, split) > 0.0;
 }
 
 /* What is known of one split of some open data. All false means that nothing is. */

@@ -22,7 +22,7 @@ static void keep_only(json_t *object, const char *const *keys) {
 json_t *idm_deciding_settings(const idm_config *config) {
     static const char *const of_data[] = {"numeric", "numeric_transform", "shuffle", "spelling",
                                           NULL};
-    static const char *const of_train[] = {"batch", NULL};
+    static const char *const of_train[] = {"batch", "clip_norm", NULL};
     json_t *json = idm_config_to_json(config, false);
     if (!json) return NULL;
     keep_only(json_object_get(json, "data"), of_data);

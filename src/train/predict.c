@@ -7,9 +7,9 @@
 #include "data/source.h"
 #include "train/basis.h"
 #include "train/consistency.h"
+#include "train/evaluate.h"
 #include "train/held_out.h"
 #include "train/scored.h"
-#include "train/sweep.h"
 
 typedef struct predictor {
     idm_predict_options options;
@@ -21,6 +21,7 @@ typedef struct predictor {
 
     idm_split split;
     idm_config config; /* the caller's, whose memory it shares, without what only training needs */
+    idm_table_config *tables;
     idm_file_config *files;
     const char **cells; /* those kept of one sample */
     idm_basis basis;
@@ -64,7 +65,7 @@ static idm_status use_files(predictor *p, idm_error *error) {
                                         .place = (char *)"--data"};
     }
     data->splits[p->split] = (idm_split_config){.files = p->files, .file_count = count};
-    data->test_fraction = 0.0;
+    data->test_fraction = data->validation_fraction = 0.0;
     return IDM_OK;
 }
 
@@ -74,6 +75,23 @@ static idm_status check_kept(const predictor *p, idm_error *error) {
     for (size_t i = 0; i < p->options.keep_count; i++)
         if (!p->options.keep || !p->options.keep[i])
             return idm_fail(error, IDM_ERR_INVALID, "--keep needs a column's name");
+    return IDM_OK;
+}
+
+/* SGD has no state. */
+static idm_status drop_optimizers(predictor *p, idm_error *error) {
+    idm_config *config = &p->config;
+    const idm_optimizer_config sgd = {
+        .type = IDM_SGD, .beta1 = IDM_USUAL_BETA1, .beta2 = IDM_USUAL_BETA2};
+    config->table_optimizer = config->dense_optimizer = sgd;
+    config->train.clip_norm = 0.0;
+    p->tables = idm_calloc(config->table_count, sizeof *p->tables);
+    if (!p->tables) return idm_out_of_memory(error, "the config");
+    for (int64_t t = 0; t < config->table_count; t++) {
+        p->tables[t] = config->tables[t];
+        p->tables[t].optimizer = NULL;
+    }
+    config->tables = p->tables;
     return IDM_OK;
 }
 
@@ -91,7 +109,7 @@ static idm_status read_options(predictor *p, const idm_config *config,
     p->config = *config;
     p->config.data.shuffle = false;
     p->config.train.init_from = p->config.train.continue_from = NULL;
-    p->config.table_optimizer.type = p->config.dense_optimizer.type = IDM_SGD; /* has no state */
+    IDM_TRY(drop_optimizers(p, error));
     IDM_TRY(choose_split(p, error));
     if (p->options.file_count > 0) IDM_TRY(use_files(p, error));
     p->cells = idm_calloc((int64_t)p->options.keep_count, sizeof *p->cells);
@@ -179,6 +197,7 @@ static idm_status open_model(predictor *p, idm_comm *comm, idm_error *error) {
     IDM_TRY(idm_trainer_allocate(trainer, options, true, error));
     IDM_TRY(idm_basis_load(&p->basis, trainer, error));
     warn(p, idm_context_warning(trainer->context));
+    warn(p, trainer->model_warning.message);
     warn(p, idm_data_warning(trainer->data));
     warn(p, p->scored.warning.message);
     tell(p, (idm_event){.kind = IDM_EVENT_START, .text = p->scored.description.message});
@@ -202,14 +221,21 @@ static void close_predictor(predictor *p) {
     idm_basis_close(&p->basis);
     free(p->cells);
     free(p->files);
+    free(p->tables);
     idm_float_mode_leave(&p->callers_mode);
 }
 
 static idm_status evaluate(const predictor *p, idm_evaluation *result, idm_error *error) {
-    const char *split = idm_split_name(p->split);
-    IDM_TRY(idm_trainer_evaluate(p->trainer, split, result, error));
-    tell(p,
-         (idm_event){.kind = IDM_EVENT_EVALUATION, .text = p->scored.name, .evaluation = result});
+    idm_evaluation results[IDM_MAX_TASKS];
+    const int64_t tasks = p->config.task_count;
+    for (int64_t k = 0; k < tasks; k++) results[k] = (idm_evaluation){.size = sizeof *results};
+    IDM_TRY(
+        idm_trainer_evaluate_tasks(p->trainer, idm_split_name(p->split), results, tasks, error));
+    idm_hand_over_evaluation(results, result);
+    for (int64_t k = 0; k < tasks; k++)
+        tell(p, (idm_event){.kind = IDM_EVENT_EVALUATION,
+                            .text = p->scored.name,
+                            .evaluation = &results[k]});
     return IDM_OK;
 }
 
@@ -229,7 +255,8 @@ static idm_status take_rows(const predictor *p, const idm_predictions *batch, id
     for (int64_t i = 0; i < batch->count; i++) {
         if (p->options.keep_count > 0)
             idm_data_kept_cells(p->trainer->data, p->split, batch->first + i, p->cells);
-        IDM_TRY(p->take_row(p->cells, batch->probabilities[i], p->options.context, error));
+        IDM_TRY(p->take_row(p->cells, batch->values + i * p->config.task_count, p->options.context,
+                            error));
     }
     return IDM_OK;
 }
@@ -239,7 +266,7 @@ static idm_status hand_over(void *context, const idm_predictions *batch, idm_err
     idm_error theirs = {"the predictions were not taken"};
     idm_float_mode_leave(&p->callers_mode);
     const idm_status status =
-        p->take ? p->take(batch->probabilities, batch->count, p->options.context, &theirs)
+        p->take ? p->take(batch->values, batch->count, p->options.context, &theirs)
                 : take_rows(p, batch, &theirs);
     (void)idm_float_mode_enter();
     if (status == IDM_OK) return IDM_OK;
@@ -255,7 +282,8 @@ static idm_status predict(predictor *p, const idm_config *config, idm_comm *comm
                             : idm_fail(error, IDM_ERR_INVALID, "no function takes the predictions");
     status = open_predictor(p, status, config, comm, trainer_options, options, error);
     if (status == IDM_OK)
-        status = idm_trainer_sweep(p->trainer, p->split, hand_over, p, NULL, error);
+        status = idm_trainer_sweep(p->trainer, p->split,
+                                   (idm_sweep_hooks){.take = hand_over, .context = p}, error);
     close_predictor(p);
     return status;
 }

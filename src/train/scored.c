@@ -35,9 +35,9 @@ static idm_error files_in_words(const idm_scored *scored) {
 static idm_status refuse_draw(const idm_scored *scored, const idm_scoring_request *request,
                               idm_error *error) {
     return idm_fail(error, IDM_ERR_INVALID,
-                    "data.test_fraction draws other samples from %s than the run held out, since "
+                    "data.%s_fraction draws other samples from %s than the run held out, since "
                     "the data or the split's settings have changed, %s",
-                    files_in_words(scored).message,
+                    idm_split_name(request->split), files_in_words(scored).message,
                     request->evaluates
                         ? "and some may be training samples; restore them, or pass --data FILE "
                           "with samples that the run has not seen"
@@ -100,8 +100,12 @@ static void describe(idm_scored *scored, const idm_scoring_request *request,
                      const idm_saved_run *run, const idm_trainer *trainer) {
     const idm_config *config = trainer->config;
     idm_error part = {""};
-    if (config->data.test_fraction > 0.0 && request->split != IDM_VALIDATION)
-        idm_describe(&part, "the %s split that data.test_fraction leaves of ", scored->name);
+    const idm_split drawn = request->split != IDM_TRAIN      ? request->split
+                            : idm_is_drawn(config, IDM_TEST) ? IDM_TEST
+                                                             : IDM_VALIDATION;
+    if (idm_is_drawn(config, drawn))
+        idm_describe(&part, "the %s split that data.%s_fraction leaves of ", scored->name,
+                     idm_split_name(drawn));
     else if (config->data.format == IDM_FORMAT_PREPARED)
         idm_describe(&part, "the %s samples prepared in ", idm_split_name(request->split));
     else if (!request->names_files && strcmp(scored->name, "data") != 0)

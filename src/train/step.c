@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "base/alloc.h"
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/float_mode.h"
@@ -64,7 +65,11 @@ idm_status idm_trainer_allocate_steps(idm_trainer *trainer, idm_error *error) {
     for (int i = 0; i < IDM_MOST_INPUTS; i++)
         trainer->inputs[i].batch = idm_trainer_new_batch(trainer);
     const int64_t stride = idm_model_embeddings_of(trainer->model).stride;
-    IDM_TRY(idm_agree(trainer->comm, idm_reports_create(trainer, &trainer->reports, error), error));
+    trainer->table_lrs = idm_calloc(trainer->config->table_count, sizeof *trainer->table_lrs);
+    const idm_status status = trainer->table_lrs
+                                  ? idm_reports_create(trainer, &trainer->reports, error)
+                                  : idm_out_of_memory(error, "the trainer");
+    IDM_TRY(idm_agree(trainer->comm, status, error));
     for (int i = 0; i < (trainer->lookahead ? IDM_MOST_LOOKUPS : 1); i++)
         IDM_TRY(idm_lookup_create(trainer->tables, stride, &trainer->lookups[i], error));
     return IDM_OK;
@@ -74,6 +79,7 @@ void idm_trainer_release_steps(idm_trainer *trainer) {
     for (int i = 0; i < IDM_MOST_LOOKUPS; i++) idm_lookup_destroy(trainer->lookups[i]);
     for (int i = 0; i < IDM_MOST_INPUTS; i++) idm_batch_release(&trainer->inputs[i].batch);
     idm_reports_destroy(trainer->reports);
+    free(trainer->table_lrs);
 }
 
 /* Unless that has begun already, sets the threads to reading this rank's share of a step's batch.
@@ -194,11 +200,12 @@ static idm_status backward(idm_trainer *trainer, idm_lookup *lookup, idm_error *
 static idm_status update(idm_trainer *trainer, idm_error *error) {
     const idm_config *config = trainer->config;
     const int64_t step = trainer->steps_queued + 1;
-    const double table_lr = idm_scheduled_lr(&config->table_optimizer, step);
+    for (int64_t t = 0; t < config->table_count; t++)
+        trainer->table_lrs[t] = idm_scheduled_lr(idm_optimizer_of_table(config, t), step);
     begin(trainer, IDM_PHASE_DENSE_UPDATE);
     IDM_TRY(idm_model_begin_update(trainer->model, error));
     begin(trainer, IDM_PHASE_EMBEDDING_BACKWARD);
-    IDM_TRY(idm_tables_update(trainer->tables, &table_lr, 1, error));
+    IDM_TRY(idm_tables_update(trainer->tables, trainer->table_lrs, config->table_count, error));
     begin(trainer, IDM_PHASE_DENSE_UPDATE);
     return idm_model_apply(trainer->model, idm_scheduled_lr(&config->dense_optimizer, step), step,
                            error);

@@ -39,6 +39,18 @@ idm_status idm_trainer_open_context(idm_trainer *trainer, idm_comm *comm,
     return idm_context_create(comm, &request, &trainer->context, error);
 }
 
+/* An agreement gives all ranks the message of the first that has one. */
+static idm_status share_model_warning(idm_trainer *trainer, idm_error *error) {
+    const char *own = idm_model_warning(trainer->model);
+    idm_error *shared = &trainer->model_warning;
+    const int rank = idm_comm_rank(trainer->comm);
+    if (*own && rank == 0) idm_describe(shared, "%s", own);
+    if (*own && rank > 0) idm_describe(shared, "rank %d: %s", rank, own);
+    if (idm_comm_agree(trainer->comm, *own ? IDM_ERR_INVALID : IDM_OK, shared) != IDM_ERR_COMM)
+        return IDM_OK;
+    return idm_fail(error, IDM_ERR_COMM, "%s", shared->message);
+}
+
 idm_status idm_trainer_allocate(idm_trainer *trainer, const idm_trainer_options *options,
                                 bool will_load, idm_error *error) {
     count_steps(trainer);
@@ -47,6 +59,7 @@ idm_status idm_trainer_allocate(idm_trainer *trainer, const idm_trainer_options 
         idm_model_create(trainer->config, trainer->context, trainer->max_batch,
                          trainer->nondeterminism.allreduce, &trainer->model, error);
     IDM_TRY(idm_context_sync_and_agree(trainer->context, status, error));
+    IDM_TRY(share_model_warning(trainer, error));
     IDM_TRY(idm_trainer_create_tables(trainer, options->nondeterministic, will_load, error));
     IDM_TRY(idm_trainer_allocate_steps(trainer, error));
     if (!will_load) idm_model_initialise(trainer->model);

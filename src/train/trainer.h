@@ -54,8 +54,9 @@ struct idm_trainer {
     idm_model *model;
 
     idm_lineage lineage;
-    json_t *training_files; /* on rank 0: the paths of the text that data.train led to, or NULL */
-    idm_error warning;      /* on rank 0: about the parent, or empty */
+    json_t *training_files;  /* on rank 0: the paths of the text that data.train led to, or NULL */
+    idm_error warning;       /* on rank 0: about the parent, or empty */
+    idm_error model_warning; /* that of the first rank whose model has one, or empty */
     int64_t steps_planned, steps_per_epoch;
     int64_t steps_read, steps_distributed, steps_queued;
     int64_t steps_done;  /* those whose loss and status all ranks know */
@@ -67,6 +68,7 @@ struct idm_trainer {
     idm_step_input inputs[IDM_MOST_INPUTS];
     idm_lookup *lookups[IDM_MOST_LOOKUPS];
     idm_reports *reports;
+    double *table_lrs; /* of the step being queued */
 
     uint64_t *trace_cells; /* in device memory; NULL unless steps are traced */
     idm_digests digests;   /* of the last step done; their size is 0 if there are none */
@@ -100,9 +102,6 @@ static inline idm_extent idm_trainer_share(const idm_trainer *trainer, int rank,
 IDM_NODISCARD idm_status idm_trainer_read_options(const idm_config *config,
                                                   const idm_trainer_options *theirs,
                                                   idm_trainer_options *ours, idm_error *error);
-
-/* Local: refuses a caller's struct that cannot take an evaluation. */
-IDM_NODISCARD idm_status idm_check_evaluation(const idm_evaluation *result, idm_error *error);
 
 /* Call the functions below between idm_float_mode_enter and idm_float_mode_leave. */
 

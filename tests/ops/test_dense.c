@@ -1,5 +1,7 @@
 /* The dense ops give the reference's bytes on every backend, and write nothing else. */
+#include "kernels/clip_ops.h"
 #include "tests/ops/rig.h"
+#include "tests/reference/clip.h"
 
 typedef struct layer_case {
     int64_t rows, inputs, outputs;
@@ -274,7 +276,8 @@ static void dense_update_finishes_the_tree_for_every_optimizer(void **state) {
         const int64_t count = random_in(&r, 1, IDM_COUNT_OF(blocks));
         idm_update update = ref_update_at(optimizers[seed % 3], 0.05, 1e-8, seed + 1);
         update.weight_decay = seed < 12 ? 0.0f : 0.3f;
-        const float divisor = seed % 5 < 2 ? 6.0f : 0.0f;
+        update.shrink = seed % 7 < 2 ? 0.01f : 0.0f;
+        const float divisor = seed % 5 < 2 ? 6.0f : 0.0f, factor = seed % 7 % 2 ? 0.3f : 1.0f;
         const float *partials = rig_floats(&r, count * stride, kind);
         float *before = rig_floats(&r, 3 * size, kind), *after = rig_host(3 * size, sizeof(float));
         for (int64_t i = size; i < 3 * size; i++) before[i] = fabsf(before[i]);
@@ -286,7 +289,7 @@ static void dense_update_finishes_the_tree_for_every_optimizer(void **state) {
                 terms[p] = (ref_term){blocks[p], 1.0f, partials[p * stride + i]};
             gradients[i] = ref_sum_over_samples(terms, count);
             if (divisor > 0.0f && !isnan(gradients[i])) gradients[i] /= divisor;
-            ref_update_row(&update, &gradients[i], i, 1, after,
+            ref_update_row(&update, &(float){gradients[i] * factor}, i, 1, after,
                            (float *[]){after + size, after + 2 * size});
         }
         idm_backend *b = NULL;
@@ -304,6 +307,7 @@ static void dense_update_finishes_the_tree_for_every_optimizer(void **state) {
                                                        : rig_garbage(b, size + 1, sizeof(float)),
                                          divisor,
                                          NULL};
+            if (factor != 1.0f) got.factor = rig_upload(b, &factor, 1, sizeof factor);
             got.weights = NULL;
             b->ops->dense.update(b, &got);
             if (got.gradient)
@@ -320,6 +324,39 @@ static void dense_update_finishes_the_tree_for_every_optimizer(void **state) {
     }
 }
 
+/* The values span one band or all of them, and are cut into parts as ranks would cut them. */
+static void the_clipping_factor_is_the_same_however_the_gradient_is_cut(void **state) {
+    (void)state;
+    enum { PARTS = 3 };
+    for (int64_t seed = 0; seed < 16; seed++) {
+        rng r = {seed, 0};
+        const int64_t fours = random_in(&r, 1, seed < 2 ? 30000 : 300);
+        float *values = rig_floats(&r, 4 * fours, (flavour)(seed % 4));
+        for (int64_t i = 0; i < 4 * fours && seed >= 8; i++)
+            values[i] = ldexpf(values[i], (int)random_in(&r, -80, seed < 12 ? -60 : 20));
+        const double limit = seed >= 8 ? 1e-9 : 0.5;
+        ref_squares squares = {0};
+        ref_add_squares(&squares, values, 4 * fours);
+        const float want = ref_clip_factor(&squares, limit);
+        idm_backend *b = NULL;
+        for (int i = 0; (b = rig_backend(i)); i++) {
+            const float *theirs = rig_upload(b, values, 4 * fours, sizeof(float));
+            idm_squares *parts = rig_garbage(b, PARTS, sizeof *parts);
+            float *got = rig_garbage(b, 1, sizeof *got);
+            for (int64_t part = 0, first = 0; part < PARTS; part++) {
+                const int64_t end = part + 1 < PARTS ? random_in(&r, first, fours) : fours;
+                b->ops->dense.clip->sum_squares(b, theirs + 4 * first, 4 * (end - first),
+                                                &parts[part]);
+                first = end;
+            }
+            b->ops->dense.clip->factor(b, parts, PARTS, limit, got);
+            rig_expect(b, &r, "the factor", got, &want, 1, sizeof want);
+            rig_release(b);
+        }
+        rig_end_case();
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(linear_is_one_chain_from_the_bias),
@@ -328,6 +365,7 @@ int main(void) {
         cmocka_unit_test(weight_gradient_is_a_tree_over_blocks),
         cmocka_unit_test(interaction_is_one_chain_each_way),
         cmocka_unit_test(loss_adds_each_block_in_order),
+        cmocka_unit_test(the_clipping_factor_is_the_same_however_the_gradient_is_cut),
         cmocka_unit_test(dense_update_finishes_the_tree_for_every_optimizer)};
     return cmocka_run_group_tests(tests, rig_open, rig_close);
 }

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "kernels/common/random.h"
+#include "tests/reference/clip.h"
 #include "tests/reference/rounded.h"
 
 static idm_matrix zeros(int64_t rows, int64_t cols) {
@@ -12,7 +13,8 @@ static idm_matrix zeros(int64_t rows, int64_t cols) {
 }
 
 static ref_tensor drawn(uint64_t key, int64_t rows, int64_t cols, double squared_bound) {
-    const ref_tensor tensor = {zeros(rows, cols), {zeros(rows, cols).data, zeros(rows, cols).data}};
+    const ref_tensor tensor = {
+        zeros(rows, cols), {zeros(rows, cols).data, zeros(rows, cols).data}, NULL};
     for (int64_t i = 0; i < rows * cols && squared_bound > 0; i++) {
         const int64_t top = (int64_t)(idm_draw(idm_draw(key, i / cols), i % cols) >> 40);
         tensor.weights.data[i] =
@@ -168,14 +170,17 @@ static idm_update update_at(const idm_optimizer_config *optimizer, int64_t step)
         lr = fmax(lr * (r * r), fmin(lr, 1e-7));
     }
     idm_update update = ref_update_at(optimizer->type, lr, optimizer->eps, step);
-    update.weight_decay = (float)optimizer->weight_decay;
+    if (optimizer->type == IDM_ADAM) ref_set_betas(&update, lr, optimizer->beta1, optimizer->beta2);
+    const float decay = (float)optimizer->weight_decay;
+    update.weight_decay = optimizer->decoupled_decay ? 0.0f : decay;
+    update.shrink = optimizer->decoupled_decay ? (float)(lr * (double)decay) : 0.0f;
     return update;
 }
 
 static void update_table(ref_model *model, const idm_batch *batch, const idm_matrix *by_id,
                          int64_t t) {
     const idm_table_config *table = &model->config->tables[t];
-    const idm_update update = update_at(&model->config->table_optimizer, model->steps);
+    const idm_update update = update_at(idm_optimizer_of_table(model->config, t), model->steps);
     const uint64_t key = table_stream(table, model->config->rounding_seed, IDM_PURPOSE_ROUNDING);
     ref_tensor *tensor = &model->tables[t];
     for (int64_t row = 0; row < table->rows; row++) {
@@ -191,11 +196,26 @@ static void update_table(ref_model *model, const idm_batch *batch, const idm_mat
     }
 }
 
-static void update_dense(const ref_model *model, ref_tensor *tensor, idm_matrix gradient) {
+static ref_tensor *dense_tensor(ref_model *model, int64_t i) {
+    return i % 2 ? &model->biases[i / 2] : &model->weights[i / 2];
+}
+
+static void update_dense(ref_model *model) {
     const idm_update update = update_at(&model->config->dense_optimizer, model->steps);
-    ref_update_row(&update, gradient.data, 0, tensor->weights.rows * gradient.cols,
-                   tensor->weights.data, tensor->state);
-    free(gradient.data);
+    const double limit = model->config->train.clip_norm;
+    ref_squares squares = {0};
+    for (int64_t i = 0; i < 2 * model->layers; i++) {
+        const ref_tensor *tensor = dense_tensor(model, i);
+        ref_add_squares(&squares, tensor->gradient, tensor->weights.rows * tensor->weights.cols);
+    }
+    const float factor = limit > 0.0 ? ref_clip_factor(&squares, limit) : 1.0f;
+    for (int64_t i = 0; i < 2 * model->layers; i++) {
+        ref_tensor *tensor = dense_tensor(model, i);
+        const int64_t count = tensor->weights.rows * tensor->weights.cols;
+        for (int64_t k = 0; k < count; k++) tensor->gradient[k] *= factor;
+        ref_update_row(&update, tensor->gradient, 0, count, tensor->weights.data, tensor->state);
+        free(tensor->gradient);
+    }
 }
 
 static int64_t first_top(const ref_model *model) {
@@ -223,7 +243,7 @@ static idm_matrix forward(const ref_model *model, int64_t first, int64_t end, id
     return x;
 }
 
-/* Updates those layers, frees `gradient` and their inputs, and returns the first
+/* Leaves those layers their gradients, frees `gradient` and their inputs, and returns the first
  * input's gradient. */
 static idm_matrix backward(ref_model *model, int64_t first, int64_t end, idm_matrix gradient,
                            const idm_matrix *inputs) {
@@ -240,8 +260,8 @@ static idm_matrix backward(ref_model *model, int64_t first, int64_t end, idm_mat
         ref_layer_weight_gradient(
             model->config->numerics.group,
             &(idm_weight_gradient_args){gradient, inputs[i], of_weight, of_bias.data});
-        update_dense(model, &model->weights[i], of_weight);
-        update_dense(model, &model->biases[i], of_bias);
+        model->weights[i].gradient = of_weight.data;
+        model->biases[i].gradient = of_bias.data;
         free(gradient.data);
         free(inputs[i].data);
         gradient = below;
@@ -327,6 +347,7 @@ float ref_model_step(ref_model *model, const idm_batch *batch) {
     for (int64_t t = 0; t < config->table_count; t++) update_table(model, batch, &by_id, t);
     copy_columns(of_v0, interaction.gradient, passed);
     const idm_matrix unused = backward(model, 0, bottom, of_v0, inputs);
+    update_dense(model);
 
     const float loss = ref_tree(block_losses.data, block_losses.rows) / (float)n;
     const idm_matrix spent[] = {

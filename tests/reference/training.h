@@ -10,6 +10,7 @@ enum { REF_MAX_TABLES = 8, REF_MAX_LAYERS = 12 };
 typedef struct ref_tensor {
     idm_matrix weights;
     float *state[IDM_MAX_STATES];
+    float *gradient; /* of a dense tensor, from the backward pass to the update */
 } ref_tensor;
 
 typedef struct ref_model {

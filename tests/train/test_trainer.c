@@ -89,7 +89,7 @@ static void expect_reference_bits(const char *const *overrides) {
     for (int64_t t = 0; t < config->table_count; t++) {
         const idm_shard *shard = idm_embedding_shard(s.trainer->tables->embedding, t, 0);
         assert_int_equal(shard->dtype, config->tables[t].dtype);
-        expect_table(&reference.tables[t], config->table_optimizer.type, shard);
+        expect_table(&reference.tables[t], idm_optimizer_of_table(config, t)->type, shard);
     }
     int64_t next = 0;
     for (int64_t i = 0; i < 2 * reference.layers; i++) {
@@ -171,6 +171,22 @@ static void so_have_schedules_and_weight_decay(void **state) {
         "optimizer.tables={type: rowwise_adagrad, lr: 0.1, weight_decay: 0.01, decay_steps: 3}",
         "optimizer.dense={type: adam, lr: 0.01, weight_decay: 0.1, warmup_steps: 2}",
         "optimizer.dense.decay_start=3", "optimizer.dense.decay_steps=7", NULL});
+}
+
+/* The first limit clips every step, and the second none. */
+static void so_have_clipping_adamw_and_each_tables_own_optimizer(void **state) {
+    (void)state;
+    expect_reference_bits((const char *[]){
+        "features.2.bag=[0, 5]", "train.clip_norm=0.01",
+        "optimizer.dense={type: adamw, lr: 0.01, weight_decay: 0.3, betas: [0.8, 0.95]}",
+        "optimizer.tables={type: adamw, lr: 0.02, weight_decay: 0.2, betas: [0.7, 0.9]}",
+        "tables.flag.optimizer={type: rowwise_adagrad, lr: 0.1, warmup_steps: 3}",
+        "tables.tag.optimizer={type: sgd, lr: 0.3, decay_steps: 5}", NULL});
+    for (int i = 0; i < 2; i++)
+        expect_reference_bits((const char *[]){
+            "features.2.bag=[0, 5]", i ? "train.clip_norm=100" : "train.clip_norm=0.01",
+            "optimizer.dense={type: sgd, lr: 0.1, weight_decay: 0.1}",
+            "model={type: dcnv2, cross_layers: 1, cross_rank: 3, bottom: [20], top: [1]}", NULL});
 }
 
 static void the_callers_floating_point_mode_is_ignored_and_restored(void **state) {
@@ -289,6 +305,7 @@ int main(void) {
         cmocka_unit_test(so_have_rounded_products),
         cmocka_unit_test(so_have_short_tables_max_norm_and_max_pooling),
         cmocka_unit_test(so_have_schedules_and_weight_decay),
+        cmocka_unit_test(so_have_clipping_adamw_and_each_tables_own_optimizer),
         cmocka_unit_test(the_callers_floating_point_mode_is_ignored_and_restored),
         cmocka_unit_test(evaluating_and_a_failed_save_change_nothing),
         cmocka_unit_test(a_trainer_that_diverged_refuses_further_work),

@@ -1,0 +1,29 @@
+/* The matrix's variants of the optimizers, of clipping and of the best model. */
+#include "tests/invariance/matrix.h"
+
+/* The limit clips every step. Seven ranks have slices of the dense weights with only padding. */
+MATRIX_TEST(so_have_clipping_adamw_and_each_tables_own_optimizer) {
+    const variant v = {
+        {"optimizer.dense={type: adamw, lr: 0.01, weight_decay: 0.3, betas: [0.8, 0.95]}",
+         "optimizer.tables={type: adamw, lr: 0.02, weight_decay: 0.2, betas: [0.7, 0.9]}",
+         "tables.flag.optimizer={type: rowwise_adagrad, lr: 0.1, warmup_steps: 3}",
+         "tables.tag.optimizer={type: sgd, lr: 0.3, decay_steps: 5}", "features.2.bag=[0, 4]",
+         "model={bottom: [20], top: [9, 5, 1]}", "data.test=70",
+         "train={batch: 350, steps: 3, clip_norm: 0.01}"},
+        0xa29897318e9b15ca,
+        0x129fd4bfe22283bd,
+        0x24af6ef187cfa725,
+        0xd5eb4d9d5fdae773};
+    expect_one_result(&v, &(cut){{1, 3, 7}, every_plan, false, 0, engine_count});
+}
+
+MATRIX_TEST(so_has_a_run_that_stops_after_its_best) {
+    const variant v = {{"optimizer.dense={type: adam, lr: 0.3}", "features.2.bag=[0, 4]",
+                        "model={bottom: [20], top: [7, 1]}", "data.test=70",
+                        "train={batch: 130, steps: 50, eval_every: 1, patience: 1}"},
+                       0x9ef342a53e311081,
+                       0xb7a3ac24f729ceee,
+                       0x0bb5a14f7a3713dc,
+                       0xdb0310504fdda486};
+    expect_one_result(&v, &(cut){{1, 2}, every_plan, false, 0, engine_count});
+}

@@ -42,14 +42,15 @@ static void multiply_piece(const idm_block *block, int64_t first, int64_t pairs,
 static void scale_row(const idm_block *block, int64_t piece, int64_t row, const uint32_t *sums,
                       const float *bias, float *to) {
     const idm_packed *left = block->left, *right = block->right;
-    const idm_vec scale =
-        idm_vec_splat(left->scales[piece * left->vectors + block->first_left + row]);
-    const float *scales = right->scales + piece * right->vectors + block->col;
-    const int64_t cols = block->cols;
+    const int64_t of_left = piece * left->vectors + block->first_left + row,
+                  of_right = piece * right->vectors + block->col, cols = block->cols;
+    const idm_vec scale = idm_vec_splat(left->scales[of_left]);
+    const float *scales = right->scales + of_right;
+    const uint32_t left_excess = IDM_WINOGRAD ? left->excess[of_left] : 0, *excess = right->excess;
     for (int64_t col = 0; col < cols; col += IDM_LANES) {
-        idm_ivec whole;
-        memcpy(&whole, sums + col, sizeof whole);
-        const idm_vec sum = __builtin_convertvector(whole, idm_vec),
+        idm_words whole = idm_load_words(sums + col);
+        if (IDM_WINOGRAD) whole -= idm_load_words(excess + of_right + col) + left_excess;
+        const idm_vec sum = __builtin_convertvector((idm_ivec)whole, idm_vec),
                       both = scale * idm_vec_load(scales + col);
         idm_vec_store(to + col,
                       bias ? idm_vec_fma(sum, both, idm_vec_load_first(bias + col, cols - col))

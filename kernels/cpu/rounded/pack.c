@@ -46,6 +46,24 @@ static float sum_of_squares(const float *values, int64_t length) {
     return sums[0][0];
 }
 
+/* Sets the excess of one piece of the panel that begins with `vector`, in vectors of `length`
+ * values. Of each four pairs, the tile kernel takes the first with the third, and the second with
+ * the fourth. */
+static void set_excess(const idm_packed *to, int64_t vector, int64_t piece, int64_t length) {
+    const int64_t first = piece * to->piece / 2, half = 2 * to->width;
+    const uint32_t *words = idm_packed_word(to, vector, first),
+                   *end = words + idm_min(idm_pairs_in(length) - first, to->piece / 2) * to->width;
+    uint32_t *excess = to->excess + piece * to->vectors + vector;
+    memset(excess, 0, (size_t)to->width * sizeof *excess);
+    for (int64_t at = 0; at < half; at += IDM_LANES) {
+        idm_words sums = {0};
+        for (const uint32_t *four = words + at; four < end; four += 2 * half)
+            sums += idm_pair_products(idm_load_words(four), idm_load_words(four + half));
+        for (int lane = 0; lane < IDM_LANES; lane++)
+            excess[(at + lane) & (to->width - 1)] += sums[lane];
+    }
+}
+
 /* It fetches the `next` row meanwhile, if there is one. */
 static void round_row(const float *values, const float *next, int64_t length, const idm_packed *to,
                       int64_t vector) {
@@ -77,6 +95,9 @@ void IDM_ISA(idm_round_rows)(const idm_matrix *from, int64_t first, int64_t coun
         const float *values = from->data + (first + i) * from->stride;
         round_row(values, i + 1 < count ? values + from->stride : NULL, from->cols, to,
                   first_vector + i);
+        if (!IDM_WINOGRAD || (i + 1 < count && (i + 1) % to->width)) continue;
+        for (int64_t piece = 0; piece * to->piece < from->cols; piece++)
+            set_excess(to, first_vector + i - i % to->width, piece, from->cols);
     }
 }
 
@@ -173,6 +194,8 @@ static void round_strip(void *context, int64_t task, int worker) {
         pack_columns(IDM_STRIP_COLS, IDM_PAIR_TILE_ROWS, &strip, factors, word, to->pairs);
     else
         pack_columns(IDM_STRIP_COLS, IDM_PAIR_TILE_COLS, &strip, factors, word, to->pairs);
+    for (int64_t i = 0; IDM_WINOGRAD && i < strip.cols; i += to->width)
+        set_excess(to, col + i, piece, job->from->rows);
 }
 
 // NOLINTNEXTLINE(readability-non-const-parameter)

@@ -15,39 +15,59 @@ IDM_INLINE idm_words zero_sums(void) {
     return sums;
 }
 
-/* Each lane gets the products of its two signed halves in `a` and `b`, added up. */
-IDM_INLINE idm_words pair_products(idm_words a, idm_words b) {
-#ifdef IDM_BUILD_NEON
-    const int16x8_t x = (int16x8_t)a, y = (int16x8_t)b;
-    const int32x4_t low = vmull_s16(vget_low_s16(x), vget_low_s16(y));
-    return (idm_words)vpaddq_s32(low, vmull_high_s16(x, y));
-#else
-    return (idm_words)(((idm_ivec)(a << 16) >> 16) * ((idm_ivec)(b << 16) >> 16) +
-                       ((idm_ivec)a >> 16) * ((idm_ivec)b >> 16));
-#endif
-}
+#if IDM_WINOGRAD
+enum { STEP_PAIRS = 4 };
 
-/* Adds the pair products of `word` with `low` and `high` to one row's sums. On x86 this is
- * assembly, because GCC turns the intrinsics into a loop full of loads and copies. */
-IDM_INLINE void multiply_add(const bool vnni, idm_words sums[2], idm_words word, idm_words low,
-                             idm_words high) {
-#ifdef X86_ASSEMBLY
-    idm_words products;
-    if (vnni)
-        __asm__ volatile("vpdpwssd %3, %2, %0; vpdpwssd %4, %2, %1"
-                         : "+&v"(sums[0]), "+&v"(sums[1])
-                         : "v"(word), "v"(low), "v"(high));
-    else
-        __asm__ volatile(
-            "vpmaddwd %4, %2, %3; vpmaddwd %5, %2, %2; vpaddd %3, %0, %0; vpaddd %2, %1, %1"
-            : "+v"(sums[0]), "+v"(sums[1]), "+&v"(word), "=&v"(products)
-            : "v"(low), "v"(high));
-#else
+/* Adds the products of pair 0 and pair 2 to the tile, and their excess with them. This is assembly,
+ * because GCC turns the intrinsics into a loop full of loads and copies. */
+IDM_SPECIALISED void multiply_add(const bool vnni, const int rows, idm_words sums[][2],
+                                  const uint32_t *left, const uint32_t *right) {
     (void)vnni;
-    sums[0] += pair_products(word, low);
-    sums[1] += pair_products(word, high);
-#endif
+    const uint32_t *second = right + 2 * (int64_t)IDM_PAIR_TILE_COLS;
+    const idm_words low1 = idm_load_words(right), high1 = idm_load_words(right + IDM_LANES),
+                    low2 = idm_load_words(second), high2 = idm_load_words(second + IDM_LANES);
+    IDM_UNROLL
+    for (int row = 0; row < rows; row++) {
+        idm_words a1 = (idm_words){0} + left[row],
+                  a2 = (idm_words){0} + left[2 * IDM_PAIR_TILE_ROWS + row], x, y;
+        __asm__ volatile("vpaddw %8, %2, %4; vpaddw %6, %3, %5; vpaddw %9, %2, %2;"
+                         "vpaddw %7, %3, %3; vpmaddwd %4, %5, %4; vpmaddwd %2, %3, %2;"
+                         "vpaddd %4, %0, %0; vpaddd %2, %1, %1"
+                         : "+v"(sums[row][0]), "+v"(sums[row][1]), "+&v"(a1), "+&v"(a2), "=&v"(x),
+                           "=&v"(y)
+                         : "v"(low1), "v"(high1), "v"(low2), "v"(high2));
+    }
 }
+#else
+enum { STEP_PAIRS = 2 };
+
+/* Adds the products of one pair to the tile. On x86 this is assembly, because GCC turns the
+ * intrinsics into a loop full of loads and copies. */
+IDM_SPECIALISED void multiply_add(const bool vnni, const int rows, idm_words sums[][2],
+                                  const uint32_t *left, const uint32_t *right) {
+    const idm_words low = idm_load_words(right), high = idm_load_words(right + IDM_LANES);
+    IDM_UNROLL
+    for (int row = 0; row < rows; row++) {
+        idm_words word = (idm_words){0} + left[row];
+#ifdef X86_ASSEMBLY
+        idm_words products;
+        if (vnni)
+            __asm__ volatile("vpdpwssd %3, %2, %0; vpdpwssd %4, %2, %1"
+                             : "+&v"(sums[row][0]), "+&v"(sums[row][1])
+                             : "v"(word), "v"(low), "v"(high));
+        else
+            __asm__ volatile(
+                "vpmaddwd %4, %2, %3; vpmaddwd %5, %2, %2; vpaddd %3, %0, %0; vpaddd %2, %1, %1"
+                : "+v"(sums[row][0]), "+v"(sums[row][1]), "+&v"(word), "=&v"(products)
+                : "v"(low), "v"(high));
+#else
+        (void)vnni;
+        sums[row][0] += idm_pair_products(word, low);
+        sums[row][1] += idm_pair_products(word, high);
+#endif
+    }
+}
+#endif
 
 IDM_SPECIALISED void multiply_rows(const bool vnni, const int rows, const idm_pair_tile *tile) {
     idm_words sums[IDM_PAIR_TILE_ROWS][2];
@@ -56,17 +76,10 @@ IDM_SPECIALISED void multiply_rows(const bool vnni, const int rows, const idm_pa
     const uint32_t *left = tile->left, *right = tile->right;
     const uint32_t *end = right + tile->pairs * IDM_PAIR_TILE_COLS;
     do {
-        IDM_UNROLL
-        for (int pair = 0; pair < 2; pair++) {
-            idm_words low, high;
-            memcpy(&low, right, sizeof low);
-            memcpy(&high, right + IDM_LANES, sizeof high);
-            IDM_UNROLL
-            for (int row = 0; row < rows; row++)
-                multiply_add(vnni, sums[row], (idm_words){0} + left[row], low, high);
-            left += IDM_PAIR_TILE_ROWS;
-            right += IDM_PAIR_TILE_COLS;
-        }
+        multiply_add(vnni, rows, sums, left, right);
+        multiply_add(vnni, rows, sums, left + IDM_PAIR_TILE_ROWS, right + IDM_PAIR_TILE_COLS);
+        left += (int64_t)STEP_PAIRS * IDM_PAIR_TILE_ROWS;
+        right += (int64_t)STEP_PAIRS * IDM_PAIR_TILE_COLS;
     } while (right < end);
 
     const idm_pair_tile t = *tile;

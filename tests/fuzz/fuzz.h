@@ -17,6 +17,7 @@ bool fuzz_npz(fuzz_input input);
 bool fuzz_prepared(fuzz_input input);
 bool fuzz_config(fuzz_input input);
 bool fuzz_checkpoint(fuzz_input input);
+bool fuzz_rates(fuzz_input input);
 bool fuzz_cgroup(fuzz_input input);
 bool fuzz_frame(fuzz_input input);
 bool fuzz_scorer(fuzz_input input);

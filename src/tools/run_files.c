@@ -9,8 +9,9 @@
 #include "base/files.h"
 #include "train/saved_run.h"
 
-static const char *const names[IDM_RUN_FILE_COUNT] = {"checkpoint.safetensors", "metrics.jsonl",
-                                                      "trace.jsonl", "run.json", ".lock"};
+static const char *const names[IDM_RUN_FILE_COUNT] = {
+    "checkpoint.safetensors", "metrics.jsonl", "trace.jsonl", "run.json", ".lock",
+    "predictions.safetensors"};
 
 const char *const idm_provenance_keys[] = {
     "nondeterministic", "data_digest", "parent", "parent_step",

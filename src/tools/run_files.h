@@ -14,6 +14,7 @@ typedef enum idm_run_file {
     IDM_TRACE_FILE,
     IDM_SUMMARY_FILE, /* run.json */
     IDM_LOCK_FILE,
+    IDM_PREDICTIONS_FILE,
     IDM_RUN_FILE_COUNT
 } idm_run_file;
 

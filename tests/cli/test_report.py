@@ -37,8 +37,8 @@ def column(page, name, title):
     return [row[title] for row in table(page, name)]
 
 
-def groups(folder, *arguments):
-    page = report(*arguments, "--csv", folder / "groups.csv")
+def groups(folder, *arguments, option="--csv"):
+    page = report(*arguments, option, folder / "groups.csv")
     with (folder / "groups.csv").open(newline="") as file:
         return page, list(csv.DictReader(file))
 
@@ -177,6 +177,65 @@ def test_copies_count_as_repeats_but_not_as_seeds(base, tmp_path):
         expect_spread(row, aucs)
 
 
+def test_differences_pair_runs_by_their_seeds(base, tmp_path):
+    # The 97.5% points of Student's distribution, by the number of pairs.
+    critical = {2: 12.706205, 3: 4.302653, 4: 3.182446, 5: 2.776445, 10: 2.262157}
+    draw = random.Random(2)
+    luck = [draw.gauss(0.7, 0.05) for _ in range(12)]
+    gains = {count: [draw.gauss(0.002, 0.0005) for _ in range(count)] for count in (1, *critical)}
+
+    def run_of(batch, seed, auc, name="", **summary):
+        config = {"train": {"batch": batch}, "seeds": {"init": seed}}
+        return made(base, tmp_path / f"{batch}-{seed}{name}", auc, config, **summary)
+
+    others = [run_of(n, s, luck[s] + gain) for n in gains for s, gain in enumerate(gains[n])]
+    others += [run_of(5, 11, 0.1), run_of(77, 11, 0.1)]  # the baseline lacks this seed
+    draw.shuffle(others)
+    runs = [run_of(100, seed, luck[seed]) for seed in range(10)] + others
+    page, rows = groups(tmp_path, *runs, option="--differences-csv")
+    by_batch = {int(row["train.batch"]): row for row in rows if row["metric"] == "test_auc"}
+    assert [by_batch[77][key] for key in ("pairs", "mean")] == ["0", ""]
+    assert [by_batch[1][key] for key in ("pairs", "low", "high")] == ["1", "", ""]
+    for count, t in critical.items():
+        mean, margin = statistics.mean(gains[count]), t * statistics.stdev(gains[count])
+        expected = [count, mean, mean - margin / count**0.5, mean + margin / count**0.5]
+        found = [float(by_batch[count][key]) for key in ("pairs", "mean", "low", "high")]
+        assert found == pytest.approx(expected, abs=1e-9)
+    assert column(page, "differences", "95% interval") == [
+        f"{float(row['low']):+.6f} to {float(row['high']):+.6f}" if row["low"] else "–"
+        for row in rows
+    ]
+
+    racing = [
+        run_of(100, seed, luck[seed] + gain, f"-{gain}", nondeterministic="all")
+        for seed, gain in ((0, 0.01), (1, 0.04), (0, 0.03))
+    ]
+    _, (row, _) = groups(tmp_path, *runs[:10], *racing, option="--differences-csv")
+    assert (row["pairs"], float(row["mean"])) == ("2", pytest.approx(0.03))
+
+
+def test_each_run_has_a_row_with_its_best_model_and_every_task(base, tmp_path):
+    key, lines = 'test_=<a b="1">_rmse', []
+    best = {"step": 3, "test_auc": 0.9, key: 1.5}
+    patient = made(base, tmp_path / "a", best=best, patience_reached=True, steps_planned=99)
+    for line in (best, {"step": 7, "test_auc": 0.6, key: 2.5}):
+        lines.append(json.dumps(line) + "\n")
+    (patient / "metrics.jsonl").write_text("".join(lines))
+    other = made(base, tmp_path / "b", 0.7, {"seeds": {"init": 6}})
+    copy = shutil.copytree(other, tmp_path / "c")
+    stopped = made(base, tmp_path / "d", 0.8, steps_planned=99)
+    page, rows = groups(tmp_path, patient, other, copy, stopped, option="--runs-csv")
+    keys = ("run", "group", "state", "same_bytes_as", "result_step", "test_auc", key)
+    assert [[row[key] for key in keys] for row in rows] == [
+        [str(patient), "G1", "finished", "", "3", "0.9", "1.5"],
+        [str(other), "G1", "finished", "", "7", "0.7", ""],
+        [str(copy), "G1", "finished", str(other), "7", "0.7", ""],
+        [str(stopped), "", "stopped", "", "7", "0.8", ""],
+    ]
+    assert rows[1]["seeds.init"] == "6"
+    assert column(page, "runs", 'test =<a b="1"> RMSE')[0] == "1.500000"
+
+
 def test_runs_in_any_state_are_shown_and_only_finished_ones_are_counted(base, tmp_path):
     running, starting = shutil.copytree(base, tmp_path / "running"), tmp_path / "starting"
     (running / "run.json").write_text((base / "run.json").read_text()[:200])
@@ -222,6 +281,7 @@ def test_bad_input_names_its_cause(base, tmp_path):
         ((base, tmp_path / "absent"), "absent: cannot open"),
         ((base, "--group-by=seeds.int"), "'seeds.int', but no run has that key"),
         ((base, "--csv", page), "are both"),
+        ((base, "--csv", tmp_path / "a", "--runs-csv", tmp_path / "a"), "are both"),
         ((base, "--csv", tmp_path / "no" / "a.csv"), "a.csv: cannot write"),
     ):
         expect_error(run("report", *arguments, "--out", page), 0, 2, words)

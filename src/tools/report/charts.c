@@ -8,14 +8,16 @@
 enum { WIDE = 1120, NARROW = 550, TALL = 300, SHORT = 170, ROW_HEIGHT = 26 };
 enum { LEFT = 72, RIGHT = 36, TOP = 8, BOTTOM = 40, MOST_DOTS = 24 };
 
-static void begin_figure(FILE *out, const char *kind, idm_metric metric, int width, int64_t height,
-                         const char *remark) {
-    fprintf(out,
-            "<figure id=\"%s-%s\"><figcaption>%s%s</figcaption>\n"
-            "<svg role=\"img\" aria-label=\"%s\" width=\"%d\" height=\"%" PRId64 "\" "
-            "viewBox=\"0 0 %d %" PRId64 "\">\n",
-            kind, idm_metric_keys[metric], idm_metric_titles[metric], remark,
-            idm_metric_titles[metric], width, height, width, height);
+static void begin_figure(FILE *out, const char *kind, const idm_metric_name *metric, int width,
+                         int64_t height, const char *remark) {
+    fprintf(out, "<figure id=\"%s-", kind);
+    idm_html_text(out, metric->key);
+    fputs("\"><figcaption>", out);
+    idm_html_text(out, metric->title);
+    fprintf(out, "%s</figcaption>\n<svg role=\"img\" aria-label=\"", remark);
+    idm_html_text(out, metric->title);
+    fprintf(out, "\" width=\"%d\" height=\"%" PRId64 "\" viewBox=\"0 0 %d %" PRId64 "\">\n", width,
+            height, width, height);
 }
 
 static const char *remark_on(const idm_axis *axis) {
@@ -75,7 +77,7 @@ static void draw_curves(FILE *out, const idm_report *report, idm_metric metric, 
     }
     idm_axis_fit_steps(&x);
     idm_axis_fit_values(&y);
-    begin_figure(out, "curve", metric, width, height, remark_on(&y));
+    begin_figure(out, "curve", &report->metrics[metric], width, height, remark_on(&y));
     idm_axis_draw_x(out, &x, y.from, y.to);
     idm_axis_draw_y(out, &y, x.from, x.to);
     fprintf(out, "<text class=\"label\" x=\"%.1f\" y=\"%d\">step</text>\n", (x.from + x.to) / 2.0,
@@ -126,7 +128,7 @@ void idm_html_curves(FILE *out, const idm_report *report) {
     for (int64_t i = 0; i < report->run_count; i++) {
         const idm_series *series = report->runs[i].series;
         merged |= series[IDM_LOSS].merges > 0;
-        for (idm_metric metric = IDM_TEST_AUC; metric < IDM_METRIC_COUNT; metric++)
+        for (idm_metric metric = IDM_FIRST_FIGURE; metric < report->metric_count; metric++)
             evaluations = idm_max(evaluations, series[metric].count);
     }
     fputs("<h2>Curves</h2>\n<p class=\"note\">", out);
@@ -141,20 +143,20 @@ void idm_html_curves(FILE *out, const idm_report *report) {
         fputs("For curves of AUC and log loss, set <code>train.eval_every</code>.", out);
     fputs("</p>\n", out);
     if (report->run_count > 1) put_legend(out, report);
-    for (idm_metric metric = IDM_LOSS; metric < IDM_METRIC_COUNT; metric++)
+    for (idm_metric metric = IDM_LOSS; metric < report->metric_count; metric++)
         if (idm_report_has(report, metric))
             draw_curves(out, report, metric, metric == IDM_LOSS || evaluations > 1 ? TALL : SHORT);
 }
 
-static void draw_group(FILE *out, const idm_group *group, idm_metric metric, const idm_axis *x,
-                       int64_t y) {
+static void draw_group(FILE *out, const idm_report *report, const idm_group *group,
+                       idm_metric metric, const idm_axis *x, int64_t y) {
     const idm_spread spread = group->spreads[metric];
     fprintf(out, "<text class=\"y\" x=\"%d\" y=\"%" PRId64 "\" dy=\"4\">%s</text>", LEFT - 10, y,
             group->name);
     if (spread.count == 0) return;
     fprintf(out, "<g class=\"dots\" fill=\"%s\">", idm_html_colour(group->runs[0]->group - 1));
     for (int64_t i = 0; i < group->count; i++) {
-        const double value = idm_report_final(group->runs[i], metric);
+        const double value = idm_report_final(report, group->runs[i], metric);
         if (isnan(value)) continue;
         fprintf(out, "<circle cx=\"%.1f\" cy=\"%" PRId64 "\" r=\"4\"><title>",
                 idm_axis_place(x, value), y);
@@ -172,19 +174,20 @@ static void draw_spreads(FILE *out, const idm_report *report, idm_metric metric)
         bottom += ROW_HEIGHT;
         values += group->spreads[metric].count;
         for (int64_t i = 0; i < group->count; i++)
-            idm_axis_cover(&x, idm_report_final(group->runs[i], metric));
+            idm_axis_cover(&x, idm_report_final(report, group->runs[i], metric));
     }
     if (values < 2) return;
     idm_axis_fit_values(&x);
-    begin_figure(out, "spread", metric, NARROW, bottom + ROW_HEIGHT, ": each run, and the mean");
+    begin_figure(out, "spread", &report->metrics[metric], NARROW, bottom + ROW_HEIGHT,
+                 ": each run, and the mean");
     idm_axis_draw_x(out, &x, (double)bottom, TOP);
     int64_t y = TOP + ROW_HEIGHT / 2;
     for (const idm_group *group = report->groups; group; group = group->next, y += ROW_HEIGHT)
-        draw_group(out, group, metric, &x, y);
+        draw_group(out, report, group, metric, &x, y);
     fputs("</svg></figure>\n", out);
 }
 
 void idm_html_spreads(FILE *out, const idm_report *report) {
-    for (idm_metric metric = IDM_TEST_AUC; metric < IDM_METRIC_COUNT; metric++)
+    for (idm_metric metric = IDM_FIRST_FIGURE; metric < report->metric_count; metric++)
         draw_spreads(out, report, metric);
 }

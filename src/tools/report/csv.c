@@ -1,4 +1,4 @@
-/* The groups as CSV, a row for each. */
+/* The report's tables as CSV. */
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -20,11 +20,19 @@ static void put_first_part(FILE *out, const char *text) {
     put_quoted_part(out, text);
 }
 
-static void put_text(FILE *out, const char *text) {
+/* Writes a cell of `text` and then `suffix`, which needs no quotes. */
+static void put_cell(FILE *out, const char *text, const char *suffix) {
     const bool is_plain = !text[strspn(text, "abcdefghijklmnopqrstuvwxyz0123456789_./")];
-    fputs(is_plain ? "," : ",\"", out);
-    put_first_part(out, text);
     if (!is_plain) fputc('"', out);
+    put_first_part(out, text);
+    fputs(suffix, out);
+    if (!is_plain) fputc('"', out);
+}
+
+/* Writes a cell that is not the first of its row. NULL leaves it empty. */
+static void put_text(FILE *out, const char *text) {
+    fputc(',', out);
+    put_cell(out, text ? text : "", "");
 }
 
 static void put_real(FILE *out, double value) {
@@ -42,31 +50,99 @@ static void put_varying_keys(FILE *out, const idm_report *report, const idm_grou
     if (written) fputc('"', out);
 }
 
-static void put_group(FILE *out, const idm_report *report, const idm_group *group) {
-    fputs(group->name, out);
-    for (int64_t k = 0; k < report->key_count; k++) {
-        const char *value = idm_group_setting(group, report->keys[k]);
-        put_text(out, value ? value : "");
-    }
-    put_varying_keys(out, report, group);
-    fprintf(out, ",%" PRId64 ",%" PRId64, group->count, group->distinct);
-    for (idm_metric metric = IDM_TEST_AUC; metric < IDM_METRIC_COUNT; metric++) {
-        fprintf(out, ",%" PRId64, group->spreads[metric].count);
-        put_real(out, group->spreads[metric].mean);
-        put_real(out, group->spreads[metric].deviation);
-    }
-    fputc('\n', out);
+static void put_keys(FILE *out, const idm_report *report) {
+    for (int64_t k = 0; k < report->key_count; k++) put_text(out, report->keys[k]);
 }
 
-void idm_report_write_csv(const idm_report *report, FILE *out) {
+static void begin_group(FILE *out, const idm_report *report, const idm_group *group) {
+    fputs(group->name, out);
+    for (int64_t k = 0; k < report->key_count; k++)
+        put_text(out, idm_group_setting(group, report->keys[k]));
+}
+
+static void put_spread(FILE *out, idm_spread spread) {
+    fprintf(out, ",%" PRId64, spread.count);
+    put_real(out, spread.mean);
+    put_real(out, spread.deviation);
+}
+
+static void write_groups(const idm_report *report, FILE *out) {
+    static const char *const suffixes[] = {"_count", "_mean", "_sd"};
     fputs("group", out);
-    for (int64_t k = 0; k < report->key_count; k++) put_text(out, report->keys[k]);
+    put_keys(out, report);
     fputs(",varies,runs,distinct", out);
-    for (idm_metric metric = IDM_TEST_AUC; metric < IDM_METRIC_COUNT; metric++) {
-        const char *key = idm_metric_keys[metric];
-        fprintf(out, ",%s_count,%s_mean,%s_sd", key, key, key);
+    for (idm_metric metric = IDM_FIRST_FIGURE; metric < report->metric_count; metric++) {
+        for (int64_t i = 0; i < IDM_COUNT_OF(suffixes); i++) {
+            fputc(',', out);
+            put_cell(out, report->metrics[metric].key, suffixes[i]);
+        }
     }
     fputc('\n', out);
-    for (const idm_group *group = report->groups; group; group = group->next)
-        put_group(out, report, group);
+    for (const idm_group *group = report->groups; group; group = group->next) {
+        begin_group(out, report, group);
+        put_varying_keys(out, report, group);
+        fprintf(out, ",%" PRId64 ",%" PRId64, group->count, group->distinct);
+        for (idm_metric metric = IDM_FIRST_FIGURE; metric < report->metric_count; metric++)
+            put_spread(out, group->spreads[metric]);
+        fputc('\n', out);
+    }
+}
+
+static void write_runs(const idm_report *report, FILE *out) {
+    fputs("run,group", out);
+    put_keys(out, report);
+    fputs(",state,same_bytes_as,steps,result_step", out);
+    for (idm_metric metric = IDM_LOSS; metric < report->metric_count; metric++)
+        put_text(out, report->metrics[metric].key);
+    fputc('\n', out);
+    for (const idm_report_run *run = report->runs; run < report->runs + report->run_count; run++) {
+        put_cell(out, run->name, "");
+        fputc(',', out);
+        if (run->group) fprintf(out, "G%" PRId64, run->group);
+        for (int64_t k = 0; k < report->key_count; k++)
+            put_text(out, idm_setting(run, report->keys[k]));
+        put_text(out, idm_report_state(run));
+        put_text(out, run->original == run ? NULL : run->original->name);
+        fprintf(out, ",%" PRId64 ",%" PRId64, run->last_step, idm_report_final_step(run));
+        for (idm_metric metric = IDM_LOSS; metric < report->metric_count; metric++)
+            put_real(out, idm_report_final(report, run, metric));
+        fputc('\n', out);
+    }
+}
+
+static void write_differences(const idm_report *report, FILE *out) {
+    fputs("group", out);
+    put_keys(out, report);
+    fputs(",against,metric,pairs,mean,sd,low,high\n", out);
+    for (const idm_difference *row = report->differences; row; row = row->next) {
+        begin_group(out, report, row->group);
+        fprintf(out, ",%s", report->groups->name);
+        put_text(out, report->metrics[row->metric].key);
+        put_spread(out, row->spread);
+        put_real(out, row->low);
+        put_real(out, row->high);
+        fputc('\n', out);
+    }
+}
+
+static void write_churn(const idm_report *report, FILE *out) {
+    fputs("group", out);
+    put_keys(out, report);
+    fputs(",against,label,pairs,flipped,mean_distance,relative_distance\n", out);
+    for (const idm_churn *row = report->churn; row; row = row->next) {
+        begin_group(out, report, row->group);
+        fprintf(out, ",%s", row->against->name);
+        put_text(out, row->label);
+        fprintf(out, ",%" PRId64, row->pairs);
+        put_real(out, row->flipped);
+        put_real(out, row->absolute);
+        put_real(out, row->relative);
+        fputc('\n', out);
+    }
+}
+
+void idm_report_write_csv(const idm_report *report, idm_report_table table, FILE *out) {
+    static void (*const writers[IDM_REPORT_TABLES])(const idm_report *, FILE *) = {
+        write_groups, write_runs, write_differences, write_churn};
+    writers[table](report, out);
 }

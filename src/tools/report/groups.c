@@ -10,6 +10,7 @@ typedef struct grouping {
     const char *const *group_by;
     int64_t group_by_count;
     idm_group **end; /* of the report's list */
+    double *values;  /* room for one from each run */
 } grouping;
 
 static bool is_seed(const char *key) { return idm_key_is_within(key, "seeds"); }
@@ -34,18 +35,17 @@ static bool agree_but_for(const idm_report *report, const idm_report_run *a,
 }
 
 /* Sums distances from the first value, so that equal values have exactly their mean and 0. */
-static idm_spread spread_of(const idm_group *group, idm_metric metric) {
+idm_spread idm_spread_of(const double *values, int64_t count) {
     idm_spread spread = {0, NAN, NAN};
     double origin = 0.0, sum = 0.0, squares = 0.0;
-    for (int64_t i = 0; i < group->count; i++) {
-        const double value = idm_report_final(group->runs[i], metric);
-        if (isnan(value)) continue;
-        if (spread.count++ == 0) origin = value;
-        sum += value - origin;
+    for (int64_t i = 0; i < count; i++) {
+        if (isnan(values[i])) continue;
+        if (spread.count++ == 0) origin = values[i];
+        sum += values[i] - origin;
     }
     if (spread.count > 0) spread.mean = origin + sum / (double)spread.count;
-    for (int64_t i = 0; i < group->count; i++) {
-        const double apart = idm_report_final(group->runs[i], metric) - spread.mean;
+    for (int64_t i = 0; i < count; i++) {
+        const double apart = values[i] - spread.mean;
         if (!isnan(apart)) squares += apart * apart;
     }
     if (spread.count > 1) spread.deviation = sqrt(squares / (double)(spread.count - 1));
@@ -72,8 +72,11 @@ static idm_status add_group(grouping *g, const idm_group *candidates, const char
         if (is_new || only_repeats) runs[group->count++] = run;
     }
     group->copies = candidates->count - group->count;
-    for (idm_metric metric = IDM_LOSS; metric < IDM_METRIC_COUNT; metric++)
-        group->spreads[metric] = spread_of(group, metric);
+    for (idm_metric metric = IDM_LOSS; metric < g->report->metric_count; metric++) {
+        for (int64_t i = 0; i < group->count; i++)
+            g->values[i] = idm_report_final(g->report, runs[i], metric);
+        group->spreads[metric] = idm_spread_of(g->values, group->count);
+    }
     *g->end = group;
     g->end = &group->next;
     return IDM_OK;
@@ -101,11 +104,12 @@ static idm_status add_parts(grouping *g, const idm_group *whole, const char *see
 
 idm_status idm_report_group(idm_report *report, const char *const *group_by, int64_t count,
                             idm_error *error) {
-    grouping g = {report, group_by, count, &report->groups};
+    grouping g = {report, group_by, count, &report->groups,
+                  idm_arena_alloc(&report->arena, report->run_count, sizeof(double))};
     idm_group whole = {.runs = idm_arena_alloc(&report->arena, report->run_count, sizeof(void *))};
     idm_group part = {.runs = idm_arena_alloc(&report->arena, report->run_count, sizeof(void *)),
                       .is_part = true};
-    IDM_TRY(idm_report_built(whole.runs && part.runs, error));
+    IDM_TRY(idm_report_built(g.values && whole.runs && part.runs, error));
     idm_report_run *const end = report->runs + report->run_count;
     int64_t number = 0;
     for (idm_report_run *first = report->runs; first < end; first++) {

@@ -48,6 +48,12 @@ void idm_html_run(FILE *out, const idm_report_run *run) {
     idm_html_text(out, run->name);
 }
 
+void idm_html_begin_group(FILE *out, const idm_group *group) {
+    fputs(group->is_part ? "<tr class=\"part\"><td>" : "<tr><td class=\"whole\">", out);
+    if (!group->is_part) idm_html_swatch(out, group->runs[0]->group - 1);
+    fprintf(out, "%s</td>", group->name);
+}
+
 bool idm_report_has(const idm_report *report, idm_metric metric) {
     for (int64_t i = 0; i < report->run_count; i++)
         if (report->runs[i].series[metric].count > 0) return true;

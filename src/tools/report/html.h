@@ -31,6 +31,11 @@ void idm_html_swatch(FILE *out, int64_t colour);
 /* Writes a run's tag and name. */
 void idm_html_run(FILE *out, const idm_report_run *run);
 
+/* Begins a table's row with a cell that names the group. */
+void idm_html_begin_group(FILE *out, const idm_group *group);
+
+#define IDM_END_OF_TABLE "</table></div>\n"
+
 /* Returns whether any run has logged the metric. */
 bool idm_report_has(const idm_report *report, idm_metric metric);
 
@@ -39,6 +44,8 @@ void idm_html_curves(FILE *out, const idm_report *report);
 /* Draws each group's final values as dots around their mean. */
 void idm_html_spreads(FILE *out, const idm_report *report);
 
+void idm_html_differences(FILE *out, const idm_report *report);
+void idm_html_churn(FILE *out, const idm_report *report);
 void idm_html_timings(FILE *out, const idm_report *report);
 
 #endif

@@ -26,6 +26,7 @@ static const char head[] =
     ".text{overflow-wrap:anywhere}\n"
     ".part td{color:#444e5a;background:#f6f7f9}\n"
     ".part td:first-child{padding-left:23px}\n"
+    ".clear{font-weight:700}\n"
     ".same{color:#16724f}\n"
     "i{display:inline-block;width:10px;height:10px;margin-right:6px;border-radius:2px}\n"
     "th i{display:block;margin:0 0 3px auto}\n"
@@ -40,8 +41,6 @@ static const char head[] =
     ".many polygon{fill-opacity:.02;stroke-opacity:.2}\n"
     ".curve:hover polyline{stroke-width:3;stroke-opacity:1}\n"
     "</style></head><body>\n<h1>idembed report</h1>\n";
-
-static const char end_of_table[] = "</table></div>\n";
 
 /* A cell of items that folds away all but the first few. */
 typedef struct list_cell {
@@ -75,9 +74,7 @@ static void end_list(const list_cell *list, const char *if_empty) {
 /* A part lists only what it holds fixed beyond its whole. */
 static void put_group(FILE *out, const idm_report *report, const idm_group *group,
                       const idm_group *whole) {
-    fputs(group->is_part ? "<tr class=\"part\"><td>" : "<tr><td class=\"whole\">", out);
-    if (!group->is_part) idm_html_swatch(out, group->runs[0]->group - 1);
-    fprintf(out, "%s</td>", group->name);
+    idm_html_begin_group(out, group);
     list_cell list = begin_list(out);
     for (int64_t k = 0; k < report->key_count; k++) {
         const char *key = report->keys[k], *value = idm_group_setting(group, key);
@@ -92,13 +89,19 @@ static void put_group(FILE *out, const idm_report *report, const idm_group *grou
     fprintf(out, "<td class=\"n\">%" PRId64, group->count);
     if (group->copies) fprintf(out, " (+%" PRId64 ")", group->copies);
     fprintf(out, "</td><td class=\"n\">%" PRId64 "</td>", group->distinct);
-    for (idm_metric metric = IDM_TEST_AUC; metric < IDM_METRIC_COUNT; metric++) {
+    for (idm_metric metric = IDM_FIRST_FIGURE; metric < report->metric_count; metric++) {
         if (!idm_report_has(report, metric)) continue;
         const idm_spread spread = group->spreads[metric];
         idm_html_number(out, "%.6f", spread.mean);
         idm_html_number(out, spread.deviation == 0.0 ? "%.0f" : "%.2e", spread.deviation);
     }
     fputs("</tr>\n", out);
+}
+
+static void put_heading(FILE *out, const char *title) {
+    fputs("<th class=\"n\">", out);
+    idm_html_text(out, title);
+    fputs("</th>", out);
 }
 
 static void put_groups(FILE *out, const idm_report *report) {
@@ -112,24 +115,24 @@ static void put_groups(FILE *out, const idm_report *report) {
         has_parts |= group->is_part;
         has_copies |= group->copies > 0;
     }
-    fputs("The mean and the sample standard deviation (sd) of the finished runs' last evaluation.",
-          out);
+    fputs("The mean and the sample standard deviation (sd) of the finished runs' results.", out);
     if (has_parts)
         fputs(" Shaded rows are the parts of a group in which one seed varies, or none.", out);
     if (has_copies) fputs(" Copies of a run's bytes, in brackets, are not counted.", out);
     fputs("</p>\n<div class=\"table\"><table id=\"groups\">\n<tr><th>group</th><th>settings</th>"
           "<th>what varies</th><th class=\"n\">runs</th><th class=\"n\">distinct</th>",
           out);
-    for (idm_metric metric = IDM_TEST_AUC; metric < IDM_METRIC_COUNT; metric++)
-        if (idm_report_has(report, metric))
-            fprintf(out, "<th class=\"n\">%s</th><th class=\"n\">sd</th>",
-                    idm_metric_titles[metric]);
+    for (idm_metric metric = IDM_FIRST_FIGURE; metric < report->metric_count; metric++) {
+        if (!idm_report_has(report, metric)) continue;
+        put_heading(out, report->metrics[metric].title);
+        put_heading(out, "sd");
+    }
     fputs("</tr>\n", out);
     for (const idm_group *group = report->groups, *whole = group; group; group = group->next) {
         if (!group->is_part) whole = group;
         put_group(out, report, group, whole);
     }
-    fputs(end_of_table, out);
+    fputs(IDM_END_OF_TABLE, out);
     idm_html_spreads(out, report);
 }
 
@@ -146,12 +149,11 @@ static double figure(const idm_report_run *run, const char *key) {
 
 static void put_progress(FILE *out, const idm_report_run *run) {
     fprintf(out, "<td>%s%s</td><td class=\"n\">%" PRId64,
-            run->finished  ? "finished"
-            : run->summary ? "stopped"
-                           : "no run.json: running, or killed",
+            run->summary ? idm_report_state(run) : "no run.json: running, or killed",
             run->torn ? "; last line torn" : "", run->last_step);
     const long long planned = idm_json_integer(run->summary, "steps_planned");
     if (planned > run->last_step) fprintf(out, " of %lld", planned);
+    if (run->best) fprintf(out, "<br/> best at %" PRId64, idm_report_final_step(run));
     fputs("</td>", out);
 }
 
@@ -170,14 +172,14 @@ static void put_run(FILE *out, const idm_report *report, const idm_report_run *r
     if (report->run_count > 1)
         idm_html_number(out, "G%.0f", run->group ? (double)run->group : (double)NAN);
     put_progress(out, run);
-    for (idm_metric metric = IDM_LOSS; metric < IDM_METRIC_COUNT; metric++) {
+    for (idm_metric metric = IDM_LOSS; metric < report->metric_count; metric++) {
         const idm_series *series = &run->series[metric];
         if (!idm_report_has(report, metric)) continue;
-        if (series->count > 0 && series->last.step != run->last_step)
+        if (!run->best && series->count > 0 && series->last.step != run->last_step)
             fprintf(out, "<td class=\"n\">%.6f<br/> at step %" PRId64 "</td>", series->last.value,
                     series->last.step);
         else
-            idm_html_number(out, "%.6f", idm_report_final(run, metric));
+            idm_html_number(out, "%.6f", idm_report_final(report, run, metric));
     }
     put_hardware(out, run);
     idm_html_number(out, "%.0f", figure(run, "samples_per_second"));
@@ -191,15 +193,14 @@ static void put_runs(FILE *out, const idm_report *report) {
             "<th>state</th><th class=\"n\">steps</th>",
             report->run_count > 1 ? "Runs" : "Run",
             report->run_count > 1 ? "<th class=\"n\">group</th>" : "");
-    for (idm_metric metric = IDM_LOSS; metric < IDM_METRIC_COUNT; metric++)
+    for (idm_metric metric = IDM_LOSS; metric < report->metric_count; metric++)
         if (idm_report_has(report, metric))
-            fprintf(out, "<th class=\"n\">%s</th>",
-                    metric == IDM_LOSS ? "last loss" : idm_metric_titles[metric]);
+            put_heading(out, metric == IDM_LOSS ? "last loss" : report->metrics[metric].title);
     fputs("<th>ranks × threads</th><th class=\"n\">samples/s</th><th class=\"n\">peak "
           "MiB</th></tr>\n",
           out);
     for (int64_t i = 0; i < report->run_count; i++) put_run(out, report, &report->runs[i]);
-    fputs(end_of_table, out);
+    fputs(IDM_END_OF_TABLE, out);
 }
 
 static void put_first_difference(FILE *out, const idm_report *report, const idm_report_run *run) {
@@ -227,7 +228,7 @@ static void put_first_differences(FILE *out, const idm_report *report) {
         out);
     for (int64_t i = 1; i < report->run_count; i++)
         if (report->runs[i].reference) put_first_difference(out, report, &report->runs[i]);
-    fputs(end_of_table, out);
+    fputs(IDM_END_OF_TABLE, out);
 }
 
 /* Lists one run's settings; the table of first differences says what the other runs change. */
@@ -250,7 +251,7 @@ static void put_settings(FILE *out, const idm_report *report) {
         idm_html_text(out, json_string_value(value));
         fputs("</td></tr>\n", out);
     }
-    fprintf(out, "%s</details>\n", end_of_table);
+    fprintf(out, "%s</details>\n", IDM_END_OF_TABLE);
 }
 
 void idm_report_write_page(const idm_report *report, FILE *out) {
@@ -267,6 +268,8 @@ void idm_report_write_page(const idm_report *report, FILE *out) {
                 " with the same bytes as an earlier one.</p>\n",
                 report->run_count, finished, copies);
         put_groups(out, report);
+        idm_html_differences(out, report);
+        idm_html_churn(out, report);
     } else {
         put_runs(out, report);
     }

@@ -12,23 +12,66 @@
 /* A page of many runs has coarser curves, so that it stays small. */
 enum { FEW_RUNS = 8, FINE_SPANS = 512, COARSE_SPANS = 128 };
 
-const char *const idm_metric_keys[IDM_METRIC_COUNT] = {"loss", "test_auc", "test_logloss",
-                                                       "validation_auc", "validation_logloss"};
-const char *const idm_metric_titles[IDM_METRIC_COUNT] = {
-    "training loss", "test AUC", "test log loss", "validation AUC", "validation log loss"};
+/* The CSV files have columns for these even if no run has logged them. */
+static const idm_metric_name usual_metrics[] = {{"loss", "training loss"},
+                                                {"test_auc", "test AUC"},
+                                                {"test_logloss", "test log loss"},
+                                                {"validation_auc", "validation AUC"},
+                                                {"validation_logloss", "validation log loss"}};
 
-double idm_report_final(const idm_report_run *run, idm_metric metric) {
+/* An evaluation's key is SPLIT_FIGURE, or with several tasks SPLIT_LABEL_FIGURE. */
+static const idm_metric_name figures[] = {
+    {"_auc", "AUC"}, {"_gauc", "group AUC"}, {"_logloss", "log loss"}, {"_rmse", "RMSE"}};
+
+int64_t idm_report_final_step(const idm_report_run *run) {
+    return run->best ? idm_json_integer(run->best, "step") : run->last_step;
+}
+
+double idm_report_final(const idm_report *report, const idm_report_run *run, idm_metric metric) {
+    if (run->best && metric != IDM_LOSS) {
+        const json_t *value = json_object_get(run->best, report->metrics[metric].key);
+        return json_is_number(value) ? json_number_value(value) : (double)NAN;
+    }
     const idm_series *series = &run->series[metric];
     return series->count > 0 && series->last.step == run->last_step ? series->last.value
                                                                     : (double)NAN;
 }
 
+const char *idm_report_state(const idm_report_run *run) {
+    return run->finished ? "finished" : run->summary ? "stopped" : "running";
+}
+
+/* Gives the metric with this key, which it adds to the list if it is new, or -1 for another key. */
+static idm_status find_metric(idm_report *report, const idm_step_log *log, const char *key,
+                              idm_metric *metric, idm_error *error) {
+    for (*metric = IDM_LOSS; *metric < report->metric_count; ++*metric)
+        if (!strcmp(key, report->metrics[*metric].key)) return IDM_OK;
+    *metric = -1;
+    const char *first = strchr(key, '_'), *last = strrchr(key, '_'), *figure = NULL;
+    for (int64_t i = 0; last && i < IDM_COUNT_OF(figures); i++)
+        if (!strcmp(last, figures[i].key)) figure = figures[i].title;
+    if (!figure) return IDM_OK;
+    if (report->metric_count == IDM_MOST_METRICS)
+        return idm_fail(error, IDM_ERR_DATA, "%s: the runs have more than %d metrics between them",
+                        log->path, IDM_MOST_METRICS);
+    char *title = idm_arena_format(&report->arena, "%.*s %s", (int)(last - key), key, figure);
+    const char *own_key = idm_arena_format(&report->arena, "%s", key);
+    IDM_TRY(idm_report_built(title && own_key, error));
+    title[first - key] = ' ';
+    *metric = report->metric_count++;
+    report->metrics[*metric] = (idm_metric_name){own_key, title};
+    return IDM_OK;
+}
+
 static idm_status take_step(idm_report *report, idm_report_run *run, const idm_step_log *log,
                             idm_error *error) {
-    for (idm_metric metric = IDM_LOSS; metric < IDM_METRIC_COUNT; metric++) {
-        const json_t *value = json_object_get(log->stages, idm_metric_keys[metric]);
+    const char *key = NULL;
+    json_t *value = NULL;
+    json_object_foreach(log->stages, key, value) {
+        idm_metric metric = -1;
+        if (json_is_number(value)) IDM_TRY(find_metric(report, log, key, &metric, error));
+        if (metric < 0) continue;
         idm_series *series = &run->series[metric];
-        if (!json_is_number(value)) continue;
         if (!series->spans) {
             series->capacity = report->run_count <= FEW_RUNS ? FINE_SPANS : COARSE_SPANS;
             series->spans =
@@ -60,7 +103,10 @@ static idm_status read_summary(idm_report_run *run, idm_error *error) {
     const int64_t steps = idm_json_integer(run->summary, "steps");
     run->last_step = idm_max(run->last_step, steps);
     run->finished = steps >= idm_json_integer(run->summary, "steps_planned") ||
-                    json_is_true(json_object_get(run->summary, "target_reached"));
+                    json_is_true(json_object_get(run->summary, "target_reached")) ||
+                    json_is_true(json_object_get(run->summary, "patience_reached"));
+    json_t *best = json_object_get(run->summary, "best");
+    if (run->finished && json_is_object(best)) run->best = best;
     return idm_settings_read(run, error);
 }
 
@@ -118,6 +164,8 @@ static idm_status list_runs(idm_report *report, const char *const *paths, int64_
 
 idm_status idm_report_read(idm_report *report, const char *const *paths, int64_t count,
                            idm_error *error) {
+    memcpy(report->metrics, usual_metrics, sizeof usual_metrics);
+    report->metric_count = IDM_COUNT_OF(usual_metrics);
     IDM_TRY(list_runs(report, paths, count, error));
     for (int64_t i = 0; i < report->run_count; i++)
         IDM_TRY(read_run(report, &report->runs[i], error));

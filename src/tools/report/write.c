@@ -6,32 +6,54 @@
 #include "base/output.h"
 #include "tools/report/stages.h"
 
-typedef struct outputs {
-    idm_output page, csv;
-} outputs;
+/* The outputs are the tables, and then the page. */
+enum { PAGE = IDM_REPORT_TABLES, OUTPUTS };
 
-static idm_status open_outputs(const idm_report_request *a, outputs *out, idm_error *error) {
-    IDM_TRY(idm_output_open(&out->page, "--out", a->page, error));
-    out->page.reader_may_leave = true;
-    if (!a->csv) return IDM_OK;
-    char *target = idm_output_target(a->csv);
-    const bool same = target && out->page.target ? !strcmp(target, out->page.target)
-                                                 : a->page && !strcmp(a->page, a->csv);
+static const char *const options[OUTPUTS] = {"--csv", "--runs-csv", "--differences-csv",
+                                             "--churn-csv", "--out"};
+
+static const char *path_of(const idm_report_request *request, int output) {
+    return output == PAGE ? request->page : request->tables[output];
+}
+
+/* Refuses an output whose file is that of one of those after it, which are open. */
+static idm_status check_is_its_own(const idm_report_request *request, const idm_output *out,
+                                   int output, idm_error *error) {
+    const char *path = path_of(request, output);
+    char *target = idm_output_target(path);
+    idm_status status = IDM_OK;
+    for (int i = output + 1; i < OUTPUTS; i++) {
+        const char *other = path_of(request, i);
+        if (target && out[i].target ? !strcmp(target, out[i].target)
+                                    : other && !strcmp(other, path))
+            status = idm_fail(error, IDM_ERR_INVALID, "%s and %s are both '%s'", options[i],
+                              options[output], other);
+    }
     free(target);
-    if (same) return idm_fail(error, IDM_ERR_INVALID, "--out and --csv are both '%s'", a->page);
-    IDM_TRY(idm_output_open(&out->csv, "--csv", a->csv, error));
-    out->csv.reader_may_leave = true;
+    return status;
+}
+
+static idm_status open_outputs(const idm_report_request *request, idm_output *out,
+                               idm_error *error) {
+    for (int i = PAGE; i >= 0; i--) {
+        if (i != PAGE && !request->tables[i]) continue;
+        if (i != PAGE) IDM_TRY(check_is_its_own(request, out, i, error));
+        IDM_TRY(idm_output_open(&out[i], options[i], path_of(request, i), error));
+        out[i].reader_may_leave = true;
+    }
     return IDM_OK;
 }
 
-static idm_status write_outputs(const idm_report *report, outputs *out, idm_error *error) {
-    if (out->csv.file) {
-        idm_report_write_csv(report, out->csv.file);
-        IDM_TRY(idm_output_flush(&out->csv, error));
+static idm_status write_outputs(const idm_report *report, idm_output *out, idm_error *error) {
+    for (idm_report_table table = 0; table < IDM_REPORT_TABLES; table++) {
+        if (!out[table].file) continue;
+        idm_report_write_csv(report, table, out[table].file);
+        IDM_TRY(idm_output_flush(&out[table], error));
     }
-    idm_report_write_page(report, out->page.file);
-    IDM_TRY(idm_output_finish(&out->page, error));
-    return out->csv.file ? idm_output_finish(&out->csv, error) : IDM_OK;
+    idm_report_write_page(report, out[PAGE].file);
+    for (int i = PAGE; i >= 0; i--)
+        if (out[i].file) IDM_TRY(idm_output_finish(&out[i], error));
+    return IDM_OK;
 }
 
 static void warn_of_ungrouped(const idm_report *report) {
@@ -45,23 +67,24 @@ static void warn_of_ungrouped(const idm_report *report) {
     if (left_out) report->request->warn(warning.message);
 }
 
-static idm_status run_stages(idm_report *report, outputs *out, idm_error *error) {
+static idm_status run_stages(idm_report *report, idm_output *out, idm_error *error) {
     const idm_report_request *request = report->request;
     IDM_TRY(open_outputs(request, out, error));
     IDM_TRY(idm_report_read(report, request->runs, request->run_count, error));
     IDM_TRY(idm_report_find_keys(report, request->group_by, request->group_by_count, error));
     IDM_TRY(idm_report_compare(report, error));
     IDM_TRY(idm_report_group(report, request->group_by, request->group_by_count, error));
-    if (request->csv) warn_of_ungrouped(report);
+    IDM_TRY(idm_report_find_differences(report, error));
+    IDM_TRY(idm_report_find_churn(report, error));
+    if (request->tables[IDM_GROUPS_TABLE]) warn_of_ungrouped(report);
     return write_outputs(report, out, error);
 }
 
 idm_status idm_write_report(const idm_report_request *request, idm_error *error) {
     idm_report report = {.request = request};
-    outputs out = {0};
-    const idm_status status = run_stages(&report, &out, error);
-    idm_output_close(&out.page);
-    idm_output_close(&out.csv);
+    idm_output out[OUTPUTS] = {0};
+    const idm_status status = run_stages(&report, out, error);
+    for (int i = 0; i < OUTPUTS; i++) idm_output_close(&out[i]);
     idm_report_release(&report);
     return status;
 }

@@ -13,6 +13,8 @@ idm_module(idm_cpu_sets SOURCES instruction_sets.c)
 set(real_sources rows.c ${forward_real_sources} ${backward_real_sources})
 set(sources block_tile.c cross.c dense_update.c digest.c install.c interaction.c magnitude.c
   panels.c product.c tile.c weight_gradient.c
+  layers/attention.c layers/dropout.c layers/install.c layers/mix.c layers/norm.c
+  layers/pair_sum.c layers/small.c
   rounded/block.c rounded/layer.c rounded/pack.c rounded/tile.c
   ${forward_vector_sources} ${backward_vector_sources} ${real_sources})
 list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)

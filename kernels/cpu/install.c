@@ -1,5 +1,6 @@
 /* One instruction set's entries in the backend table. */
 #include "kernels/clip_ops.h"
+#include "kernels/cpu/layers/layers.h"
 #include "kernels/cpu/rounded/rounded.h"
 #include "kernels/cpu/vector_ops.h"
 
@@ -23,6 +24,7 @@ void IDM_ISA(idm_install)(idm_backend_ops *ops) {
     ops->dense.cross = IDM_ISA(idm_cross);
     ops->dense.cross_backward = IDM_ISA(idm_cross_backward);
     ops->dense.add = IDM_ISA(idm_add);
+    ops->dense.layers = &IDM_ISA(idm_layers);
     ops->dense.loss = idm_cpu_loss;
     ops->dense.update = IDM_ISA(idm_dense_update);
     ops->dense.rounded = &IDM_ISA(idm_rounded);

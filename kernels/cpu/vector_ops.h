@@ -17,6 +17,9 @@ void IDM_ISA(idm_input_gradient)(idm_backend *backend, const idm_input_gradient_
 int64_t IDM_ISA(idm_weight_gradient_scratch)(const idm_cpu *cpu, int64_t rows, int64_t outputs);
 void IDM_ISA(idm_weight_gradient)(idm_backend *backend, const idm_weight_gradient_args *args,
                                   void *scratch);
+/* out[c] is the ended tree over `count` rows of whole vectors, `stride` apart. */
+void IDM_ISA(idm_finish_tree)(const float *rows, int64_t stride, int64_t count, int64_t cols,
+                              float *out);
 
 int64_t IDM_ISA(idm_interaction_scratch)(idm_backend *backend, int64_t vectors, int64_t dim);
 void IDM_ISA(idm_interact)(idm_backend *backend, const idm_interaction_args *args, void *scratch);

@@ -105,9 +105,8 @@ static void survey_block(void *context, int64_t block, int worker) {
     job->nonzeros[block] = count;
 }
 
-/* out[c] is the ended tree over `count` rows of whole vectors, `stride` apart. */
-static void finish_tree(const float *rows, int64_t stride, int64_t count, int64_t cols,
-                        float *out) {
+void IDM_ISA(idm_finish_tree)(const float *rows, int64_t stride, int64_t count, int64_t cols,
+                              float *out) {
     for (int64_t col = 0; col < cols; col += IDM_LANES) {
         idm_vec sum = idm_vec_load(rows + col);
         idm_strip_tree tree;
@@ -140,7 +139,7 @@ static void write_patch(const gradient_job *job, const patch *p, const float *su
         float *to = out->data + p->row * out->stride + col;
         for (int64_t row = 0; row < p->rows; row++, to += out->stride, sums += width) {
             idm_prefetch_floats(to + ROWS_AHEAD * out->stride, cols);
-            finish_tree(sums, PATCH_FLOATS, job->subtrees, cols, to);
+            IDM_ISA(idm_finish_tree)(sums, PATCH_FLOATS, job->subtrees, cols, to);
         }
     }
 }
@@ -253,7 +252,8 @@ void IDM_ISA(idm_weight_gradient)(idm_backend *backend, const idm_weight_gradien
     gradient_job job = {.args = args};
     lay_out_scratch(&job, cpu, args->input.rows, outputs, scratch);
     idm_threads_run(cpu->threads, job.blocks, survey_block, &job);
-    finish_tree(job.block_biases, job.padded_outputs, job.blocks, outputs, args->bias_gradient);
+    IDM_ISA(idm_finish_tree)
+    (job.block_biases, job.padded_outputs, job.blocks, outputs, args->bias_gradient);
     plan_tasks(&job, cpu);
     idm_threads_run(cpu->threads, job.patches * job.subtrees, sum_subtree, &job);
     if (job.subtrees > 1) idm_threads_run(cpu->threads, job.patches, join_subtrees, &job);

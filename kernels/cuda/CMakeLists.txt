@@ -12,6 +12,7 @@ set(kernels
   backend.cu cross.cu dense.cu dense_update.cu digest.cu divisors.cu fill.cu input_gradient.cu interaction.cu
   input.cu linear.cu loss.cu magnitude.cu primitives.cu repack.cu requests.cu graphs.cu weight_gradient.cu
   clip.cu rounded/columns.cu rounded/fma_product.cu rounded/gemms.cu rounded/layer.cu
+  layers/attention.cu layers/dropout.cu layers/mix.cu layers/norm.cu layers/pair_sum.cu layers/sums.cu
   ${forward_kernels} ${backward_kernels})
 list(TRANSFORM kernels PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set(IDM_CUDA_KERNELS ${kernels} PARENT_SCOPE)

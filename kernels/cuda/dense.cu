@@ -1,5 +1,6 @@
 /* Fills in the table of dense ops. */
 #include "kernels/clip_ops.h"
+#include "kernels/cuda/layers/layers.cuh"
 #include "kernels/cuda/ops.cuh"
 #include "kernels/cuda/rounded/product.cuh"
 
@@ -20,6 +21,7 @@ void install_dense(idm_dense_ops &ops) {
     ops.interaction_scratch = interaction_scratch;
     ops.interact = interact;
     ops.interact_backward = interact_backward;
+    ops.layers = layer_ops();
     ops.loss = loss;
     ops.cross = cross;
     ops.cross_backward = cross_backward;

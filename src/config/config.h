@@ -165,12 +165,14 @@ typedef struct idm_widths {
     int64_t count;
 } idm_widths;
 
-/* With dlrm and deepfm, all tables have one dim, and `bottom` ends in it. `bottom` is empty if
- * there is no numeric column; only deepfm and mlp may lack it otherwise. Except with mlp, there is
- * a numeric column or a second feature. `top` ends in 1. */
+/* `bottom` is empty if there is no numeric column, and only dlrm needs it otherwise. With dlrm and
+ * deepfm it ends in the largest dim. Except with mlp, there is a numeric column or a second
+ * feature. `top` ends in 1. */
 typedef struct idm_model_config {
     idm_init init;
     idm_widths bottom, top;
+    idm_widths tower;        /* each task's own hidden layers; empty with one task */
+    int64_t attention_units; /* of the hidden layer that scores a history; 0 without one */
     idm_model_type type;
     int64_t cross_layers, cross_rank; /* of dcnv2; else 0 */
     int64_t experts;                  /* of MMoE, with several tasks; 0 for one shared trunk */
@@ -209,6 +211,37 @@ struct idm_config {
     idm_train_config train;
     struct idm_arena *arena; /* owns every string and array above */
 };
+
+/* How many of the tables' features a feature gives; model/bags.h says why. */
+static inline int64_t idm_bags_of_feature(const idm_feature_config *feature) {
+    return feature->attention ? feature->max_length : 1;
+}
+
+/* The number of the tables' features. */
+static inline int64_t idm_bags_per_sample(const idm_config *config) {
+    int64_t count = 0;
+    for (int64_t f = 0; f < config->feature_count; f++)
+        count += idm_bags_of_feature(&config->features[f]);
+    return count;
+}
+
+static inline int64_t idm_history_count(const idm_config *config) {
+    int64_t count = 0;
+    for (int64_t f = 0; f < config->feature_count; f++) count += config->features[f].attention;
+    return count;
+}
+
+static inline int64_t idm_largest_dim(const idm_config *config) {
+    int64_t dim = 0;
+    for (int64_t t = 0; t < config->table_count; t++) dim = idm_max(dim, config->tables[t].dim);
+    return dim;
+}
+
+static inline bool idm_has_regression(const idm_config *config) {
+    for (int64_t t = 0; t < config->task_count; t++)
+        if (config->tasks[t].loss == IDM_LOSS_MSE) return true;
+    return false;
+}
 
 /* The share of data.train that becomes a held-out split. */
 static inline double idm_fraction_of(const idm_data_config *data, idm_split split) {

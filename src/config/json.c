@@ -209,6 +209,8 @@ static json_t *model_json(const idm_model_config *model) {
                              idm_init_names[model->init], "bottom", widths_json(model->bottom),
                              "top", widths_json(model->top));
     json = with_count(json, "experts", model->experts, 0);
+    if (model->tower.count > 0) json = with_key(json, "tower", widths_json(model->tower));
+    json = with_count(json, "attention_units", model->attention_units, 0);
     json = with_real(json, "dropout", model->dropout, 0.0);
     if (model->layer_norm) json = with_key(json, "layer_norm", json_true());
     if (model->type != IDM_MODEL_DCNV2) return json;

@@ -27,6 +27,7 @@ void idm_batch_release(idm_batch *batch) {
     free(batch->groups);
     release(batch, batch->numeric);
     release(batch, batch->offsets);
+    release(batch, batch->lengths);
     release(batch, batch->ids);
     release(batch, batch->weights);
     free(batch->scratch);
@@ -54,11 +55,16 @@ idm_status idm_batch_reserve_samples(idm_batch *batch, const idm_config *config,
     if (config->data.group) batch->groups = idm_calloc(capacity, sizeof(int64_t));
     batch->numeric = allocate(batch, idm_size_mul(capacity, config->data.numeric_count),
                               sizeof(float), &status, error);
-    batch->offsets = allocate(batch, idm_size_add(idm_size_mul(capacity, config->feature_count), 1),
-                              sizeof(int64_t), &status, error);
+    batch->offsets =
+        allocate(batch, idm_size_add(idm_size_mul(capacity, idm_bags_per_sample(config)), 1),
+                 sizeof(int64_t), &status, error);
+    const int64_t histories = idm_history_count(config);
+    if (histories)
+        batch->lengths = allocate(batch, capacity * histories, sizeof(int32_t), &status, error);
     batch->scratch = idm_calloc(capacity + capacity / IDM_TASK_SAMPLES, sizeof(int64_t));
     if (batch->labels && batch->numeric && batch->offsets && batch->scratch &&
-        (batch->sample_weights || !config->data.weight) && (batch->groups || !config->data.group))
+        (batch->lengths || !histories) && (batch->sample_weights || !config->data.weight) &&
+        (batch->groups || !config->data.group))
         return IDM_OK;
     return no_room(batch, status, error);
 }

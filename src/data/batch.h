@@ -20,6 +20,7 @@ typedef struct idm_batch {
     int64_t *offsets; /* [sample][feature] and one more, from 0; there even with no samples */
     int64_t *ids;     /* rows of a fixed table, in range; keys of a keyed one, with any 64 bits */
     float *weights;   /* beside the ids, 1 for a feature with none; NULL if no feature has any */
+    int32_t *lengths; /* [feature with attention][sample], once model/bags.h has split those */
     int64_t sample_capacity, id_capacity;
     int64_t *scratch; /* the reader's own: a number for each sample, then one for each task */
     idm_context *gpu; /* if set, the arrays are pinned for it */

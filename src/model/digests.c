@@ -42,7 +42,7 @@ static void add_parameters(piece_list *list, const idm_model *model, idm_model_d
             idm_rank_sum_slice(&weights->sum, bucket, model->executor.context->comm->rank);
         float *values = digest == IDM_MODEL_GRADIENTS ? idm_dense_weights_gradient(weights, bucket)
                                                       : weights->values + slice.first;
-        for (int64_t i = 0; i < model->parameter_count; i++) {
+        for (int64_t i = 0; i < model->trained_count; i++) {
             const idm_model_parameter *p = &model->parameters[i];
             const idm_digest_piece shape = {.matrix = {NULL, p->rows, p->cols, p->stride},
                                             .key = idm_digest_key(p->name),

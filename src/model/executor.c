@@ -2,14 +2,35 @@
 
 #include "base/error.h"
 
+/* Makes what a batch brings beside the numeric columns, and what the loss needs. */
+static void allocate_tasks(idm_executor *executor, int64_t rows, const idm_executor *lender) {
+    const idm_config *config = executor->graph->config;
+    const int64_t count = config->task_count;
+    idm_memory *memory = &executor->memory;
+    executor->labels = idm_allocate(memory, rows * count, sizeof(float));
+    executor->block_losses = idm_allocate(memory, idm_blocks_in(rows), sizeof(float));
+    executor->lengths =
+        idm_allocate(memory, rows * executor->graph->history_count, sizeof(int32_t));
+    executor->step = idm_allocate(memory, 1, sizeof(int64_t));
+    if (config->data.weight) executor->sample_weights = idm_allocate(memory, rows, sizeof(float));
+    if (idm_has_regression(config))
+        executor->predictions = idm_allocate(memory, rows * count, sizeof(float));
+    idm_loss_task *tasks = idm_allocate_host(memory, count, sizeof *tasks);
+    float *scale = executor->host_label_scale = idm_allocate_host(memory, 2 * count, sizeof *scale);
+    for (int64_t t = 0; t < count && scale; t++) {
+        tasks[t] =
+            (idm_loss_task){(float)config->tasks[t].weight, config->tasks[t].loss == IDM_LOSS_MSE};
+        scale[count + t] = 1.0f;
+    }
+    executor->tasks = idm_allocate_copy(memory, tasks, count, sizeof *tasks);
+    executor->label_scale =
+        lender ? lender->label_scale : idm_allocate_copy(memory, scale, 2 * count, sizeof *scale);
+}
+
 /* Makes the buffers that the calls before `end_call` use. */
 static void allocate_buffers(idm_executor *executor, int64_t rows, int end_call) {
     const idm_graph *graph = executor->graph;
     idm_memory *memory = &executor->memory;
-    executor->labels = idm_allocate(memory, rows, sizeof(float));
-    static const idm_loss_task task = {.weight = 1.0f};
-    executor->tasks = idm_allocate_copy(memory, &task, 1, sizeof task);
-    executor->block_losses = idm_allocate(memory, idm_blocks_in(rows), sizeof(float));
     executor->storage = (float **)idm_allocate_host(memory, graph->buffer_count, sizeof(float *));
     for (int i = 1; i < graph->buffer_count && executor->storage; i++)
         if (graph->buffers[i].storage == i && graph->buffers[i].first_call < end_call)
@@ -96,6 +117,7 @@ idm_status idm_executor_init_forward(idm_executor *executor, const idm_graph *gr
                                      const idm_context *context, int64_t batch,
                                      const idm_executor *lender, idm_error *error) {
     const int64_t rows = begin_init(executor, graph, context, batch);
+    allocate_tasks(executor, rows, lender);
     allocate_buffers(executor, rows, graph->top_backward);
     executor->weights.values =
         lender ? lender->weights.values
@@ -112,6 +134,7 @@ idm_status idm_executor_init(idm_executor *executor, const idm_graph *graph,
     if (group && context->comm->size > 1 && executor->partition.unit % group != 0)
         return idm_fail(error, IDM_ERR_INVALID,
                         "the context's share_unit must be a multiple of numerics.group");
+    allocate_tasks(executor, rows, NULL);
     allocate_buffers(executor, rows, graph->call_count);
     idm_dense_weights_init(&executor->weights, graph->weight_count,
                            graph->config->dense_optimizer.type, context, executor->partition,
@@ -158,6 +181,23 @@ int idm_executor_partials(const idm_executor *executor, int64_t rows[IDM_MAX_SUB
         rows[i] = idm_min(subtrees[i].count * IDM_BLOCK,
                           samples.first + samples.count - subtrees[i].first * IDM_BLOCK);
     return count;
+}
+
+void idm_queue_partials(const idm_executor *executor, const idm_kernel_call *call,
+                        const idm_matrix *m,
+                        void (*queue)(const idm_executor *, const idm_kernel_call *,
+                                      const idm_partial *)) {
+    const idm_rank_sum *sum = &executor->weights.sum;
+    int64_t rows[IDM_MAX_SUBTREES];
+    const int count = idm_executor_partials(executor, rows);
+    for (int64_t i = 0, first = 0; i < count; first += rows[i++]) {
+        idm_partial partial = {.first_row = first, .gradients = sum->partials + i * sum->size};
+        for (int k = 0; k < IDM_MAX_OPERANDS; k++)
+            if (m[k].data)
+                partial.operands[k] =
+                    (idm_matrix){m[k].data + first * m[k].stride, rows[i], m[k].cols, m[k].stride};
+        queue(executor, call, &partial);
+    }
 }
 
 static void queue_stage(void *context) {

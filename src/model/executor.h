@@ -4,6 +4,7 @@
 #define IDM_MODEL_EXECUTOR_H
 
 #include "dense/weights.h"
+#include "kernels/layer_ops.h"
 #include "model/rounded.h"
 
 /* The stretches of a step in which the model needs nothing from its caller. */
@@ -35,8 +36,13 @@ struct idm_executor {
     idm_backend *layer_stream, *weight_stream;
     void *scratch, *weight_scratch;
     float **storage; /* by buffer */
-    const idm_loss_task *tasks;
     float *labels, *block_losses;
+    float *sample_weights; /* NULL without data.weight */
+    int32_t *lengths;      /* [history][sample of the current batch] */
+    int64_t *step;         /* which dropout reads; 0 in inference */
+    const idm_loss_task *tasks;
+    float *label_scale, *host_label_scale; /* the tasks' means, and then their deviations */
+    float *predictions; /* the logits in the labels' units; NULL without a regression */
     float *zero_bias, *unused_gradient; /* for the layers that have no bias */
     idm_rounded_layers rounded;
     idm_stage stages[IDM_PASS_COUNT + IDM_MAX_BUCKETS];
@@ -61,12 +67,32 @@ void idm_executor_release(idm_executor *executor);
 /* The first `rows` rows of some columns, or all zeros if they are not set. */
 idm_matrix idm_executor_matrix(const idm_executor *executor, idm_columns columns, int64_t rows);
 
+static inline const idm_layer_ops *idm_layer_ops_of(const idm_executor *executor) {
+    return executor->layer_stream->ops->dense.layers;
+}
+
+/* Draws a layer's weights from the config's seed. */
+void idm_layer_initialise(const idm_executor *executor, const idm_layer *layer);
+
 /* A layer's bias, or zeros if it has none. */
 const float *idm_executor_bias(const idm_executor *executor, const idm_layer *layer);
 
 /* This rank sends one partial gradient for each complete subtree of its blocks. This gives the rows
  * of each in the current batch, and returns how many there are. */
 int idm_executor_partials(const idm_executor *executor, int64_t rows[IDM_MAX_SUBTREES]);
+
+/* The rows of one of those subtrees. */
+typedef struct idm_partial {
+    idm_matrix operands[IDM_MAX_OPERANDS];
+    int64_t first_row;
+    float *gradients; /* where its sums go, laid out like the weights */
+} idm_partial;
+
+/* Runs `queue` for each subtree of a call whose operands are `m`. */
+void idm_queue_partials(const idm_executor *executor, const idm_kernel_call *call,
+                        const idm_matrix *m,
+                        void (*queue)(const idm_executor *, const idm_kernel_call *,
+                                      const idm_partial *));
 
 /* Queues a forward pass on the side streams. */
 void idm_executor_forward(idm_executor *executor, idm_pass pass);

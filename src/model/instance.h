@@ -8,7 +8,7 @@ struct idm_model {
     idm_graph *graph;
     idm_executor executor;
     idm_model_parameter *parameters;
-    int64_t parameter_count;
+    int64_t parameter_count, trained_count;     /* the constants come last */
     idm_digest_args full_digests, last_digests; /* of a full batch, and of an epoch's last */
     int64_t last_samples;
 };

@@ -3,17 +3,24 @@
 
 #include "base/error.h"
 #include "kernels/common/optimizer_settings.h"
-#include "kernels/common/random.h"
 #include "model/instance.h"
 #include "model/recipes/recipes.h"
 
 idm_status idm_model_size_of(const idm_config *config, idm_model_size *size, idm_error *error) {
     idm_graph *graph = NULL;
     IDM_TRY(idm_graph_compile(idm_recipe_of(config->model.type), config, &graph, error));
-    *size = (idm_model_size){.weights = graph->weight_count, .sample_floats = 1 /* the label */};
+    *size = (idm_model_size){.weights = graph->weight_count,
+                             .sample_floats = config->task_count /* the labels */};
     for (int i = 1; i < graph->buffer_count; i++)
         if (graph->buffers[i].storage == i) size->sample_floats += graph->buffers[i].stride;
-    size->sample_floats += idm_rounded_sample_floats(graph);
+    /* On a GPU, the scratch of each of two streams has room for a sample's own attention weights.
+     */
+    int64_t scratch = 0;
+    for (const idm_layer *layer = graph->layers; layer < graph->layers + graph->layer_count;
+         layer++)
+        if (layer->kind == IDM_ATTENTION_LAYER)
+            scratch = idm_max(scratch, layer->weight.rows * layer->weight.cols);
+    size->sample_floats += scratch + idm_rounded_sample_floats(graph);
     free(graph);
     return IDM_OK;
 }
@@ -31,17 +38,28 @@ static idm_status list_parameters(idm_model *model, idm_error *error) {
     const idm_graph *graph = model->graph;
     idm_memory *memory = &model->executor.memory;
     model->parameters =
-        idm_allocate_host(memory, 2 * (int64_t)graph->layer_count, sizeof *model->parameters);
+        idm_allocate_host(memory, 2 * ((int64_t)graph->layer_count + 1), sizeof *model->parameters);
     for (int i = 0; i < graph->layer_count && model->parameters; i++) {
         const idm_layer *layer = &graph->layers[i];
         const idm_matrix shape = layer->weight;
-        const idm_model_parameter weight = {layer->weight_name, false, shape.rows, shape.cols,
-                                            .stride = shape.stride},
-                                  bias = {layer->bias_name, true, 1, shape.rows,
-                                          .stride = shape.rows};
+        const idm_model_parameter weight = {layer->weight_name, layer->kind == IDM_NORM_LAYER,
+                                            shape.rows, shape.cols, .stride = shape.stride},
+                                  bias = {layer->bias_name, true, 1, layer->bias_count,
+                                          .stride = layer->bias_count};
         add_parameter(model, weight, layer->weight_at);
         if (layer->bias_name[0]) add_parameter(model, bias, layer->bias_at);
     }
+    model->trained_count = model->parameter_count;
+    const int64_t tasks = graph->config->task_count;
+    for (int64_t i = 0; i < 2 && model->parameters && idm_has_regression(graph->config); i++)
+        model->parameters[model->parameter_count++] =
+            (idm_model_parameter){i ? "label.deviation" : "label.mean",
+                                  true,
+                                  1,
+                                  tasks,
+                                  tasks,
+                                  model->executor.label_scale + i * tasks,
+                                  .is_constant = true};
     return idm_memory_status(memory, "the model", error);
 }
 
@@ -95,42 +113,22 @@ void idm_model_destroy(idm_model *model) {
     free(model);
 }
 
-typedef enum distribution { UNIFORM, NORMAL } distribution;
-
-/* The scale is the bound of a uniform distribution, or the standard deviation of a normal one. */
-static void draw(const idm_model *model, const idm_model_parameter *parameter, distribution kind,
-                 double squared_scale) {
-    idm_backend *backend = model->executor.context->backend;
-    const idm_fill_args args = {
-        .out = parameter->weights,
-        .rows = parameter->rows,
-        .cols = parameter->cols,
-        .stride = parameter->stride,
-        .row_step = 1,
-        .key = idm_stream_key(model->graph->config->init_seed, IDM_PURPOSE_INIT, parameter->name),
-        .bound = (float)sqrt(squared_scale),
-        .dtype = IDM_FP32,
-        .normal = kind == NORMAL};
-    backend->ops->fill(backend, &args);
+void idm_model_initialise(idm_model *model) {
+    for (int i = 0; i < model->graph->layer_count; i++)
+        idm_layer_initialise(&model->executor, &model->graph->layers[i]);
 }
 
-void idm_model_initialise(idm_model *model) {
-    const idm_graph *graph = model->graph;
-    const idm_model_parameter *next = model->parameters;
-    for (const idm_layer *layer = graph->layers; layer < graph->layers + graph->layer_count;
-         layer++) {
-        const idm_model_parameter *weight = next++, *bias = layer->bias_name[0] ? next++ : NULL;
-        const double inputs = (double)weight->cols, fans = (double)(weight->cols + weight->rows);
-        if (layer->xavier_normal) {
-            draw(model, weight, NORMAL, 2.0 / fans);
-        } else if (graph->config->model.init == IDM_INIT_XAVIER) {
-            draw(model, weight, UNIFORM, 6.0 / fans);
-        } else {
-            /* This is how torch.nn.Linear starts. The other two leave the bias at zero. */
-            draw(model, weight, UNIFORM, 1.0 / inputs);
-            if (bias) draw(model, bias, UNIFORM, 1.0 / inputs);
-        }
+void idm_model_scale_labels(idm_model *model, const float *means, const float *deviations) {
+    const idm_executor *executor = &model->executor;
+    const idm_config *config = model->graph->config;
+    idm_backend *backend = executor->context->backend;
+    for (int64_t t = 0; t < config->task_count; t++) {
+        if (config->tasks[t].loss != IDM_LOSS_MSE) continue;
+        executor->host_label_scale[t] = means[t];
+        executor->host_label_scale[config->task_count + t] = deviations[t];
     }
+    backend->ops->upload(backend, executor->label_scale, executor->host_label_scale,
+                         2 * config->task_count * IDM_SIZE_OF(float));
 }
 
 void idm_model_freeze(idm_model *model) { idm_rounded_layers_freeze(&model->executor); }
@@ -146,8 +144,8 @@ idm_model_embeddings idm_model_embeddings_of(const idm_model *model) {
     return (idm_model_embeddings){values.data, gradients.data, values.cols, values.stride};
 }
 
-void idm_model_take_batch(idm_model *model, int64_t samples, const float *numeric,
-                          const float *labels) {
+void idm_model_take_batch(idm_model *model, int64_t samples, const idm_batch *batch, int64_t step) {
+    const idm_graph *graph = model->graph;
     idm_executor *executor = &model->executor;
     idm_backend *stream = executor->layer_stream;
     executor->global_samples = samples;
@@ -156,9 +154,17 @@ void idm_model_take_batch(idm_model *model, int64_t samples, const float *numeri
     const int64_t rows = executor->samples.count;
     if (rows == 0) return;
     stream->ops->stream_wait(stream, executor->context->backend);
-    if (labels) stream->ops->upload(stream, executor->labels, labels, rows * IDM_SIZE_OF(float));
-    const idm_matrix to = idm_executor_matrix(executor, model->graph->numeric, rows);
-    if (to.data) stream->ops->upload(stream, to.data, numeric, rows * to.cols * IDM_SIZE_OF(float));
+    const int64_t column = rows * IDM_SIZE_OF(float);
+    if (step > 0)
+        stream->ops->upload(stream, executor->labels, batch->labels, column * graph->logits.count);
+    if (step > 0 && executor->sample_weights)
+        stream->ops->upload(stream, executor->sample_weights, batch->sample_weights, column);
+    if (graph->history_count > 0)
+        stream->ops->upload(stream, executor->lengths, batch->lengths,
+                            rows * graph->history_count * IDM_SIZE_OF(int32_t));
+    if (graph->reads_step) idm_layer_ops_of(executor)->set_step(stream, executor->step, step);
+    const idm_matrix to = idm_executor_matrix(executor, graph->numeric, rows);
+    if (to.data) stream->ops->upload(stream, to.data, batch->numeric, column * to.cols);
 }
 
 void idm_model_forward_bottom(idm_model *model) {
@@ -179,10 +185,19 @@ static void wait_for_layers(const idm_executor *executor) {
 void idm_model_copy_logits(idm_model *model, float *logits) {
     const idm_executor *executor = &model->executor;
     idm_backend *backend = executor->context->backend;
-    const idm_matrix from =
-        idm_executor_matrix(executor, model->graph->logits, executor->samples.count);
+    idm_matrix from = idm_executor_matrix(executor, model->graph->logits, executor->samples.count);
     wait_for_layers(executor);
-    backend->ops->download(backend, logits, from.data, from.rows * IDM_SIZE_OF(float));
+    if (executor->predictions && from.rows > 0) {
+        /* With a stride of 0, every row has the same means and deviations. */
+        const idm_cross_args scaling = {
+            .base = {executor->label_scale + from.cols, from.rows, from.cols, 0},
+            .product = from,
+            .input = {executor->label_scale, from.rows, from.cols, 0},
+            .output = {executor->predictions, from.rows, from.cols, from.cols}};
+        backend->ops->dense.cross(backend, &scaling);
+        from = scaling.output;
+    }
+    backend->ops->download(backend, logits, from.data, from.rows * from.cols * IDM_SIZE_OF(float));
 }
 
 idm_status idm_model_backward_top(idm_model *model, idm_error *error) {

@@ -6,7 +6,7 @@
 #ifndef IDM_MODEL_MODEL_H
 #define IDM_MODEL_MODEL_H
 
-#include "config/config.h"
+#include "data/batch.h"
 #include "idembed/context.h"
 
 typedef struct idm_model idm_model;
@@ -39,6 +39,10 @@ void idm_model_destroy(idm_model *model);
 /* Draws the weights from the config's seed. */
 void idm_model_initialise(idm_model *model);
 
+/* A regression is trained on (label - mean) / deviation. This sets those, by task, in a new model;
+ * they are among its parameters. Call it once, after a wait for the device. */
+void idm_model_scale_labels(idm_model *model, const float *means, const float *deviations);
+
 /* Promises that the weights will not change again, so that rounded products round them only now.
  * Models that borrow the weights afterwards share the result, once the device has finished. */
 void idm_model_freeze(idm_model *model);
@@ -48,17 +52,17 @@ const char *idm_model_warning(const idm_model *model);
 
 /* Device memory with a row for each of this rank's samples. It never moves. */
 typedef struct idm_model_embeddings {
-    float *values; /* the caller writes the pooled features here */
+    float *values; /* the caller writes the vectors of the tables' features here */
     float *gradients;
-    int64_t width, stride; /* in floats; the stride is a multiple of 4 and of the tables' dim */
+    int64_t width, stride; /* in floats; the stride is a multiple of 4 */
 } idm_model_embeddings;
 
 idm_model_embeddings idm_model_embeddings_of(const idm_model *model);
 
-/* Takes this rank's share of a global batch of `samples`. The arrays are in host memory, and must
- * stay as they are until the device has read them. Only training needs `labels`. */
-void idm_model_take_batch(idm_model *model, int64_t samples, const float *numeric,
-                          const float *labels);
+/* Takes this rank's share of a global batch of `samples`, after idm_split_histories. Its arrays
+ * must stay as they are until the device has read them. `step` counts from 1 in training, and is 0
+ * for inference, which reads no label and drops nothing. */
+void idm_model_take_batch(idm_model *model, int64_t samples, const idm_batch *batch, int64_t step);
 
 /* Runs the ops that need no embeddings, beside what the context's stream has got since the batch.
  */
@@ -67,7 +71,8 @@ void idm_model_forward_bottom(idm_model *model);
 /* Runs the other ops, once the context's stream has written the embeddings. */
 void idm_model_forward_top(idm_model *model);
 
-/* Inference only: queues a copy of this rank's logits to host memory. Call after forward_top. */
+/* Inference only: queues a copy of this rank's outputs, [sample][task], to host memory. A
+ * regression's is its prediction, in the label's own units. Call after forward_top. */
 void idm_model_copy_logits(idm_model *model, float *logits);
 
 /* A training step goes on with the next five calls, in this order. The weights' gradients leave for
@@ -88,13 +93,14 @@ IDM_NODISCARD idm_status idm_model_end_update(idm_model *model, idm_error *error
  * after begin_update. */
 void idm_model_copy_block_losses(idm_model *model, float *losses);
 
-/* A weight matrix or a bias, in device memory. */
+/* A matrix or a vector of weights, in device memory. */
 typedef struct idm_model_parameter {
     const char *name; /* as "top.0.bias" */
     bool is_vector;   /* then it has one row */
     int64_t rows, cols, stride;
     float *weights;
-    float *state[2]; /* the optimizer's, shaped alike; NULL for those that it does not have */
+    float *state[2];  /* the optimizer's, shaped alike; NULL for those that it does not have */
+    bool is_constant; /* it is not trained, and has no state */
 } idm_model_parameter;
 
 /* The parameters come in a checkpoint's order. */

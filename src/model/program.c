@@ -12,6 +12,12 @@ bool idm_graph_require(idm_graph *graph, bool holds, const char *mistake) {
     return !graph->mistake;
 }
 
+idm_value idm_graph_out_of_memory(idm_graph *graph) {
+    graph->lacks_memory = true;
+    idm_graph_require(graph, false, "it lacks memory");
+    return IDM_NO_VALUE;
+}
+
 int64_t idm_graph_cols(const idm_graph *graph, idm_value value) {
     return graph->buffers[graph->ops[value].buffer].cols;
 }
@@ -23,7 +29,9 @@ idm_columns idm_new_columns(idm_graph *graph, int64_t cols) {
 }
 
 idm_value idm_graph_add(idm_graph *graph, idm_op op, int64_t cols) {
-    if (!idm_graph_require(graph, graph->op_count < IDM_MAX_OPS, "it has too many ops"))
+    if (!idm_graph_require(
+            graph, graph->op_count < IDM_MAX_OPS,
+            "it has too many ops; use fewer experts, tasks, layers or distinct dims"))
         return IDM_NO_VALUE;
     op.buffer = idm_new_columns(graph, cols).buffer;
     for (int i = 0; i < IDM_MAX_OP_INPUTS; i++) {
@@ -92,11 +100,17 @@ idm_status idm_graph_compile(idm_recipe *recipe, const idm_config *config, idm_g
     graph->op_count = graph->buffer_count = graph->term_count = 1;
     idm_graph_loss(graph, recipe(graph, config));
     idm_graph_require(graph, graph->embeddings.buffer != 0, "it does not read the embeddings");
-    for (int i = 1; i + 1 < graph->op_count; i++)
+    for (int i = 1; i + 1 < graph->op_count; i++) {
+        const int64_t sliced = graph->ops[i].sliced_cols;
         idm_graph_require(graph, graph->ops[i].is_read, "it has a value that no op reads");
+        idm_graph_require(graph, sliced == 0 || sliced == idm_graph_cols(graph, i),
+                          "it slices only a part of a value");
+    }
     if (graph->mistake) {
         const char *mistake = graph->mistake;
+        const bool lacks_memory = graph->lacks_memory;
         free(graph);
+        if (lacks_memory) return idm_out_of_memory(error, "the model");
         return idm_fail(error, IDM_ERR_INVALID, "the model's graph is not valid: %s", mistake);
     }
     add_calls(graph);

@@ -7,20 +7,22 @@
 #include "model/graph.h"
 
 enum {
-    IDM_MAX_OPS = 512,
+    IDM_MAX_OPS = 2048,
     IDM_MAX_OP_INPUTS = 3,
     IDM_MAX_OPERANDS = 7,
-    /* An op makes one call forward and two backward, and each of its inputs may cost a sum. */
-    IDM_MAX_CALLS = IDM_MAX_OPS * (3 + IDM_MAX_OP_INPUTS),
+    /* An op makes up to two calls each way, and each of its inputs may cost a sum. */
+    IDM_MAX_CALLS = IDM_MAX_OPS * (4 + IDM_MAX_OP_INPUTS),
     IDM_MAX_TERMS = IDM_MAX_OPS * IDM_MAX_OP_INPUTS,
-    IDM_MAX_BUFFERS = IDM_MAX_OPS + IDM_MAX_TERMS
+    /* An op has its result, up to four buffers of its own, and one for its slices' gradients. */
+    IDM_MAX_BUFFERS = 6 * IDM_MAX_OPS + IDM_MAX_TERMS,
+    IDM_TENSOR_NAME_SIZE = 40
 };
 
 /* A matrix with a row for each sample. Buffer 0 stands for none. */
 typedef struct idm_graph_buffer {
     int64_t cols, stride;
     bool external; /* the model's caller reads or writes it, so it shares memory with no other */
-    int parent;    /* the concatenation that it is a part of, or 0 */
+    int parent;    /* the buffer that it is a part of, or 0 */
     int64_t first_in_parent;
     int first_call, free_from; /* it is in use from the one call until just before the other */
     int storage;               /* the buffer whose memory it uses, or 0 if it needs none */
@@ -39,11 +41,19 @@ typedef struct idm_gradient_term {
     int next;           /* the term of the next op that reads the value */
 } idm_gradient_term;
 
-/* A linear op's weights. Offsets count floats in the flat array of all weights. */
+typedef enum idm_layer_kind {
+    IDM_LINEAR_LAYER,
+    IDM_NORM_LAYER,     /* its weight is the gain, in one row */
+    IDM_ATTENTION_LAYER /* in place of a bias it has the score's weight */
+} idm_layer_kind;
+
+/* An op's weights: a matrix and a vector. Offsets count floats in the flat array of all weights. */
 typedef struct idm_layer {
-    char weight_name[40], bias_name[40]; /* as "top.0.bias"; empty for no bias */
-    idm_matrix weight;                   /* the shape, [outputs][inputs], with no data */
-    int64_t weight_at, bias_at;
+    idm_layer_kind kind;
+    /* The names are such as "top.0.bias", and empty for no bias. */
+    char weight_name[IDM_TENSOR_NAME_SIZE], bias_name[IDM_TENSOR_NAME_SIZE];
+    idm_matrix weight; /* the shape, [outputs][inputs], with no data */
+    int64_t weight_at, bias_at, bias_count;
     bool xavier_normal, is_rounded;
     int gradient_end; /* the number of calls after which its backward pass is done */
 } idm_layer;
@@ -75,9 +85,15 @@ struct idm_op {
     int64_t relu_cols; /* the result's leading columns that a ReLU wrote */
     bool is_read, needs_gradient;
     int first_term;
-    idm_layer *layer; /* of a linear op */
-    int64_t dim;      /* these two are of a dot interaction */
-    bool keeps_first;
+    int64_t sliced_cols;   /* those of the result that slices have taken */
+    idm_columns of_slices; /* their gradients */
+    idm_columns kept[2];   /* what the forward calls leave for the backward calls */
+    idm_layer *layer;      /* or NULL */
+    int64_t dim;           /* of an op that reads a row as vectors */
+    bool keeps_first;      /* of a dot interaction */
+    int64_t history;       /* of attention: its number among the histories */
+    uint64_t key;          /* these two are of dropout */
+    int32_t threshold;
 };
 
 typedef enum idm_call_order {
@@ -99,19 +115,22 @@ struct idm_kernel_call {
     idm_call_order order;
     int64_t relu_cols; /* for the kernels that take these three */
     bool accumulates, adds;
+    int64_t fmas; /* for each sample, unless it is a linear layer's; for the prediction of time */
     int rounded_operand, rounded_result; /* indices into idm_rounded_layers' rows_between */
 };
 
 struct idm_graph {
     const idm_config *config;
     const char *mistake; /* the recipe's first, or NULL */
+    bool lacks_memory;
     idm_op ops[IDM_MAX_OPS];
     idm_layer layers[IDM_MAX_OPS];
     idm_graph_buffer buffers[IDM_MAX_BUFFERS];
     idm_gradient_term terms[IDM_MAX_TERMS];
     idm_kernel_call calls[IDM_MAX_CALLS];
     int op_count, layer_count, buffer_count, term_count, call_count;
-    int64_t weight_count;
+    int64_t weight_count, history_count;
+    bool reads_step;
 
     idm_columns numeric, embeddings, embedding_gradients, logits;
     /* Where the passes begin among the calls. The bottom's forward pass begins at 0. */
@@ -136,7 +155,17 @@ bool idm_graph_require(idm_graph *graph, bool holds, const char *mistake);
 /* Adds `op`, whose result has `cols` columns. Returns IDM_NO_VALUE after any mistake. */
 idm_value idm_graph_add(idm_graph *graph, idm_op op, int64_t cols);
 
-/* Ends the graph with the mean binary cross-entropy of `logits`. */
+typedef struct idm_layer_spec {
+    idm_layer_kind kind;
+    idm_layer_name name;
+    const char *weight, *bias; /* the ends of the tensors' names; NULL for no bias */
+    int64_t rows, cols;
+} idm_layer_spec;
+
+/* The same for an op with weights. */
+idm_value idm_graph_add_with_layer(idm_graph *graph, idm_op op, int64_t cols, idm_layer_spec spec);
+
+/* Ends the graph with the mean loss of the config's tasks. */
 void idm_graph_loss(idm_graph *graph, idm_value logits);
 
 /* While an op adds its calls: */

@@ -53,24 +53,22 @@ static void add_call(const idm_graph *graph, int index, idm_pass_work *pass) {
     double bytes = 0.0;
     for (int i = 0; i < IDM_MAX_OPERANDS; i++)
         bytes += (double)call->operands[i].count * FLOAT_BYTES;
-    if (op && op->layer) {
+    if (op && op->layer && op->layer->kind == IDM_LINEAR_LAYER) {
         add_product(graph, call, is_backward, bytes, pass);
         return;
     }
     pass->bytes += bytes;
     pass->kernels++;
-    if (!op || op->dim == 0) return;
-    /* A dot interaction multiplies each pair of vectors once forward, and twice backward. */
-    const double cols = (double)idm_graph_cols(graph, op->inputs[0]);
-    pass->flops[IDM_RATE_PRODUCTS] += (is_backward ? 2.0 : 1.0) * cols * cols / (double)op->dim;
+    pass->flops[IDM_RATE_PRODUCTS] += 2.0 * (double)call->fmas;
 }
 
 idm_status idm_model_work_of(const idm_config *config, idm_dense_work *work, idm_error *error) {
     idm_graph *graph = NULL;
     IDM_TRY(idm_graph_compile(idm_recipe_of(config->model.type), config, &graph, error));
-    /* A sample also has its label, and its logit. */
-    *work = (idm_dense_work){.numbers = (double)config->data.numeric_count + 1.0,
-                             .traced_values = (double)graph->embeddings.count + 1.0};
+    /* A sample also has its labels, and its logits. */
+    *work =
+        (idm_dense_work){.numbers = (double)(config->data.numeric_count + config->task_count),
+                         .traced_values = (double)(graph->embeddings.count + config->task_count)};
     for (int i = 0; i < graph->call_count; i++)
         add_call(graph, i, &work->passes[pass_of(graph, i)]);
     free(graph);

@@ -64,17 +64,20 @@ static idm_status allocate_tables(idm_served_weights *w, reading_list *list, idm
 
 static idm_status allocate_slots(idm_served_weights *w, idm_error *error) {
     const idm_config *config = w->config;
-    idm_slot *slots = idm_allocate_host(&w->memory, config->feature_count, sizeof *slots);
-    for (int64_t f = 0, column = 0; f < config->feature_count && slots; f++) {
+    const int64_t count = idm_bags_per_sample(config);
+    idm_slot *slots = idm_allocate_host(&w->memory, count, sizeof *slots);
+    for (int64_t f = 0, bag = 0, column = 0; f < config->feature_count && slots; f++) {
         const idm_feature_config *feature = &config->features[f];
-        slots[f] = (idm_slot){.shard = feature->table,
-                              .column = column,
-                              .pooling = feature->pooling,
-                              .weighted = feature->weights != NULL};
-        column += config->tables[feature->table].dim;
+        for (int64_t i = 0; i < idm_bags_of_feature(feature); i++) {
+            slots[bag++] = (idm_slot){.shard = feature->table,
+                                      .column = column,
+                                      .pooling = feature->pooling,
+                                      .weighted = feature->weights != NULL};
+            column += config->tables[feature->table].dim;
+        }
         w->any_max |= feature->pooling == IDM_MAX;
     }
-    w->slots = idm_allocate_copy(&w->memory, slots, config->feature_count, sizeof *slots);
+    w->slots = idm_allocate_copy(&w->memory, slots, count, sizeof *slots);
     return idm_memory_status(&w->memory, "the features", error);
 }
 

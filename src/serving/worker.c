@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "kernels/common/elementary.h"
+#include "model/bags.h"
 
 /* On a CPU, this is enough to pay for packing a layer's weights, and still fits a cache. */
 enum { CPU_ROWS = 512, GPU_ROWS = 8192 };
@@ -89,7 +90,8 @@ static idm_status stage_bags(idm_scoring_worker *worker, idm_bags *bags, idm_err
     const idm_served_weights *weights = worker->weights;
     const idm_batch *batch = &worker->batch;
     idm_memory *memory = &worker->memory;
-    const int64_t features = weights->config->feature_count, count = batch->samples * features;
+    const int64_t features = idm_bags_per_sample(weights->config),
+                  count = batch->samples * features;
     const int64_t ids = batch->offsets[count];
     memory->refused_bytes = 0; /* an earlier call may have asked for too much */
     *bags = (idm_bags){.slots = weights->slots,
@@ -105,7 +107,8 @@ static idm_status stage_bags(idm_scoring_worker *worker, idm_bags *bags, idm_err
         memory->backend->ops->embedding.forward_scratch(memory->backend, bags, &weights->tables),
         1);
     if (!worker->logits.host) worker->logits.capacity = 0;
-    idm_reserve_mirrored(memory, &worker->logits, idm_worker_capacity(weights), sizeof(float));
+    idm_reserve_mirrored(memory, &worker->logits,
+                         idm_worker_capacity(weights) * weights->config->task_count, sizeof(float));
     return idm_memory_status(memory, "scoring", error);
 }
 
@@ -117,8 +120,9 @@ static idm_status run_forward(idm_scoring_worker *worker, idm_error *error) {
     idm_pool_args pooling = {.shards = worker->weights->tables,
                              .out = embeddings.values,
                              .out_stride = embeddings.stride};
+    idm_split_histories(&worker->batch, worker->weights->config);
     IDM_TRY(stage_bags(worker, &pooling.bags, error));
-    idm_model_take_batch(model, worker->batch.samples, worker->batch.numeric, NULL);
+    idm_model_take_batch(model, worker->batch.samples, &worker->batch, 0);
     backend->ops->embedding.pool(backend, &pooling, worker->scratch.data);
     idm_model_forward_bottom(model);
     idm_model_forward_top(model);

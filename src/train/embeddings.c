@@ -28,12 +28,12 @@ static idm_status describe(const idm_trainer *trainer, bool will_load, idm_table
     /* The optimizers follow the tables in one allocation. */
     idm_table *tables =
         idm_calloc(config->table_count, sizeof *tables + sizeof(idm_table_optimizer));
-    idm_feature *features = idm_calloc(config->feature_count, sizeof *features);
+    idm_feature *features = idm_calloc(idm_bags_per_sample(config), sizeof *features);
     *out = (idm_tables_config){.size = sizeof *out,
                                .tables = tables,
                                .table_count = config->table_count,
                                .features = features,
-                               .feature_count = config->feature_count,
+                               .feature_count = idm_bags_per_sample(config),
                                .optimizer = config->table_optimizer.type,
                                .eps = config->table_optimizer.eps,
                                .weight_decay = config->table_optimizer.weight_decay,
@@ -56,10 +56,11 @@ static idm_status describe(const idm_trainer *trainer, bool will_load, idm_table
     }
     for (int64_t f = 0; f < config->feature_count; f++) {
         const idm_feature_config *feature = &config->features[f];
-        features[f] = (idm_feature){.size = sizeof *features,
-                                    .table = feature->table,
-                                    .pooling = feature->pooling,
-                                    .weighted = feature->weights != NULL};
+        for (int64_t i = 0; i < idm_bags_of_feature(feature); i++)
+            *features++ = (idm_feature){.size = sizeof *features,
+                                        .table = feature->table,
+                                        .pooling = feature->pooling,
+                                        .weighted = feature->weights != NULL};
     }
     return IDM_OK;
 }

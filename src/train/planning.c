@@ -2,6 +2,7 @@
 
 #include "base/alloc.h"
 #include "base/error.h"
+#include "model/bags.h"
 #include "train/trainer.h"
 
 /* A sample has about this many ids or bags at most, unless one block has more. */
@@ -9,11 +10,19 @@ enum { SAMPLE_IDS = 1 << 20, LEAST_SAMPLE_BLOCKS = 64 };
 
 static idm_status follow_synthetic_law(idm_expectation *self, const idm_config *config,
                                        idm_error *error) {
-    self->use.bag_lengths = self->bag_lengths = idm_calloc(config->feature_count, sizeof(double));
+    self->use.bag_lengths = self->bag_lengths =
+        idm_calloc(idm_bags_per_sample(config), sizeof(double));
     if (!self->bag_lengths) return idm_out_of_memory(error, "the plan");
-    for (int64_t f = 0; f < config->feature_count; f++)
-        self->bag_lengths[f] =
-            (double)(config->features[f].min_bag + config->features[f].max_bag) / 2.0;
+    for (int64_t f = 0, bag = 0; f < config->feature_count; f++) {
+        const idm_feature_config *feature = &config->features[f];
+        const double mean = (double)(feature->min_bag + feature->max_bag) / 2.0;
+        /* A place of a history has an id if the bag is longer. */
+        for (int64_t i = 0; i < idm_bags_of_feature(feature); i++) {
+            const int64_t lengths = feature->max_bag - feature->min_bag + 1,
+                          longer = idm_min(idm_max(feature->max_bag - i, 0), lengths);
+            self->bag_lengths[bag++] = feature->attention ? (double)longer / (double)lengths : mean;
+        }
+    }
     self->exponent = config->data.distribution == IDM_ZIPF ? config->data.exponent : 0.0;
     self->use.zipf_exponent = &self->exponent;
     return IDM_OK;
@@ -26,8 +35,9 @@ static idm_status read_sample(const idm_config *config, idm_data *data, int64_t 
     IDM_TRY(idm_data_read(data, IDM_TRAIN, 0, 0, idm_min(all, block), sample, error));
     const int64_t bags = sample->samples * config->feature_count;
     const int64_t wanted = idm_max(2 * idm_ceil_div(batch, block), LEAST_SAMPLE_BLOCKS);
-    const int64_t blocks =
-        idm_min(idm_min(wanted, all / block), SAMPLE_IDS / idm_max(sample->offsets[bags], bags));
+    const int64_t blocks = idm_min(
+        idm_min(wanted, all / block),
+        SAMPLE_IDS / idm_max(sample->offsets[bags], sample->samples * idm_bags_per_sample(config)));
     if (blocks < 2) return IDM_OK;
     return idm_data_read(data, IDM_TRAIN, 0, 0, block << idm_highest_bit((uint64_t)blocks), sample,
                          error);
@@ -48,6 +58,7 @@ idm_status idm_expectation_init(idm_expectation *expectation, const idm_config *
     /* A trainer that only predicts may have no training samples. */
     if (!data || idm_data_samples(data, IDM_TRAIN) == 0) return IDM_OK;
     IDM_TRY(read_sample(config, data, batch, &expectation->sample, error));
+    idm_split_histories(&expectation->sample, config);
     use->sample_count = expectation->sample.samples;
     use->offsets = expectation->sample.offsets;
     use->ids = expectation->sample.ids;

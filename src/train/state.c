@@ -40,15 +40,16 @@ int64_t idm_describe_dense_tensors(const idm_config *config, const idm_model *mo
     }
     for (int64_t i = 0; i < idm_model_parameter_count(model); i++) {
         const idm_model_parameter p = idm_model_parameter_at(model, i);
-        tensors[count++] = (idm_checkpoint_tensor){.size = sizeof *tensors,
-                                                   .name = p.name,
-                                                   .place = IDM_ON_DEVICE,
-                                                   .rows = p.is_vector ? 0 : p.rows,
-                                                   .cols = p.cols,
-                                                   .stride = p.stride,
-                                                   .values = p.weights,
-                                                   .optimizer = config->dense_optimizer.type,
-                                                   .state = {p.state[0], p.state[1]}};
+        tensors[count++] = (idm_checkpoint_tensor){
+            .size = sizeof *tensors,
+            .name = p.name,
+            .place = IDM_ON_DEVICE,
+            .rows = p.is_vector ? 0 : p.rows,
+            .cols = p.cols,
+            .stride = p.stride,
+            .values = p.weights,
+            .optimizer = p.is_constant ? IDM_SGD : config->dense_optimizer.type,
+            .state = {p.state[0], p.state[1]}};
     }
     return count;
 }

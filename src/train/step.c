@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/float_mode.h"
+#include "model/bags.h"
 #include "train/report.h"
 #include "train/schedule.h"
 
@@ -115,15 +116,16 @@ idm_status idm_trainer_read_next_batch(idm_trainer *trainer, idm_error *error) {
 
 /* Sends the ids to the owners of their rows. The ranks also agree here on `read`. */
 static idm_status distribute(idm_trainer *trainer, idm_lookup *lookup, idm_status read,
-                             const idm_batch *batch, int64_t samples, bool inference_only,
+                             idm_batch *batch, int64_t samples, bool inference_only,
                              idm_error *error) {
     begin(trainer, IDM_PHASE_EMBEDDING_FORWARD);
     if (read == IDM_OK) {
+        idm_split_histories(batch, trainer->config);
         const idm_tables_input input = {
             .size = sizeof input,
             .batch = samples,
             .offsets = batch->offsets,
-            .id_count = batch->offsets[batch->samples * trainer->config->feature_count],
+            .id_count = batch->offsets[batch->samples * idm_bags_per_sample(trainer->config)],
             .ids = batch->ids,
             .weights = batch->weights,
             .pinned = batch->gpu != NULL,
@@ -151,12 +153,12 @@ static idm_status distribute_ahead(idm_trainer *trainer, int64_t step, idm_error
     return IDM_OK;
 }
 
-/* The ops that need no embeddings run while the vectors travel. */
+/* The ops that need no embeddings run while the vectors travel. `step` is 0 for inference. */
 static idm_status forward(idm_trainer *trainer, idm_lookup *lookup, const idm_batch *batch,
-                          int64_t samples, idm_error *error) {
+                          int64_t samples, int64_t step, idm_error *error) {
     idm_model *model = trainer->model;
     begin(trainer, IDM_PHASE_DENSE_FORWARD);
-    idm_model_take_batch(model, samples, batch->numeric, batch->labels);
+    idm_model_take_batch(model, samples, batch, step);
     begin(trainer, IDM_PHASE_EMBEDDING_FORWARD);
     IDM_TRY(idm_lookup_begin_forward(lookup, idm_model_embeddings_of(model).values, IDM_ON_DEVICE,
                                      error));
@@ -169,13 +171,13 @@ static idm_status forward(idm_trainer *trainer, idm_lookup *lookup, const idm_ba
     return IDM_OK;
 }
 
-idm_status idm_trainer_infer(idm_trainer *trainer, idm_status read, const idm_batch *batch,
+idm_status idm_trainer_infer(idm_trainer *trainer, idm_status read, idm_batch *batch,
                              int64_t samples, idm_error *error) {
     /* The next step's lookup may hold its ids already. */
     idm_lookup *lookup = lookup_of(trainer, trainer->steps_queued);
     const idm_timings of_training = trainer->timings;
     idm_status status = distribute(trainer, lookup, read, batch, samples, true, error);
-    if (status == IDM_OK) status = forward(trainer, lookup, batch, samples, error);
+    if (status == IDM_OK) status = forward(trainer, lookup, batch, samples, 0, error);
     end_phases(trainer);
     trainer->timings = of_training;
     return status;
@@ -214,7 +216,7 @@ static idm_status update(idm_trainer *trainer, idm_error *error) {
 static idm_status queue_passes(idm_trainer *trainer, int64_t step, int64_t samples,
                                idm_error *error) {
     idm_lookup *lookup = lookup_of(trainer, step);
-    IDM_TRY(forward(trainer, lookup, &input_of(trainer, step)->batch, samples, error));
+    IDM_TRY(forward(trainer, lookup, &input_of(trainer, step)->batch, samples, step, error));
     IDM_TRY(backward(trainer, lookup, error));
     IDM_TRY(update(trainer, error));
     if (!trainer->trace_cells) return IDM_OK;

@@ -51,8 +51,7 @@ idm_batch idm_trainer_new_batch(const idm_trainer *trainer);
 
 /* Collective, with one status on all ranks and no step in flight: queues the logits of this rank's
  * share of a batch of `samples`. `read` is the status of reading it, described in `error`. */
-IDM_NODISCARD idm_status idm_trainer_infer(idm_trainer *trainer, idm_status read,
-                                           const idm_batch *batch, int64_t samples,
-                                           idm_error *error);
+IDM_NODISCARD idm_status idm_trainer_infer(idm_trainer *trainer, idm_status read, idm_batch *batch,
+                                           int64_t samples, idm_error *error);
 
 #endif

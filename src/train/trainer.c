@@ -10,6 +10,7 @@
 #include "train/basis.h"
 #include "train/consistency.h"
 #include "train/held_out.h"
+#include "train/label_scale.h"
 #include "train/step.h"
 
 static void count_steps(idm_trainer *trainer) {
@@ -62,8 +63,11 @@ idm_status idm_trainer_allocate(idm_trainer *trainer, const idm_trainer_options 
     IDM_TRY(share_model_warning(trainer, error));
     IDM_TRY(idm_trainer_create_tables(trainer, options->nondeterministic, will_load, error));
     IDM_TRY(idm_trainer_allocate_steps(trainer, error));
-    if (!will_load) idm_model_initialise(trainer->model);
-    return idm_context_sync_and_agree(trainer->context, IDM_OK, error);
+    if (will_load) return idm_context_sync_and_agree(trainer->context, IDM_OK, error);
+    idm_model_initialise(trainer->model);
+    return idm_context_sync_and_agree(
+        trainer->context, idm_measure_labels(trainer->config, trainer->data, trainer->model, error),
+        error);
 }
 
 /* A refusal comes before the data is read. The tables give any warning later. */

@@ -174,8 +174,9 @@ static void check_step(const idm_context *context, idm_model *model, int64_t ste
 
     const idm_model_embeddings pooled = idm_model_embeddings_of(model);
     float logits[BATCH], losses[BATCH];
-    idm_model_take_batch(model, samples, batch.numeric.data + mine.first * NUMERIC,
-                         batch.labels + mine.first);
+    const idm_batch share = {.numeric = batch.numeric.data + mine.first * NUMERIC,
+                             .labels = (float *)batch.labels + mine.first};
+    idm_model_take_batch(model, samples, &share, step);
     idm_model_forward_bottom(model);
     for (int64_t r = 0; r < mine.count; r++)
         idm_context_upload(context, pooled.values + r * pooled.stride,
@@ -280,7 +281,7 @@ static idm_value mistaken(idm_graph *graph, const idm_config *unused) {
     if (mistake == 3) x = idm_graph_dot_interaction(graph, x, DIM, false);
     if (mistake == 4) x = idm_graph_cross(graph, x, raw, x);
     if (mistake == 5) x = idm_graph_linear(graph, x, (idm_linear_spec){"top", .outputs = 2});
-    for (int i = 0; mistake == 6 && i < 1000; i++) x = idm_graph_cross(graph, x, x, x);
+    for (int i = 0; mistake == 6 && i < 3000; i++) x = idm_graph_cross(graph, x, x, x);
     return idm_graph_linear(graph, x, (idm_linear_spec){"top", .outputs = mistake == 7 ? 2 : 1});
 }
 

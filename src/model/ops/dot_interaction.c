@@ -1,6 +1,12 @@
 /* The dot products of all pairs of a sample's vectors. */
 #include "model/executor.h"
 
+/* Each pair of vectors is multiplied once forward, and twice backward. */
+static int64_t fmas_of(const idm_graph *graph, const idm_op *op) {
+    const int64_t cols = idm_graph_cols(graph, op->inputs[0]);
+    return cols / op->dim * cols / 2;
+}
+
 static void queue_forward(const idm_executor *executor, const idm_kernel_call *call,
                           const idm_matrix *m) {
     idm_backend *stream = executor->layer_stream;
@@ -12,9 +18,10 @@ static void queue_forward(const idm_executor *executor, const idm_kernel_call *c
 }
 
 static void forward(idm_graph *graph, idm_op *op) {
-    idm_add_call(graph, (idm_kernel_call){
-                            queue_forward, op,
-                            .operands = {idm_input_of(graph, op, 0), idm_result_of(graph, op)}});
+    idm_add_call(
+        graph, (idm_kernel_call){queue_forward, op,
+                                 .operands = {idm_input_of(graph, op, 0), idm_result_of(graph, op)},
+                                 .fmas = fmas_of(graph, op)});
 }
 
 static void queue_backward(const idm_executor *executor, const idm_kernel_call *call,
@@ -37,7 +44,8 @@ static void backward(idm_graph *graph, idm_op *op) {
     idm_add_call(graph, (idm_kernel_call){queue_backward,
                                           op,
                                           {vectors, gradient, term.columns},
-                                          .relu_cols = term.gated_cols});
+                                          .relu_cols = term.gated_cols,
+                                          .fmas = 2 * fmas_of(graph, op)});
     idm_give_term(graph, op, 0, term);
 }
 

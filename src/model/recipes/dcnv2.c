@@ -5,9 +5,7 @@
 
 idm_value idm_dcnv2(idm_graph *graph, const idm_config *config) {
     const idm_model_config *model = &config->model;
-    const idm_value bottom =
-        idm_graph_mlp(graph, idm_graph_numeric(graph), "bottom", model->bottom, true);
-    const idm_value x0 = idm_graph_concat(graph, bottom, idm_graph_embeddings(graph));
+    const idm_value x0 = idm_with_numbers(graph, config, idm_vectors(graph, config, 0));
     const bool normal = model->init == IDM_INIT_TORCHREC;
     idm_value x = x0;
     for (int64_t i = 0; i < model->cross_layers; i++) {
@@ -18,5 +16,5 @@ idm_value idm_dcnv2(idm_graph *graph, const idm_config *config) {
         const idm_value narrow = idm_graph_linear(graph, x, v);
         x = idm_graph_cross(graph, x0, idm_graph_linear(graph, narrow, w), x);
     }
-    return idm_graph_mlp(graph, x, "top", model->top, false);
+    return idm_top(graph, config, x);
 }

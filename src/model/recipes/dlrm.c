@@ -3,11 +3,8 @@
 #include "model/recipes/recipes.h"
 
 idm_value idm_dlrm(idm_graph *graph, const idm_config *config) {
-    const idm_model_config *model = &config->model;
-    const idm_value bottom =
-        idm_graph_mlp(graph, idm_graph_numeric(graph), "bottom", model->bottom, true);
-    const idm_value vectors = idm_graph_concat(graph, bottom, idm_graph_embeddings(graph));
-    const idm_value pairs =
-        idm_graph_dot_interaction(graph, vectors, config->tables[0].dim, bottom != IDM_NO_VALUE);
-    return idm_graph_mlp(graph, pairs, "top", model->top, false);
+    const int64_t dim = idm_largest_dim(config);
+    const idm_value vectors = idm_vectors(graph, config, dim);
+    return idm_top(graph, config,
+                   idm_graph_dot_interaction(graph, vectors, dim, config->model.bottom.count > 0));
 }

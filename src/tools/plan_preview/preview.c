@@ -49,13 +49,13 @@ static idm_status make_plan(const idm_plan_request *request, idm_plan_preview *p
 
 idm_status idm_preview_plan(const idm_plan_request *request, const idm_config *config,
                             idm_plan_preview *preview, idm_error *error) {
-    *preview =
-        (idm_plan_preview){.config = config,
-                           .hardware = request->hardware,
-                           .plan = idm_calloc(config->table_count, sizeof(idm_placement)),
-                           .costs = idm_calloc(request->ranks, sizeof(idm_cost)),
-                           .tables = idm_calloc(config->table_count, sizeof(idm_table_spec)),
-                           .features = idm_calloc(config->feature_count, sizeof(idm_feature_spec))};
+    *preview = (idm_plan_preview){
+        .config = config,
+        .hardware = request->hardware,
+        .plan = idm_calloc(config->table_count, sizeof(idm_placement)),
+        .costs = idm_calloc(request->ranks, sizeof(idm_cost)),
+        .tables = idm_calloc(config->table_count, sizeof(idm_table_spec)),
+        .features = idm_calloc(idm_bags_per_sample(config), sizeof(idm_feature_spec))};
     idm_output out = {0};
     const idm_status status = make_plan(request, preview, &out, error);
     idm_output_close(&out);

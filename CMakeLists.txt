@@ -53,8 +53,8 @@ function(idm_static_library target name)
   set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name})
 endfunction()
 
-set(core_modules idm_base idm_comm idm_runtime idm_segment idm_embedding idm_plan idm_checkpoint
-  idm_dense idm_tables ${IDM_CPU_MODULES})
+set(core_modules idm_base idm_comm idm_runtime idm_segment idm_store idm_embedding idm_plan
+  idm_checkpoint idm_dense idm_tables ${IDM_CPU_MODULES})
 idm_shared_library(idembed_core idembed_core ${core_modules})
 idm_static_library(idembed_core_static idembed_core ${core_modules})
 add_library(idembed::core ALIAS idembed_core)

@@ -65,11 +65,15 @@ typedef enum idm_sharding {
  * row         Row r is row r / ranks on rank (owner + r) % ranks.
  * replicated  As by rows, and every rank also has a copy of all the weights to read from.
  *
- * The n-th table that goes by rows has owner n % ranks, and so has the n-th replicated one. */
+ * The n-th table that goes by rows has owner n % ranks, and so has the n-th replicated one.
+ * A keyed or cached table goes by rows in place of slices or replicas, and is counted apart. */
 typedef struct idm_placement {
     idm_sharding sharding;
     int owner;
     int64_t slice_dim;
+    /* If not 0, the table is behind a cache: a rank keeps so many bytes of its rows and their state
+     * on its device. The planner sets this. */
+    int64_t cache_bytes;
 } idm_placement;
 
 #endif

@@ -10,6 +10,7 @@
 #include "kernels/callers_memory.h"
 #include "kernels/cuda/cuda_stream.h"
 #include "kernels/cuda/ops.cuh"
+#include "kernels/store_ops.h"
 
 struct idm_marker {
     cudaEvent_t event;
@@ -268,6 +269,7 @@ idm_backend_ops make_ops() {
     install_backward(ops);
     install_input(ops.input);
     install_dense(ops.dense);
+    ops.store = &idm_cuda_store_ops;
     ops.fill = fill;
     ops.repack = repack;
     ops.digest = digest;

@@ -18,7 +18,6 @@ static void build(idm_embedding *self) {
     const idm_embedding_spec *spec = self->spec;
     idm_memory *memory = &self->memory;
     const int ranks = self->partition->ranks;
-    idm_storage_init(&self->storage, spec, self->plan, self->device, memory);
     self->columns = idm_allocate_host(memory, spec->feature_count, sizeof(int64_t));
     self->sent_counts = idm_allocate_host(memory, ranks, sizeof(idm_count_message));
     self->told_counts = idm_allocate_host(memory, ranks, sizeof(idm_count_message));
@@ -54,8 +53,11 @@ idm_status idm_embedding_create(const idm_embedding_spec *spec, const idm_placem
                             .partition = partition,
                             .backend = device->backend,
                             .memory.backend = device->backend};
-    build(self);
-    const idm_status status = idm_memory_status(&self->memory, "the tables", error);
+    idm_storage_init(&self->storage, spec, plan, device, &self->memory);
+    idm_status status =
+        self->memory.refused_bytes ? IDM_OK : idm_storage_add_caches(&self->storage, error);
+    if (status == IDM_OK) build(self);
+    if (status == IDM_OK) status = idm_memory_status(&self->memory, "the tables", error);
     if (status == IDM_OK)
         *out = self;
     else

@@ -37,9 +37,10 @@ typedef struct idm_embedding_spec {
     bool atomics;           /* the nondeterministic mode: float atomics add up a row's gradient */
     const idm_optimizer *optimizers;   /* by table; if NULL, all have `optimizer` */
     const idm_init_range *init_ranges; /* by table; needed only to draw the weights */
-    bool own_batches; /* each rank brings a batch of its own, and no share of a global one */
-    bool row_per_id;  /* nothing is pooled; the tables have one dim */
-    uint64_t seed;    /* of the rows that keyed tables start */
+    bool own_batches;      /* each rank brings a batch of its own, and no share of a global one */
+    bool row_per_id;       /* nothing is pooled; the tables have one dim */
+    const char *table_dir; /* for the rows that caches do not hold, or NULL */
+    uint64_t seed;         /* of the rows that keyed tables start */
 } idm_embedding_spec;
 
 IDM_INLINE idm_optimizer idm_optimizer_of(const idm_embedding_spec *spec, int64_t table) {
@@ -54,8 +55,13 @@ IDM_INLINE bool idm_is_row_sharded(const idm_placement *placement) {
  * table-wise or row-wise. */
 IDM_INLINE bool idm_is_mapped(const idm_embedding_spec *spec, const idm_placement *plan,
                               int64_t table) {
-    (void)plan;
-    return spec->tables[table].keyed;
+    return spec->tables[table].keyed || plan[table].cache_bytes > 0;
+}
+
+IDM_INLINE bool idm_has_caches(const idm_placement *plan, int64_t table_count) {
+    for (int64_t t = 0; t < table_count; t++)
+        if (plan[t].cache_bytes > 0) return true;
+    return false;
 }
 
 /* Returns the number of a table's column slices, which is 1 unless it is sharded by columns. */

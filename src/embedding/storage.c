@@ -77,6 +77,7 @@ static void lay_out_shard(idm_storage *self, int64_t table, int64_t slice, slab 
 
 static int64_t lay_out(idm_storage *self, slab from) {
     for (int64_t t = 0; t < self->spec->table_count; t++) {
+        if (idm_storage_is_cached(self, t)) continue;
         for (int64_t slice = self->first_slice[t]; slice < self->first_slice[t + 1]; slice++)
             lay_out_shard(self, t, slice, &from);
         self->copies[t].weights = self->device->comm->size == 1
@@ -90,6 +91,7 @@ void idm_storage_init(idm_storage *self, const idm_embedding_spec *spec, const i
                       const idm_context *device, idm_memory *memory) {
     const int64_t tables = spec->table_count;
     *self = (idm_storage){.spec = spec, .plan = plan, .device = device};
+    idm_staging_init(&self->staging, device);
     self->first_slice = idm_allocate_host(memory, tables + 1, sizeof(int64_t));
     if (!self->first_slice) return;
     for (int64_t t = 0; t < tables; t++)
@@ -98,6 +100,7 @@ void idm_storage_init(idm_storage *self, const idm_embedding_spec *spec, const i
     self->shards = idm_allocate_host(memory, self->first_slice[tables], sizeof(idm_shard));
     self->copies = idm_allocate_host(memory, tables, sizeof(idm_shard));
     self->growing = idm_allocate_host(memory, tables * (1 + IDM_MAX_STATES), sizeof(idm_growing));
+    self->cached = idm_allocate_host(memory, tables, sizeof(idm_cached_shard *));
     self->arrays =
         idm_allocate_host(memory, self->first_slice[tables] * (1 + IDM_MAX_STATES), sizeof(void *));
     if (!self->arrays) return;
@@ -108,12 +111,41 @@ void idm_storage_init(idm_storage *self, const idm_embedding_spec *spec, const i
     lay_out(self, (slab){idm_allocate(memory, bytes, 1), 0});
 }
 
+/* The bytes of a row in the shard's weights, or in that `state` of theirs. */
+static int64_t row_bytes_of(const idm_storage *self, int64_t table, const idm_shard *shard,
+                            int state) {
+    if (state == IDM_THE_WEIGHTS) return shard->dim * idm_dtype_bytes(shard->dtype);
+    return idm_state_width(idm_optimizer_of(self->spec, table), state, shard->dim) *
+           IDM_SIZE_OF(float);
+}
+
+idm_status idm_storage_add_caches(idm_storage *self, idm_error *error) {
+    for (int64_t t = 0; t < self->spec->table_count; t++) {
+        const idm_placement *placement = &self->plan[t];
+        if (!idm_storage_is_cached(self, t)) continue;
+        if (!idm_is_row_sharded(placement) && placement->owner != self->device->comm->rank)
+            continue;
+        if (!self->cache)
+            IDM_TRY(idm_cache_create(&self->staging, self->spec->table_dir, &self->cache, error));
+        idm_shard *shard = &self->shards[self->first_slice[t]];
+        int64_t row_bytes[IDM_MAX_ROW_ARRAYS];
+        for (int a = 0; a < IDM_MAX_ROW_ARRAYS; a++)
+            row_bytes[a] = row_bytes_of(self, t, shard, a + IDM_THE_WEIGHTS);
+        IDM_TRY(idm_cache_add(self->cache, shard, row_bytes, placement->cache_bytes,
+                              &self->cached[t], error));
+    }
+    return IDM_OK;
+}
+
 void idm_storage_release(idm_storage *self) {
+    idm_cache_destroy(self->cache);
+    idm_staging_release(&self->staging);
     for (int64_t i = 0; self->growing && i < self->spec->table_count * (1 + IDM_MAX_STATES); i++)
         self->device->backend->ops->release_growing(self->device->backend, &self->growing[i]);
 }
 
 idm_status idm_storage_grow(idm_storage *self, int64_t table, int64_t rows, idm_error *error) {
+    if (self->cached[table]) return idm_cached_grow(self->cached[table], rows, error);
     idm_backend *backend = self->device->backend;
     idm_shard *shard = &self->shards[self->first_slice[table]];
     idm_growing *arrays = self->growing + table * (1 + IDM_MAX_STATES);
@@ -128,10 +160,67 @@ idm_status idm_storage_grow(idm_storage *self, int64_t table, int64_t rows, idm_
     if (!grown)
         return idm_fail(error, IDM_ERR_NOMEM,
                         "out of memory on device '%s': table '%s' cannot grow to %" PRId64
-                        " rows on one rank; set max_rows or evict_after, or use more ranks",
+                        " rows on one rank; set max_rows or evict_after, use more ranks, or keep "
+                        "only a part on the device with --table-memory",
                         backend->device, self->spec->tables[table].name, rows);
     shard->rows = idm_max(shard->rows, rows);
     return IDM_OK;
+}
+
+/* Listed rows of an array that is whole on the device. */
+static idm_status access_listed(idm_staging *staging, idm_row_array array,
+                                const idm_row_values *values, bool writes, idm_error *error) {
+    const idm_row_array arrays[IDM_MAX_ROW_ARRAYS] = {array};
+    const int64_t most = idm_chunk_rows(array.bytes);
+    idm_staging_follow_backend(staging);
+    for (int64_t done = 0; done < values->count; done += most) {
+        idm_chunk chunk;
+        IDM_TRY(idm_staging_begin(staging, idm_min(most, values->count - done), array.bytes, &chunk,
+                                  error));
+        char *part = values->values + done * array.bytes;
+        const size_t bytes = (size_t)(chunk.count * array.bytes);
+        memcpy(chunk.slots, values->rows + done, (size_t)chunk.count * sizeof *chunk.slots);
+        if (writes) {
+            memcpy(chunk.records, part, bytes);
+            idm_staging_scatter(staging, &chunk, arrays);
+        } else {
+            IDM_TRY(idm_staging_gather(staging, &chunk, arrays, error));
+            memcpy(part, chunk.records, bytes);
+        }
+    }
+    return idm_staging_drain(staging, error);
+}
+
+static idm_status access_rows(idm_storage *self, int64_t table, int64_t slice,
+                              const idm_row_values *values, bool writes, idm_error *error) {
+    const idm_shard *shard = idm_stored_shard(self, table, slice);
+    const int state = values->array + IDM_THE_WEIGHTS;
+    const idm_row_array array = {state == IDM_THE_WEIGHTS ? shard->weights : shard->state[state],
+                                 row_bytes_of(self, table, shard, state), 0};
+    if (values->count == 0 || array.bytes == 0) return IDM_OK;
+    if (self->cached[table]) return idm_cached_access(self->cached[table], values, writes, error);
+    if (values->rows) return access_listed(&self->staging, array, values, writes, error);
+    idm_backend *backend = self->device->backend;
+    char *start = (char *)array.data + values->first * array.bytes;
+    if (writes)
+        backend->ops->upload(backend, start, values->values, values->count * array.bytes);
+    else
+        backend->ops->download(backend, values->values, start, values->count * array.bytes);
+    return self->device->channel->ops->wait(self->device->channel, error);
+}
+
+idm_status idm_storage_read(idm_storage *self, int64_t table, int64_t slice, int state,
+                            const int64_t *rows, int64_t first, int64_t count, void *values,
+                            idm_error *error) {
+    const idm_row_values wanted = {state - IDM_THE_WEIGHTS, rows, first, count, values};
+    return access_rows(self, table, slice, &wanted, false, error);
+}
+
+idm_status idm_storage_write(idm_storage *self, int64_t table, int64_t slice, int state,
+                             const int64_t *rows, int64_t first, int64_t count, const void *values,
+                             idm_error *error) {
+    const idm_row_values given = {state - IDM_THE_WEIGHTS, rows, first, count, (char *)values};
+    return access_rows(self, table, slice, &given, true, error);
 }
 
 static void draw_shard(idm_backend *backend, const idm_shard *shard, uint64_t key,
@@ -157,6 +246,8 @@ void idm_storage_draw(const idm_storage *self, uint64_t seed) {
         const uint64_t key = idm_table_key(seed, IDM_PURPOSE_INIT, table);
         const idm_init_range range = self->spec->init_ranges[t];
         if (table->keyed) continue;
+        if (self->cached[t]) idm_cached_draw(self->cached[t], key, range.center, range.bound);
+        if (idm_storage_is_cached(self, t)) continue;
         if (range.bound == 0.0f && range.center == 0.0f) continue; /* a draw would give -0 too */
         for (int64_t slice = 0; slice < idm_stored_slices(self, t); slice++)
             draw_shard(backend, idm_stored_shard(self, t, slice), key, range);

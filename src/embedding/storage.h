@@ -4,7 +4,7 @@
 
 #include "checkpoint/tensors.h"
 #include "embedding/placement.h"
-#include "runtime/memory.h"
+#include "store/cache.h"
 
 typedef struct idm_storage {
     const idm_embedding_spec *spec;
@@ -15,11 +15,17 @@ typedef struct idm_storage {
     idm_shard *copies;    /* by table: all of the weights, if it is replicated */
     void **arrays;        /* [the weights, then each state][slice], for checkpoints */
     idm_growing *growing; /* [table][the weights, then each state], for keyed tables */
+    idm_staging staging;
+    idm_cache *cache;          /* NULL unless this rank holds rows of a cached table */
+    idm_cached_shard **cached; /* by table; NULL unless this rank holds it behind the cache */
 } idm_storage;
 
 /* Allocates this rank's rows, zeroed, in `memory`, which then has the status. */
 void idm_storage_init(idm_storage *self, const idm_embedding_spec *spec, const idm_placement *plan,
                       const idm_context *device, idm_memory *memory);
+
+/* Local: follows the call above, and gives the cached tables their arrays. */
+IDM_NODISCARD idm_status idm_storage_add_caches(idm_storage *self, idm_error *error);
 
 void idm_storage_release(idm_storage *self);
 
@@ -27,6 +33,22 @@ void idm_storage_release(idm_storage *self);
  * even if this fails. */
 IDM_NODISCARD idm_status idm_storage_grow(idm_storage *self, int64_t table, int64_t rows,
                                           idm_error *error);
+
+/* Local: these copy rows of a shard's weights, or of that `state` of theirs, between their places
+ * and host memory, where they lie end to end in their stored type. `rows` lists the shard's own
+ * numbers, which a write must not repeat; if it is NULL, they run from `first`. Both calls come
+ * after all queued work, wait for their end, and use a few MiB whatever the count. */
+IDM_NODISCARD idm_status idm_storage_read(idm_storage *self, int64_t table, int64_t slice,
+                                          int state, const int64_t *rows, int64_t first,
+                                          int64_t count, void *values, idm_error *error);
+IDM_NODISCARD idm_status idm_storage_write(idm_storage *self, int64_t table, int64_t slice,
+                                           int state, const int64_t *rows, int64_t first,
+                                           int64_t count, const void *values, idm_error *error);
+
+/* The same on all ranks. A cached table's arrays have slots, and only some of its rows. */
+IDM_INLINE bool idm_storage_is_cached(const idm_storage *self, int64_t table) {
+    return self->plan[table].cache_bytes > 0;
+}
 
 /* The key of the random stream that a table has for `purpose`. */
 uint64_t idm_table_key(uint64_t seed, idm_purpose purpose, const idm_table_spec *table);

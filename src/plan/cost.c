@@ -5,12 +5,15 @@
 
 enum {
     CACHE_LINE = 64,
-    LENGTH_BYTES = 4,   /* of a bag */
-    PACKING_BYTES = 8,  /* by which its sender finds an outgoing bag */
-    KEY_BYTES = 8,      /* or an id */
-    REQUEST_BYTES = 12, /* a key and a block */
-    TERM_BYTES = 48,    /* to sort one term and find its group */
-    REPORT_BYTES = 56,  /* of a step's status and trace */
+    LENGTH_BYTES = 4,    /* of a bag */
+    PACKING_BYTES = 8,   /* by which its sender finds an outgoing bag */
+    KEY_BYTES = 8,       /* or an id */
+    REQUEST_BYTES = 12,  /* a key and a block */
+    TERM_BYTES = 48,     /* to sort one term and find its group */
+    REPORT_BYTES = 56,   /* of a step's status and trace */
+    MAP_BYTES = 28,      /* of a keyed row in its key map */
+    DIRECTORY_BYTES = 4, /* of a cached table's row, in host memory */
+    SLOT_BYTES = 8,      /* of a cache's slot: on the device, and again in host memory */
     DENSE_SLICE_UNIT = 16,
     /* The stages that a route adds to a step. */
     TABLE_STAGES = 1,
@@ -24,7 +27,7 @@ enum {
 /* A GPU has to wait to grow a buffer, so it takes this much for each byte that it expects. */
 #define GPU_HEADROOM 1.5
 
-static int64_t row_bytes(const idm_embedding_spec *spec, int64_t table, int64_t dim) {
+int64_t idm_row_bytes(const idm_embedding_spec *spec, int64_t table, int64_t dim) {
     int64_t bytes = dim * idm_dtype_bytes(spec->tables[table].dtype);
     for (int i = 0; i < IDM_MAX_STATES; i++)
         bytes += idm_state_width(idm_optimizer_of(spec, table), i, dim) * IDM_SIZE_OF(float);
@@ -32,8 +35,8 @@ static int64_t row_bytes(const idm_embedding_spec *spec, int64_t table, int64_t 
 }
 
 double idm_table_bytes(const idm_embedding_spec *spec, int64_t table) {
-    return (double)spec->tables[table].rows *
-           (double)row_bytes(spec, table, spec->tables[table].dim);
+    return (double)idm_planned_rows(&spec->tables[table]) *
+           (double)idm_row_bytes(spec, table, spec->tables[table].dim);
 }
 
 void idm_cost_add(idm_cost *sum, const idm_cost *cost, double times) {
@@ -85,9 +88,30 @@ static demand demand_on(const idm_cost_model *model, int64_t table, int64_t dim)
     d.pooling = each_way + d.vector_bytes * prices->byte;
     d.summing = each_way;
     d.updating =
-        d.rows * (prices->row + 2.0 * time_to_touch(prices->byte, row_bytes(spec, table, dim)) +
+        d.rows * (prices->row + 2.0 * time_to_touch(prices->byte, idm_row_bytes(spec, table, dim)) +
                   (double)dim * prices->digested);
     return d;
+}
+
+/* The memory of `dim` columns of a table on all its `holders` together. A cache has at least the
+ * rows of the lookups in flight. */
+static idm_cost storage_cost(const idm_cost_model *model, int64_t table,
+                             const idm_placement *placement, int64_t dim, int holders) {
+    const idm_workload *workload = model->workload;
+    const idm_table_spec *t = &workload->spec->tables[table];
+    const double rows = (double)idm_planned_rows(t),
+                 row = (double)idm_row_bytes(workload->spec, table, dim);
+    idm_cost cost = {.table_bytes = rows * row, .other_bytes = t->keyed * rows * MAP_BYTES};
+    if (!placement->cache_bytes) return cost;
+    const double in_flight = (model->on_gpus ? 2.0 : 1.0) *
+                             idm_distinct_rows(&workload->uses[table], workload->partition.batch);
+    double slots = (double)placement->cache_bytes * holders / row;
+    if (slots < in_flight) slots = in_flight;
+    if (slots > rows) slots = rows;
+    cost.table_bytes = slots * row;
+    cost.other_bytes += slots * SLOT_BYTES;
+    if (!model->on_gpus) cost.other_bytes += slots * SLOT_BYTES + rows * DIRECTORY_BYTES;
+    return cost;
 }
 
 /* The share of a rank's messages that are not for itself. */
@@ -148,7 +172,6 @@ static void add_sharded_rows(const idm_cost_model *model, int64_t table, bool re
         .sent = {[IDM_SEND_FORWARD] = remote * requests * REQUEST_BYTES,
                  [IDM_SEND_BACKWARD] = remote * requests * row}};
     const idm_cost owner = {
-        .table_bytes = idm_table_bytes(spec, table),
         .other_bytes = model->headroom * requests * (row + REQUEST_BYTES + TERM_BYTES),
         .nanoseconds = {[IDM_LOOKING_UP] = requests * prices->id + 2.0 * fetched * prices->byte,
                         [IDM_FORWARD_EXCHANGE] = forward,
@@ -172,12 +195,14 @@ static void add_sharded_rows(const idm_cost_model *model, int64_t table, bool re
 
 void idm_add_common_cost(const idm_cost_model *model, int64_t table, const idm_placement *placement,
                          idm_common_cost *common) {
+    const int64_t dim = model->workload->spec->tables[table].dim;
     if (idm_is_row_sharded(placement)) {
+        const idm_cost storage = storage_cost(model, table, placement, dim, model->ranks);
+        idm_cost_add(&common->totals[IDM_EVENLY], &storage, 1.0);
         add_sharded_rows(model, table, placement->sharding == IDM_SHARD_REPLICATED, common);
         return;
     }
-    const int64_t dim = model->workload->spec->tables[table].dim,
-                  last = idm_slice_count(placement, dim) - 1;
+    const int64_t last = idm_slice_count(placement, dim) - 1;
     if (last > 0) add_bags_sent(model, table, placement->slice_dim, last, common);
     add_bags_sent(model, table, idm_slice_columns(placement, dim, last).count, 1, common);
 }
@@ -208,7 +233,6 @@ static idm_cost slice_cost(const idm_cost_model *model, int64_t table,
     const double headroom = model->headroom;
     const demand d = demand_on(model, table, dim);
     idm_cost cost = {
-        .table_bytes = (double)t->rows * (double)row_bytes(spec, table, dim),
         .other_bytes = headroom * (d.ids * TERM_BYTES + d.spread_bytes),
         .lookups = d.ids * (double)dim / (double)t->dim,
         .nanoseconds = {[IDM_LOOKING_UP] = d.pooling,
@@ -224,11 +248,14 @@ static idm_cost slice_cost(const idm_cost_model *model, int64_t table,
         cost.other_bytes += headroom * d.id_bytes + d.bags * KEY_BYTES + d.vector_bytes;
     }
     const bool is_rowwise = idm_optimizer_of(spec, table) == IDM_ROWWISE_ADAGRAD;
-    if (slices == 1 || (!is_rowwise && t->max_norm == 0.0f)) return for_all_lookups(model, cost);
-    if (t->max_norm > 0.0f) cost.table_bytes += (double)t->rows * FLOAT_BYTES;
-    cost.other_bytes += headroom * d.rows * (double)dim * FLOAT_BYTES;
-    add_crossing(model, &d, slices, slice, norms, is_rowwise, &cost);
-    return for_all_lookups(model, cost);
+    if (slices > 1 && (is_rowwise || t->max_norm > 0.0f)) {
+        if (t->max_norm > 0.0f) cost.table_bytes += (double)t->rows * FLOAT_BYTES;
+        cost.other_bytes += headroom * d.rows * (double)dim * FLOAT_BYTES;
+        add_crossing(model, &d, slices, slice, norms, is_rowwise, &cost);
+    }
+    idm_cost all = storage_cost(model, table, placement, dim, 1);
+    add_common(model, &all, cost, 1.0);
+    return all;
 }
 
 idm_cost idm_slice_cost(const idm_cost_model *model, int64_t table, const idm_placement *placement,

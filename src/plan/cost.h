@@ -26,8 +26,8 @@ typedef enum idm_table_stage {
 } idm_table_stage;
 
 typedef struct idm_cost {
-    double table_bytes; /* weights, replicas and optimizer state */
-    double other_bytes; /* the dense layers, and a step's buffers */
+    double table_bytes; /* weights, replicas and optimizer state, on the device */
+    double other_bytes; /* the dense layers, key maps, caches' directories and a step's buffers */
     double lookups;     /* ids pooled; in a slice, each counts as its part of a row */
     double nanoseconds[IDM_TABLE_STAGE_COUNT];
     double sent[IDM_SENDING_COUNT];
@@ -84,7 +84,8 @@ IDM_NODISCARD idm_status idm_cost_model_init(idm_cost_model *model, const idm_wo
                                              idm_error *error);
 void idm_cost_model_release(idm_cost_model *model);
 
-/* Returns the bytes of the table's weights and optimizer state. */
+/* These return the bytes of weights and optimizer state, in `dim` columns of a row, and in all. */
+int64_t idm_row_bytes(const idm_embedding_spec *spec, int64_t table, int64_t dim);
 double idm_table_bytes(const idm_embedding_spec *spec, int64_t table);
 
 void idm_cost_add(idm_cost *sum, const idm_cost *cost, double times);

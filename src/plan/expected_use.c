@@ -4,7 +4,6 @@
 #include <inttypes.h>
 
 #include "base/alloc.h"
-#include "base/bounds.h"
 #include "base/sized.h"
 #include "kernels/common/random.h"
 
@@ -44,8 +43,8 @@ typedef struct sightings {
 /* In how many levels, from the lowest, this is the row's first sighting among the
  * level's samples. */
 static int levels_new_in(const sightings *seen, int64_t table, int64_t row, uint32_t block) {
-    const uint64_t key = (uint64_t)(table * IDM_MAX_ROWS + row + 1);
-    uint64_t slot = idm_draw(key, 0) & seen->mask;
+    const uint64_t key = idm_draw(idm_draw((uint64_t)table, 0), (uint64_t)row) | 1;
+    uint64_t slot = key >> 1 & seen->mask;
     while (seen->keys[slot] && seen->keys[slot] != key) slot = (slot + 1) & seen->mask;
     const int levels =
         seen->keys[slot] ? idm_bits_for((seen->blocks[slot] ^ block) + 1) : IDM_USE_LEVELS;
@@ -83,7 +82,7 @@ static void count_rows(idm_workload *workload, const idm_expected_use *given, in
                 use->rows[level - 1]++;
     }
     for (int64_t t = 0; t < spec->table_count; t++)
-        finish_use(&workload->uses[t], spec->tables[t].rows, samples);
+        finish_use(&workload->uses[t], idm_planned_rows(&spec->tables[t]), samples);
 }
 
 static idm_status check_sample(const idm_workload *workload, const idm_expected_use *use,
@@ -100,7 +99,7 @@ static idm_status check_sample(const idm_workload *workload, const idm_expected_
     for (int64_t bag = 0; bag < samples * bags; bag++) {
         const idm_table_spec *table = &workload->spec->tables[table_of_bag(workload, bag, bags)];
         for (int64_t i = offsets[bag]; i < offsets[bag + 1]; i++)
-            if (use->ids[i] < 0 || use->ids[i] >= table->rows)
+            if (!table->keyed && (use->ids[i] < 0 || use->ids[i] >= table->rows))
                 return idm_fail(error, IDM_ERR_INVALID,
                                 "the sample's ids[%" PRId64 "] is %" PRId64
                                 ", but table '%s' has %" PRId64 " rows",

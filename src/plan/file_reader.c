@@ -158,7 +158,7 @@ static idm_status read_plan(const section *file, const idm_embedding_spec *spec,
                                file->error};
         IDM_TRY(read_placement(&entry, table->dim, ranks, &plan[t]));
     }
-    idm_plan_assign_row_owners(spec->table_count, ranks, plan);
+    idm_plan_settle(spec, ranks, plan);
     return IDM_OK;
 }
 

@@ -54,6 +54,10 @@ static bool is_better(const verdict *a, const verdict *b) {
 static int list_shapes(const idm_cost_model *model, unsigned shardings, int64_t table,
                        idm_placement shapes[MAX_SHAPES]) {
     const int64_t dim = model->workload->spec->tables[table].dim;
+    const unsigned whole_rows = idm_sharding_bit(IDM_SHARD_TABLE) | idm_sharding_bit(IDM_SHARD_ROW);
+    if (model->workload->spec->tables[table].keyed)
+        shardings =
+            shardings & whole_rows ? shardings & whole_rows : idm_sharding_bit(IDM_SHARD_ROW);
     int count = 0;
     for (idm_sharding kind = IDM_SHARD_TABLE; kind <= IDM_SHARD_REPLICATED; kind++) {
         if (!(shardings & idm_sharding_bit(kind))) continue;
@@ -246,7 +250,7 @@ idm_status idm_pack(idm_loads *loads, const idm_packing_rules *rules, idm_placem
     idm_loads_clear(loads);
     fill_queue(&p, queue);
     for (int64_t i = 0; i < tables; i++) plan[queue[i].table] = place_table(&p, &queue[i]);
-    idm_plan_assign_row_owners(tables, p.model->ranks, plan);
+    idm_plan_settle(p.model->workload->spec, p.model->ranks, plan);
     *slowdown = p.slowest / p.least_time;
     free(queue);
     return IDM_OK;

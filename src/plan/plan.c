@@ -6,6 +6,7 @@
 #include "base/alloc.h"
 #include "base/choice.h"
 #include "base/error.h"
+#include "plan/caches.h"
 #include "plan/packing.h"
 
 /* A rank's tables may pass an even share of all by the larger of these. */
@@ -34,10 +35,14 @@ idm_status idm_plan_check_wish(const char *path, idm_sharding sharding, idm_erro
                     idm_sharding_names[sharding]);
 }
 
-void idm_plan_assign_row_owners(int64_t table_count, int ranks, idm_placement *plan) {
-    int64_t by_rows = 0, replicated = 0;
-    for (int64_t t = 0; t < table_count; t++) {
-        if (plan[t].sharding == IDM_SHARD_ROW) plan[t].owner = (int)(by_rows++ % ranks);
+void idm_plan_settle(const idm_embedding_spec *spec, int ranks, idm_placement *plan) {
+    int64_t by_rows[2] = {0, 0}, replicated = 0;
+    for (int64_t t = 0; t < spec->table_count; t++) {
+        const bool is_mapped = idm_is_mapped(spec, plan, t);
+        if (is_mapped && plan[t].sharding == IDM_SHARD_COLUMN)
+            plan[t] = idm_without_slices(plan[t], spec->tables[t].dim);
+        if (is_mapped && plan[t].sharding == IDM_SHARD_REPLICATED) plan[t].sharding = IDM_SHARD_ROW;
+        if (plan[t].sharding == IDM_SHARD_ROW) plan[t].owner = (int)(by_rows[is_mapped]++ % ranks);
         if (plan[t].sharding == IDM_SHARD_REPLICATED) plan[t].owner = (int)(replicated++ % ranks);
     }
 }
@@ -197,6 +202,16 @@ idm_status idm_plan_choose(const idm_workload *workload, const idm_hardware *har
     return idm_plan_search(workload, hardware, sharding, plan, &visits, error);
 }
 
+idm_status idm_plan_caches(const idm_workload *workload, const idm_hardware *hardware,
+                           idm_placement *plan, idm_error *error) {
+    planner p;
+    idm_status status = planner_init(&p, workload, hardware, error);
+    if (status == IDM_OK)
+        status = idm_choose_caches(&p.model, &p.room, hardware->table_memory, plan, p.costs, error);
+    planner_release(&p);
+    return status;
+}
+
 idm_status idm_plan_check(const idm_workload *workload, const idm_hardware *hardware,
                           const idm_placement *plan, idm_cost *costs, idm_error *error) {
     planner p;
@@ -226,9 +241,9 @@ idm_status idm_plan_tables(const idm_embedding_spec *spec, idm_sharding sharding
     return status;
 }
 
-idm_status idm_plan_check_memory(const idm_embedding_spec *spec, const idm_placement *plan,
-                                 const idm_context *device, idm_error *error) {
-    const idm_hardware hardware = idm_hardware_of(device);
+idm_status idm_plan_fit(const idm_embedding_spec *spec, const idm_context *device,
+                        int64_t table_memory, idm_placement *plan, idm_error *error) {
+    const idm_hardware hardware = idm_hardware_of(device, table_memory);
     idm_workload workload;
     idm_status status =
         idm_workload_init(&workload, spec, (idm_partition){.ranks = device->comm->size}, error);

@@ -6,9 +6,10 @@
 #include "base/alloc.h"
 #include "base/error.h"
 
-idm_hardware idm_hardware_of(const idm_context *device) {
+idm_hardware idm_hardware_of(const idm_context *device, int64_t table_memory) {
     idm_hardware hardware = {.peers = device->peers,
                              .on_gpus = true,
+                             .table_memory = table_memory,
                              .over_nccl = !strcmp(device->channel->name, "nccl")};
     for (int rank = 0; rank < device->comm->size; rank++) {
         if (device->peers[rank].gpu < 0) hardware.on_gpus = false;
@@ -110,7 +111,9 @@ static int64_t largest_table_in(const idm_room *room, int pool, const idm_cost_m
     int64_t largest = 0;
     double most = 0.0;
     for (int64_t t = 0; t < model->workload->spec->table_count; t++) {
-        const double bytes = table_bytes_in(room, pool, model, t, &plan[t]);
+        idm_placement whole = plan[t];
+        whole.cache_bytes = 0;
+        const double bytes = table_bytes_in(room, pool, model, t, &whole);
         if (bytes > most) most = bytes, largest = t;
     }
     return largest;
@@ -161,17 +164,20 @@ idm_status idm_room_check(const idm_room *room, const idm_cost_model *model,
     const idm_cost needed = pool_cost(room, pool, costs);
     const pool_words words = words_for(room, pool);
     const bool tables_fit = needed.table_bytes <= (double)room->by_rank[pool].bytes;
-    char more[96] = "";
+    const bool is_cached = plan[largest].cache_bytes > 0;
+    char more[128] = "";
     if (tables_fit)
-        snprintf(more, sizeof more, ", the layers and a step's buffers %s more",
+        snprintf(more, sizeof more, ", %sthe layers and a step's buffers %s more",
+                 is_cached ? "the caches' directories, " : "",
                  idm_cost_as_size(needed.other_bytes).text);
     return idm_fail(
         error, IDM_ERR_INVALID,
         "%s: table '%s' (%" PRId64 " rows of %" PRId64 ", %s with its optimizer state) does not "
-        "fit in memory: the tables on %s need %s%s, and %s is available%s; use fewer rows, %sor "
+        "fit in memory%s: the tables on %s need %s%s, and %s is available%s; use fewer rows, %sor "
         "row sharding over more %s",
-        table->place, table->name, table->rows, table->dim,
-        idm_cost_as_size(idm_table_bytes(spec, largest)).text, words.where,
+        table->place, table->name, idm_planned_rows(table), table->dim,
+        idm_cost_as_size(idm_table_bytes(spec, largest)).text,
+        is_cached ? ", even behind a cache" : "", words.where,
         idm_cost_as_size(needed.table_bytes).text, more, words.available.text, words.beside,
         tables_fit ? "a smaller train.batch, " : "", words.kind);
 }

@@ -9,12 +9,13 @@
 typedef struct idm_hardware {
     const idm_rank_info *peers;
     bool on_gpus;
-    int64_t rank_bytes; /* INT64_MAX for no limit */
-    bool over_nccl;     /* hypothetical ranks on several GPUs always use NCCL */
-    idm_rates rates;    /* those that are known */
+    int64_t rank_bytes;   /* INT64_MAX for no limit */
+    int64_t table_memory; /* the most that a rank should give to rows and their state, or 0 */
+    bool over_nccl;       /* hypothetical ranks on several GPUs always use NCCL */
+    idm_rates rates;      /* those that are known */
 } idm_hardware;
 
-idm_hardware idm_hardware_of(const idm_context *device);
+idm_hardware idm_hardware_of(const idm_context *device, int64_t table_memory);
 
 /* The ranks on one GPU, or on one host's CPU, draw on one pool of memory. */
 typedef struct idm_rank_room {

@@ -39,7 +39,7 @@ static void follow_law(idm_table_use *use, int64_t rows, double exponent) {
 
 void idm_workload_follow_law(idm_workload *workload, double exponent) {
     for (int64_t t = 0; t < workload->spec->table_count; t++)
-        follow_law(&workload->uses[t], workload->spec->tables[t].rows, exponent);
+        follow_law(&workload->uses[t], idm_planned_rows(&workload->spec->tables[t]), exponent);
 }
 
 idm_status idm_workload_init(idm_workload *workload, const idm_embedding_spec *spec,

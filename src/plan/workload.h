@@ -11,6 +11,11 @@ enum { IDM_USE_LEVELS = 19 };
 /* Zipf's exponent for ids that are not known, about that of click logs. */
 #define IDM_ASSUMED_EXPONENT 1.05
 
+/* The rows to plan with. A keyed table with no bound is assumed to reach a million. */
+IDM_INLINE int64_t idm_planned_rows(const idm_table_spec *table) {
+    return !table->keyed ? table->rows : table->max_rows ? table->max_rows : 1000000;
+}
+
 /* The means over all of one table's features. */
 typedef struct idm_table_use {
     double bags, ids;            /* in a sample */

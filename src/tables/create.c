@@ -21,6 +21,7 @@ typedef struct setup {
 
 static bool is_possible(idm_placement p, int64_t dim, int ranks) {
     if (p.sharding <= IDM_SHARD_AUTO || p.sharding > IDM_SHARD_REPLICATED) return false;
+    if (p.cache_bytes) return false;
     if (idm_is_row_sharded(&p)) return true;
     if (p.owner < 0 || p.owner >= ranks) return false;
     return p.sharding == IDM_SHARD_TABLE ||
@@ -112,13 +113,13 @@ static idm_status choose_plan(idm_tables *tables, const setup *s, idm_error *err
     if (!s->options.placements)
         return idm_plan_tables(spec, s->sharding, tables->partition, tables->plan, error);
     memmove(tables->plan, s->options.placements, (size_t)spec->table_count * sizeof *tables->plan);
-    idm_plan_assign_row_owners(spec->table_count, comm->size, tables->plan);
+    idm_plan_settle(spec, comm->size, tables->plan);
     return IDM_OK;
 }
 
 static idm_status allocate_rows(idm_tables *tables, idm_error *error) {
     const idm_description *d = &tables->description;
-    IDM_TRY(idm_plan_check_memory(&d->spec, tables->plan, tables->context, error));
+    IDM_TRY(idm_plan_fit(&d->spec, tables->context, 0, tables->plan, error));
     IDM_TRY(idm_embedding_create(&d->spec, tables->plan, tables->context, &tables->partition,
                                  &tables->embedding, error));
     if (!d->start_at_zero) idm_embedding_initialise(tables->embedding, d->seed);
@@ -207,7 +208,7 @@ idm_status idm_tables_create_in(idm_context *context, const idm_tables_config *c
 static idm_status plan_for_use(idm_tables *tables, const setup *s, const idm_expected_use *use,
                                idm_error *error) {
     const idm_description *d = &tables->description;
-    const idm_hardware hardware = idm_hardware_of(tables->context);
+    const idm_hardware hardware = idm_hardware_of(tables->context, 0);
     const idm_partition partition = idm_context_partition(tables->context, use ? d->max_batch : 0);
     idm_workload workload;
     idm_status status = idm_workload_init(&workload, &d->spec, partition, error);

@@ -188,6 +188,6 @@ void script_plan(int number, int ranks, idm_placement *plan) {
     for (int t = 0; t < TABLES; t++) {
         const int kind = number < 4 ? number : (number + t) % 4;
         plan[t] = (idm_placement){kinds[kind], (kind < 2 ? t / 2 : earlier[kind]++) % ranks,
-                                  kinds[kind] == IDM_SHARD_COLUMN ? 4 : 0};
+                                  kinds[kind] == IDM_SHARD_COLUMN ? 4 : 0, 0};
     }
 }

@@ -13,11 +13,11 @@ static const idm_table_spec tables[TABLES] = {{.name = "user", .dim = 20},
                                               {.name = "país \"a\"", .dim = 20},
                                               {.name = "query", .dim = 20}};
 static const idm_embedding_spec spec = {.tables = tables, .table_count = TABLES};
-static const idm_placement expected[TABLES] = {{IDM_SHARD_TABLE, 2, 0},
-                                               {IDM_SHARD_COLUMN, 1, 8},
-                                               {IDM_SHARD_ROW, 0, 0},
-                                               {IDM_SHARD_REPLICATED, 0, 0},
-                                               {IDM_SHARD_ROW, 1, 0}};
+static const idm_placement expected[TABLES] = {{IDM_SHARD_TABLE, 2, 0, 0},
+                                               {IDM_SHARD_COLUMN, 1, 8, 0},
+                                               {IDM_SHARD_ROW, 0, 0, 0},
+                                               {IDM_SHARD_REPLICATED, 0, 0, 0},
+                                               {IDM_SHARD_ROW, 1, 0, 0}};
 
 static char path[] = "/tmp/idembed-plan-XXXXXX", fixture[TEXT_SIZE];
 

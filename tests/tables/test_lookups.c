@@ -282,10 +282,10 @@ static void a_sum_has_the_same_bits_wherever_the_shares_are_cut(void **state) {
 
 static void tables_in_one_context_follow_a_plan_file_or_placements(void **state) {
     (void)state;
-    static const idm_placement plan[TABLES] = {{IDM_SHARD_COLUMN, 2, 8},
-                                               {IDM_SHARD_REPLICATED, 0, 0},
-                                               {IDM_SHARD_ROW, 0, 0},
-                                               {IDM_SHARD_TABLE, 1, 0}};
+    static const idm_placement plan[TABLES] = {{IDM_SHARD_COLUMN, 2, 8, 0},
+                                               {IDM_SHARD_REPLICATED, 0, 0, 0},
+                                               {IDM_SHARD_ROW, 0, 0, 0},
+                                               {IDM_SHARD_TABLE, 1, 0, 0}};
     char path[] = "/tmp/idembed-plan-XXXXXX";
     FILE *file = world_rank() == 0 ? fdopen(mkstemp(path), "w") : NULL;
     if (file) {

@@ -279,14 +279,14 @@ static idm_status create(idm_tables_options options) {
 static void plans_and_unchecked_tables_refuse_what_they_cannot_take(void **state) {
     (void)state;
     idm_placement plan[TABLES];
-    for (int t = 0; t < TABLES; t++) plan[t] = (idm_placement){IDM_SHARD_COLUMN, 0, 4};
+    for (int t = 0; t < TABLES; t++) plan[t] = (idm_placement){IDM_SHARD_COLUMN, 0, 4, 0};
     const idm_tables_options placed = {.placements = plan};
     assert_invalid(create((idm_tables_options){.sharding = "row", .placements = plan}), "only one");
     plan[2].owner = guilty ? RANKS : 0;
     assert_invalid(create(placed), "placements[2] has sharding 2, owner 3");
     plan[2].owner = guilty;
     assert_invalid(create(placed), "placements must be the same");
-    plan[2] = (idm_placement){IDM_SHARD_COLUMN, 0, 6};
+    plan[2] = (idm_placement){IDM_SHARD_COLUMN, 0, 6, 0};
     assert_invalid(create(placed), "slice_dim 6, which is no placement");
     assert_int_not_equal(create((idm_tables_options){.plan = "no/such/plan"}), IDM_OK);
     assert_contains(error.message, "no/such/plan");

@@ -16,14 +16,14 @@ static idm_error error;
 
 /* The last plan takes several routes at once. */
 static idm_tables_options options_of(int engine, int plan, int ranks) {
-    static const idm_placement mixed[TABLES] = {{IDM_SHARD_COLUMN, 0, 4},
-                                                {IDM_SHARD_REPLICATED, 0, 0},
-                                                {IDM_SHARD_ROW, 0, 0},
-                                                {IDM_SHARD_TABLE, 0, 0}};
-    static const idm_placement whole[TABLES] = {{IDM_SHARD_TABLE, 0, 0},
-                                                {IDM_SHARD_ROW, 0, 0},
-                                                {IDM_SHARD_REPLICATED, 0, 0},
-                                                {IDM_SHARD_TABLE, 0, 0}};
+    static const idm_placement mixed[TABLES] = {{IDM_SHARD_COLUMN, 0, 4, 0},
+                                                {IDM_SHARD_REPLICATED, 0, 0, 0},
+                                                {IDM_SHARD_ROW, 0, 0, 0},
+                                                {IDM_SHARD_TABLE, 0, 0, 0}};
+    static const idm_placement whole[TABLES] = {{IDM_SHARD_TABLE, 0, 0, 0},
+                                                {IDM_SHARD_ROW, 0, 0, 0},
+                                                {IDM_SHARD_REPLICATED, 0, 0, 0},
+                                                {IDM_SHARD_TABLE, 0, 0, 0}};
     idm_tables_options options = job_options(engine, plan, ranks);
     if (plan < SHARDINGS) return options;
     options.sharding = NULL;

@@ -88,7 +88,12 @@ class _Config(Sized):
 
 class _Placement(Struct):
     c_name = "idm_placement"
-    _fields_ = [("sharding", c_int), ("owner", c_int), ("slice_dim", c_int64)]
+    _fields_ = [
+        ("sharding", c_int),
+        ("owner", c_int),
+        ("slice_dim", c_int64),
+        ("cache_bytes", c_int64),
+    ]
 
 
 class _Options(Sized):

@@ -44,6 +44,14 @@ struct Team {
         return __shfl_sync(mask(), value, source, lanes);
     }
 
+    /* As idm::arrive, for what all lanes wrote and will read. All lanes must call it. */
+    IDM_DEVICE uint32_t arrive(uint32_t *counter) const {
+        __syncwarp(mask());
+        const uint32_t before = lane == 0 ? idm::arrive(counter) : 0;
+        __syncwarp(mask());
+        return from_lane(0, before);
+    }
+
     /* Sums a row's columns as a binary tree, and gives every lane the result. All lanes must call
      * it. `terms_at(column)` gives a Vector<Real, Width> for each multiple of Width below `dim`,
      * which Width divides. */

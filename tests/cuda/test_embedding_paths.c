@@ -14,6 +14,10 @@ typedef struct workload {
     int extra_key_bits;
     int64_t misalignment; /* in floats, of the pooled values and their gradients */
     idm_optimizer optimizer;
+    idm_dtype second_dtype;
+    float max_norm;    /* of the first table */
+    int64_t leaf_step; /* if set, the blocks are about so far apart in the tree */
+    bool per_id;
 } workload;
 
 static idm_shards make_shards(trial *t, const workload *w) {
@@ -24,15 +28,27 @@ static idm_shards make_shards(trial *t, const workload *w) {
         for (int s = 0; s < IDM_MAX_STATES; s++)
             items[i].state[s] = trial_floats(t, w->rows * w->dims[i], true);
     }
+    items[0].max_norm = w->max_norm;
+    items[1].dtype = w->second_dtype;
+    if (w->second_dtype != IDM_FP32) {
+        const idm_fill_args fill = {
+            items[1].weights,        w->rows, w->dims[1], w->dims[1], .row_step = 1, .bound = 3.0f,
+            .dtype = w->second_dtype};
+        t->backend->ops->fill(t->backend, &fill);
+    }
     idm_shard *copy = trial_scratch(t, sizeof items);
     t->backend->ops->upload(t->backend, copy, items, sizeof items);
     assert_int_equal(t->backend->ops->synchronize(t->backend, NULL), IDM_OK);
-    return (idm_shards){
-        copy,  TABLES, idm_max(w->dims[0], w->dims[1]), idm_gcd(w->dims[0], w->dims[1]), false,
-        false, false};
+    return (idm_shards){copy,
+                        TABLES,
+                        idm_max(w->dims[0], w->dims[1]),
+                        idm_gcd(w->dims[0], w->dims[1]),
+                        w->second_dtype == IDM_FP16,
+                        w->second_dtype == IDM_BF16,
+                        w->max_norm != 0.0f};
 }
 
-static idm_bags make_bags(trial *t, const workload *w, void **scratch) {
+static idm_bags make_bags(trial *t, const workload *w, const idm_shards *shards, void **scratch) {
     idm_slot slots[TABLES];
     memset(slots, 0, sizeof slots);
     slots[0].pooling = w->rows % 2 ? IDM_MEAN : IDM_SUM;
@@ -40,7 +56,9 @@ static idm_bags make_bags(trial *t, const workload *w, void **scratch) {
     slots[1].column = w->dims[0];
     slots[1].pooling = w->rows % 2 ? IDM_SQRTN : IDM_MEAN;
     slots[1].weighted = true;
-    idm_bags bags = {.slot_count = TABLES, .samples = w->samples};
+    for (int i = 0; i < TABLES && w->per_id; i++)
+        slots[i].pooling = IDM_SUM, slots[i].weighted = false;
+    idm_bags bags = {.slot_count = TABLES, .samples = w->samples, .per_id = w->per_id};
     bags.slots = trial_copy(t, slots, sizeof slots);
 
     const int64_t count = w->samples * TABLES;
@@ -57,9 +75,7 @@ static idm_bags make_bags(trial *t, const workload *w, void **scratch) {
     idm_offsets_args offsets = {.count = count};
     offsets.lengths = trial_copy(t, lengths, count * IDM_SIZE_OF(*lengths));
     bags.offsets = offsets.offsets = (int64_t *)trial_floats(t, 2 * (count + 1), false);
-    *scratch = trial_scratch(
-        t, idm_embedding_scratch(t->backend, &bags,
-                                 &(idm_shards){.max_dim = idm_max(w->dims[0], w->dims[1])}));
+    *scratch = trial_scratch(t, idm_embedding_scratch(t->backend, &bags, shards));
     t->backend->ops->embedding.offsets(t->backend, &offsets, *scratch);
     test_free(lengths);
     test_free(ids);
@@ -75,13 +91,34 @@ static idm_groups make_groups(trial *t, int64_t terms) {
     return groups;
 }
 
+static const uint32_t *draw_leaves(trial *t, const workload *w) {
+    const int64_t blocks = w->first_block + idm_ceil_div(w->samples, IDM_BLOCK);
+    uint32_t *leaves = test_calloc((size_t)blocks, sizeof *leaves);
+    for (int64_t i = 0; i < blocks; i++)
+        leaves[i] = (uint32_t)(i * w->leaf_step + trial_below(t, w->leaf_step));
+    const uint32_t *copy = trial_copy(t, leaves, blocks * IDM_SIZE_OF(*leaves));
+    test_free(leaves);
+    return copy;
+}
+
+static void only_pool(trial *t, const void *spec) {
+    const workload *w = spec;
+    void *scratch = NULL;
+    const idm_shards shards = make_shards(t, w);
+    const idm_bags bags = make_bags(t, w, &shards, &scratch);
+    const int64_t width = w->per_id ? shards.max_dim : w->dims[0] + w->dims[1];
+    float *out = trial_floats(t, (w->per_id ? bags.id_count : w->samples) * width, false);
+    t->backend->ops->embedding.pool(t->backend, &(idm_pool_args){bags, shards, NULL, out, width},
+                                    scratch);
+}
+
 /* Pools, groups, writes the rows' gradients, and applies them. */
 static void forward_and_backward(trial *t, const void *spec) {
     const workload *w = spec;
     const idm_backend_ops *ops = t->backend->ops;
     void *scratch = NULL;
     const idm_shards shards = make_shards(t, w);
-    const idm_bags bags = make_bags(t, w, &scratch);
+    const idm_bags bags = make_bags(t, w, &shards, &scratch);
     const int64_t width = w->dims[0] + w->dims[1], floats = w->samples * width + w->misalignment;
 
     float *pooled = trial_floats(t, floats, false) + w->misalignment;
@@ -99,6 +136,7 @@ static void forward_and_backward(trial *t, const void *spec) {
                                    .unit = shards.unit,
                                    .per_sample = group.per_sample,
                                    .first_block = w->first_block};
+    if (w->leaf_step > 0) reduce.sources.leaves = draw_leaves(t, w);
     reduce.out = trial_floats(t, TABLES * w->rows * shards.max_dim, false);
     ops->embedding.reduce(t->backend, &reduce, scratch);
     reduce.out = NULL;
@@ -141,6 +179,60 @@ static void hot_rows_match_however_their_terms_spread_over_blocks(void **state) 
                              .lengths = {1, 0, rows[i] > 1 ? 5 : 17},
                              .first_block = first_blocks[j],
                              .optimizer = IDM_ADAGRAD});
+}
+
+static void hot_rows_match_when_their_blocks_lie_far_apart_in_the_tree(void **state) {
+    (void)state;
+    const int64_t steps[] = {3, 1000, UINT32_MAX / 20};
+    for (int i = 0; i < IDM_COUNT_OF(steps); i++)
+        for (int64_t rows = 1; rows <= 51; rows += 25)
+            check((workload){.dims = {8, 4},
+                             .rows = rows,
+                             .samples = 20 * IDM_BLOCK,
+                             .lengths = {1, 0, 4},
+                             .leaf_step = steps[i]});
+}
+
+static void short_bags_match_when_a_warp_takes_several_rounds(void **state) {
+    (void)state;
+    /* Rows of 1, 3, 8, 33 and 257 vectors, so that tiles begin and end inside them, and of scalars.
+     */
+    const int64_t shapes[][3] = {{4, 4, 1700},    {12, 8, 1900},  {32, 16, 800},
+                                 {128, 132, 800}, {1028, 64, 60}, {5, 3, 900}};
+    /* Lone ids, lone ids beside others, and too few lone ids for a pass of their own. */
+    const int64_t lengths[][3] = {{1, 1, 1}, {1, 0, 1}, {1, 1, 6}, {2, 1, 3}};
+    for (int i = 0; i < IDM_COUNT_OF(shapes); i++)
+        for (int j = 0; j < IDM_COUNT_OF(lengths); j++)
+            expect_same_as_cpu(only_pool,
+                               &(workload){.dims = {shapes[i][0], shapes[i][1]},
+                                           .rows = 50 + j,
+                                           .samples = shapes[i][2],
+                                           .lengths = {lengths[j][0], lengths[j][1], lengths[j][2]},
+                                           .extra_length = j == 1 ? 200 : 0,
+                                           .second_dtype = (idm_dtype)((i + j) % 3),
+                                           .max_norm = i < 2 && j % 2 ? 20.0f : 0.0f});
+}
+
+static void ids_find_their_bags_however_far_the_first_guess_is(void **state) {
+    (void)state;
+    /* A long first bag moves the guess up to 10, 200, 3000 and 8000 bags away. */
+    const int64_t cases[][2] = {{500, 10}, {500, 250}, {3000, 6000}, {4500, 40000}};
+    for (int i = 0; i < IDM_COUNT_OF(cases); i++)
+        expect_same_as_cpu(only_pool, &(workload){.dims = {16, 16},
+                                                  .rows = 50,
+                                                  .samples = cases[i][0],
+                                                  .lengths = {1, 0, 2},
+                                                  .extra_length = cases[i][1],
+                                                  .second_dtype = (idm_dtype)(i % 3),
+                                                  .max_norm = i == 1 ? 20.0f : 0.0f,
+                                                  .per_id = true});
+    /* Here the guess is too low. */
+    expect_same_as_cpu(only_pool, &(workload){.dims = {4, 4},
+                                              .rows = 50,
+                                              .samples = 300,
+                                              .lengths = {9, 0, 0},
+                                              .extra_length = -9,
+                                              .per_id = true});
 }
 
 static void a_row_matches_when_one_block_holds_most_of_its_terms(void **state) {
@@ -338,6 +430,9 @@ int main(void) {
         cmocka_unit_test(bags_and_groups_match_around_each_split),
         cmocka_unit_test(a_huge_bag_matches_among_small_ones),
         cmocka_unit_test(hot_rows_match_however_their_terms_spread_over_blocks),
+        cmocka_unit_test(hot_rows_match_when_their_blocks_lie_far_apart_in_the_tree),
+        cmocka_unit_test(short_bags_match_when_a_warp_takes_several_rounds),
+        cmocka_unit_test(ids_find_their_bags_however_far_the_first_guess_is),
         cmocka_unit_test(a_row_matches_when_one_block_holds_most_of_its_terms),
         cmocka_unit_test(every_team_size_matches_under_every_optimizer),
         cmocka_unit_test(unaligned_buffers_fall_back_to_scalars),

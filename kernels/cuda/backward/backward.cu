@@ -4,9 +4,10 @@ namespace idm {
 namespace {
 
 int64_t scratch(idm_backend *backend, const idm_bags *bags, const idm_shards *shards) {
-    return idm_max(
-        group_scratch(enter(backend), bags->samples * bags->slot_count, bags->id_count),
-        idm_max(reduce_scratch(bags->id_count, shards->max_dim), spread_scratch(*bags, *shards)));
+    Gpu &gpu = enter(backend);
+    return idm_max(group_scratch(gpu, bags->samples * bags->slot_count, bags->id_count),
+                   idm_max(reduce_scratch(gpu, bags->id_count, shards->max_dim),
+                           spread_scratch(*bags, *shards)));
 }
 
 } // namespace

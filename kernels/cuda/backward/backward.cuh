@@ -36,7 +36,7 @@ int64_t scatter_data_gradient(Gpu &gpu, const idm_segment_gradient_args &args, S
 int64_t spread_scratch(const idm_bags &bags, const idm_shards &shards);
 int64_t scatter_scratch(idm_backend *backend, const idm_bags *bags, const idm_shards *shards);
 int64_t group_scratch(Gpu &gpu, int64_t bags, int64_t terms);
-int64_t reduce_scratch(int64_t terms, int64_t max_dim);
+int64_t reduce_scratch(Gpu &gpu, int64_t terms, int64_t max_dim);
 
 /* Calls `use` with the RowType for a kernel that moves rows of the gradient and of `arrays`. Eight
  * short values would take a fold's stack past the 1 KiB that CUDA sets aside for a thread. One

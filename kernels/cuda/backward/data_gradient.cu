@@ -11,95 +11,97 @@ namespace {
 constexpr int max_tile_rows = 2048, blocks_per_multiprocessor = 4;
 
 /* Pieces are cut for an even spread over the blocks. One long segment can put most of a row's terms
- * into one piece, which is then cut again. That takes two more launches, so small calls go
+ * into one piece, which is then cut again. That takes one more launch, so small calls go
  * without. */
 constexpr int64_t min_terms_for_second_cut = 1 << 18, max_light_terms = 1024;
 
-struct HeavyPieces {
-    LongSegments list; /* its segments are pieces of the first cut */
-    Terms *terms;      /* by piece of the first cut */
-
-    HeavyPieces(Scratch &scratch, int64_t count, const idm_rows &rows)
-        : list(scratch, count / max_light_terms, count / min_terms_per_piece, rows.dim, rows.dtype),
-          terms(scratch.take<Terms>(count / min_terms_per_piece)) {}
-};
-
 struct Layout {
     RowTerms terms;
-    idm_groups groups; /* for the compact form only */
-    LongSegments long_rows;
-    HeavyPieces heavy;
+    idm_groups groups;         /* for the compact form only */
+    LongSegments long_rows;    /* each is named by its group, in the compact form */
+    LongSegments heavy_pieces; /* each is named by its piece of a long row */
 };
-
-/* A long row goes by the range of its terms, since the dense form has no list of groups. */
-IDM_DEVICE int64_t name_of(Terms terms) {
-    return static_cast<int64_t>(uint64_t{terms.first} << 32 | terms.count);
-}
 
 template <class Stored, int Width>
 struct RowJob {
     using Fold = SumFold<Stored, Width>;
     using Real = RealOf<Stored>;
 
-    struct Term {
-        uint32_t source;
-        Real factor;
-    };
-
     Layout layout;
     const Stored *gradient;
     Stored *out;
     int64_t dim;
-    bool second_cut; /* groups are heavy pieces, not rows */
 
-    IDM_DEVICE Terms terms_of(int64_t group) const {
-        if (second_cut) return read(layout.heavy.terms + group);
-        return {static_cast<uint32_t>(group >> 32), static_cast<uint32_t>(group)};
+    IDM_DEVICE int64_t dim_of(uint32_t /*name*/) const { return dim; }
+    IDM_DEVICE const Stored *vectors() const { return gradient; }
+    IDM_DEVICE size_t vector_bytes() const { return static_cast<size_t>(dim) * sizeof(Stored); }
+
+    IDM_DEVICE const uint32_t *source_at(int64_t i) const {
+        return element_at<uint32_t>(layout.terms.segments, i);
     }
 
-    IDM_DEVICE int64_t dim_of(int64_t /*group*/) const { return dim; }
-    IDM_DEVICE uint32_t block_of(uint32_t segment) const { return segment / IDM_BLOCK; }
-    IDM_DEVICE const Stored *vector_of(uint32_t segment) const { return gradient + segment * dim; }
-
-    IDM_DEVICE Term term(uint32_t i) const {
-        const auto *factors = static_cast<const Real *>(layout.terms.factors);
-        return {read(layout.terms.segments + i), factors ? read(factors + i) : Real{1}};
+    template <int Count>
+    IDM_DEVICE void read_factors(int64_t first, uint32_t count, Real (&factors)[Count]) const {
+        IDM_UNROLL
+        for (uint32_t i = 0; i < Count; i++) factors[i] = 1;
+        if (!layout.terms.factors) return;
+        IDM_UNROLL
+        for (uint32_t i = 0; i < Count; i++)
+            factors[i] = read_if(i < count, element_at<Real>(layout.terms.factors, first + i));
     }
 
-    IDM_DEVICE bool defers(const Team &team, const LongSegment &owner, int64_t piece,
+    template <int Count>
+    IDM_DEVICE void find_blocks(const uint32_t (&segments)[Count], uint32_t /*count*/,
+                                uint32_t (&blocks)[Count]) const {
+        IDM_UNROLL
+        for (int i = 0; i < Count; i++) blocks[i] = segments[i] / IDM_BLOCK;
+    }
+
+    IDM_DEVICE bool defers(const Team &team, const LongSegment *owner, uint32_t piece,
                            Terms terms) const {
-        if (second_cut || layout.heavy.list.max_segments == 0 || terms.count <= max_light_terms ||
-            terms.count / 4 * owner.pieces <= terms_of(owner.segment).count)
+        if (layout.heavy_pieces.max_segments == 0 || terms.count <= max_light_terms ||
+            uint64_t{terms.count / 4} * read(&owner->pieces) <= read(&owner->terms.count))
             return false;
-        if (team.lane == 0) {
-            store(layout.heavy.terms + piece, terms);
-            layout.heavy.list.add(cut_into_pieces(*this, team, piece, terms));
-        }
+        if (team.lane == 0) layout.heavy_pieces.add(cut_into_pieces(*this, team, piece, terms));
         return true;
     }
 
     template <class SumAt>
     IDM_DEVICE void write_row(const Team &team, int64_t row, SumAt sum_at) const {
+        IDM_KEEP_LOOP
         for (int64_t column = int64_t{team.lane} * Width; column < dim;
              column += int64_t{team.lanes} * Width)
             store_rounded(out + row * dim + column, Fold::end(sum_at(column)));
     }
 
     template <class SumAt>
-    IDM_DEVICE void finish(const Team &team, int64_t group, SumAt sum_at) const {
-        if (second_cut) {
-            for (int64_t column = int64_t{team.lane} * Width; column < dim;
-                 column += int64_t{team.lanes} * Width)
-                store_vector(layout.long_rows.sum_of<Real>(group) + column, sum_at(column));
-            return;
-        }
-        const idm_groups &groups = layout.groups;
-        const int64_t first = terms_of(group).first;
-        const auto is_there = [&](int64_t i) { return read(groups.starts + i) >= first; };
+    IDM_DEVICE void finish(const Team &team, const LongSegment *owner, SumAt sum_at) const {
         write_row(team,
-                  groups.count ? first_where(0, read(groups.count), is_there)
-                               : static_cast<int64_t>(layout.terms.rows[first]),
+                  layout.groups.count
+                      ? read(&owner->name)
+                      : static_cast<int64_t>(layout.terms.rows[read(&owner->terms.first)]),
                   sum_at);
+    }
+};
+
+/* The second cut. A heavy piece's sum goes on up the tree of its row. */
+template <class Job>
+struct HeavyPieceJob : Job {
+    IDM_DEVICE bool defers(const Team &, const LongSegment *, uint32_t, Terms) const {
+        return false;
+    }
+
+    template <class SumAt>
+    IDM_DEVICE void finish(const Team &team, const LongSegment *heavy, SumAt sum_at) const {
+        constexpr int width = Job::Fold::width;
+        const Job &job = *this;
+        const LongSegments &rows = job.layout.long_rows;
+        const uint32_t piece = read(&heavy->name);
+        IDM_KEEP_LOOP
+        for (int64_t column = int64_t{team.lane} * width; column < job.dim;
+             column += int64_t{team.lanes} * width)
+            store_vector(rows.sum_of<typename Job::Real>(piece) + column, sum_at(column));
+        add_piece(job, team, rows, rows.owner_of(piece), piece);
     }
 };
 
@@ -173,9 +175,10 @@ __global__ void __launch_bounds__(block_threads, blocks_per_multiprocessor)
                                          : Terms::between(tile[row + 1].at[0], tile[row + 1].at[1]);
         if (terms.count <= max_short_terms)
             job.write_row(team, first_row + row,
-                          [&](int64_t column) { return fold_terms(job, terms, column); });
+                          [&](int64_t column) { return fold_terms<true>(job, terms, column); });
         else if (team.lane == 0)
-            job.layout.long_rows.add(cut_into_pieces(job, team, name_of(terms), terms));
+            job.layout.long_rows.add(
+                cut_into_pieces(job, team, static_cast<uint32_t>(first_row + row), terms));
     }
 }
 
@@ -196,7 +199,7 @@ template <class Stored, int Width>
 void sum_rows(Gpu &gpu, const idm_segment_gradient_args &args, const Layout &layout) {
     using Job = RowJob<Stored, Width>;
     const Job job = {layout, static_cast<const Stored *>(args.gradient),
-                     static_cast<Stored *>(args.out), args.rows.dim, false};
+                     static_cast<Stored *>(args.out), args.rows.dim};
     const int lane_bits = lane_bits_for(job.dim, Width);
     const int64_t rows =
         args.unique_count ? idm_min(args.segments.rows, args.segments.entries) : args.segments.rows;
@@ -209,13 +212,8 @@ void sum_rows(Gpu &gpu, const idm_segment_gradient_args &args, const Layout &lay
            {idm_ceil_div(rows, tile_rows), block_threads,
             static_cast<size_t>(tile_rows + 1) * sizeof(Bounds)},
            job, args.fault, rows, tile_rows, lane_bits);
-
-    Job of_heavy_pieces = job;
-    of_heavy_pieces.second_cut = true;
     sum_pieces_of(gpu, job, layout.long_rows, lane_bits);
-    sum_pieces_of(gpu, of_heavy_pieces, layout.heavy.list, lane_bits);
-    finish_groups_of(gpu, of_heavy_pieces, layout.heavy.list, lane_bits);
-    finish_groups_of(gpu, job, layout.long_rows, lane_bits);
+    sum_pieces_of(gpu, HeavyPieceJob<Job>{job}, layout.heavy_pieces, lane_bits);
 }
 
 idm_groups list_groups(Gpu &gpu, const SortedKeys &rows, Scratch &scratch) {
@@ -244,18 +242,16 @@ int64_t data_gradient(idm_backend *backend, const idm_segment_gradient_args *arg
 
     /* Without indices, no row has two terms. */
     const int64_t sorted = args->segments.indices.data ? entries : 0;
-    auto *counts = memory.take<unsigned long long>(2);
+    const int64_t cut_twice = sorted >= min_terms_for_second_cut ? sorted : 0;
     const RowTerms terms = sort_by_row(gpu, *args, memory);
     Layout layout = {terms,
                      args->unique_count ? list_groups(gpu, terms.rows, memory) : idm_groups{},
                      long_groups_in(memory, sorted, rows.dim, rows.dtype),
-                     {memory, sorted >= min_terms_for_second_cut ? sorted : 0, rows}};
+                     {memory, cut_twice / max_light_terms, cut_twice / min_terms_per_piece,
+                      rows.dim, rows.dtype}};
+    LongSegments::start(gpu, memory, {&layout.long_rows, &layout.heavy_pieces});
     if (!scratch) return memory.used();
 
-    /* Side by side, one call clears both lists. */
-    layout.long_rows.counts = counts;
-    layout.heavy.list.counts = counts + 1;
-    if (sorted > 0) clear(gpu, counts, 2 * sizeof *counts);
     if (args->unique_count)
         launch(gpu, "listing rows", list_rows, striding_grid(gpu, entries), *args, layout.groups);
     with_gradient_type(*args, {args->out}, [&](auto type) {

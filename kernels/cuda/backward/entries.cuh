@@ -4,6 +4,7 @@
 #define IDM_KERNELS_CUDA_BACKWARD_ENTRIES_CUH
 
 #include "kernels/cuda/divisors.cuh"
+#include "kernels/cuda/search.cuh"
 #include "kernels/cuda/team.cuh"
 
 namespace idm {
@@ -12,11 +13,10 @@ namespace idm {
 struct SegmentFinder {
     idm_integers ids;
     const int64_t *offsets;
-    int64_t count, mean_length;
+    OffsetSearch search;
 
     SegmentFinder(const int64_t *starts, int64_t segments, int64_t entries)
-        : ids{}, offsets(starts), count(segments),
-          mean_length(idm_ceil_div(entries, idm_max(segments, 1))) {}
+        : ids{}, offsets(starts), search(segments, entries) {}
 
     explicit SegmentFinder(const idm_bags &bags)
         : SegmentFinder(bags.offsets, bags.samples * bags.slot_count, bags.id_count) {}
@@ -26,13 +26,9 @@ struct SegmentFinder {
         if (args.segments.kind != IDM_OFFSETS) ids = args.segments.given;
     }
 
-    /* When all segments have one length, the first guess is right. */
     IDM_DEVICE int64_t of(int64_t entry) const {
         if (ids.data) return read_integer(ids, entry);
-        const auto ends_after = [&](int64_t segment) { return start(segment + 1) > entry; };
-        const int64_t guess = entry / mean_length;
-        if (start(guess) > entry) return first_where(0, guess, ends_after);
-        return ends_after(guess) ? guess : first_where(guess + 1, count, ends_after);
+        return search.segment_of(entry, [&](int64_t segment) { return start(segment); });
     }
 
     /* Finds it faster, given the segment of an earlier entry, or -1. */

@@ -6,22 +6,65 @@
 namespace idm {
 namespace {
 
+/* Divides 32-bit numbers by a constant above 1, with two multiplications. */
+struct Reciprocal {
+    uint64_t scaled; /* 2^64 / divisor, rounded up */
+
+    explicit Reciprocal(uint32_t divisor) : scaled(divisor > 0 ? UINT64_MAX / divisor + 1 : 0) {}
+
+    IDM_DEVICE uint32_t times(uint32_t x) const {
+        return static_cast<uint32_t>(((scaled >> 32) * x + ((scaled & UINT32_MAX) * x >> 32)) >>
+                                     32);
+    }
+};
+
 template <int Width, bool Plain>
 struct TableJob {
     using Fold = SumFold<float, Width>;
     static constexpr bool plain = Plain;
 
     idm_reduce_args args;
+    Reciprocal blocks_per_source;
 
-    IDM_DEVICE Terms terms_of(int64_t group) const { return Terms::of_group(args.groups, group); }
-    IDM_DEVICE idm_term term(uint32_t i) const { return read(args.groups.terms + i); }
+    explicit TableJob(const idm_reduce_args &given)
+        : args(given),
+          blocks_per_source(static_cast<uint32_t>(given.sources.per_sample * IDM_BLOCK)) {}
 
-    IDM_DEVICE uint32_t block_of(uint32_t source) const {
-        return static_cast<uint32_t>(idm_source_leaf(&args.sources, source));
+    IDM_DEVICE const idm_term *term_at(int64_t i) const {
+        return element_at<idm_term>(args.groups.terms, i);
     }
 
-    IDM_DEVICE const float *vector_of(uint32_t source) const {
-        return args.sources.data + source * args.sources.unit;
+    IDM_DEVICE const uint32_t *source_at(int64_t i) const { return &term_at(i)->source; }
+
+    template <int Count>
+    IDM_DEVICE void read_factors(int64_t first, uint32_t count, float (&factors)[Count]) const {
+        IDM_UNROLL
+        for (uint32_t i = 0; i < Count; i++)
+            factors[i] = read_if(i < count, &term_at(first + i)->factor);
+    }
+
+    /* idm_source_leaf, with the loads of all sources side by side. */
+    template <int Count>
+    IDM_DEVICE void find_blocks(const uint32_t (&sources)[Count], uint32_t count,
+                                uint32_t (&blocks)[Count]) const {
+        const auto look_up = [&](const uint32_t *table, const uint32_t(&places)[Count]) {
+            IDM_UNROLL
+            for (uint32_t i = 0; i < Count; i++) blocks[i] = read_if(i < count, table + places[i]);
+        };
+        if (args.sources.blocks) {
+            look_up(args.sources.blocks, sources);
+        } else {
+            IDM_UNROLL
+            for (int i = 0; i < Count; i++)
+                blocks[i] = static_cast<uint32_t>(args.sources.first_block) +
+                            blocks_per_source.times(sources[i]);
+        }
+        if (args.sources.leaves) look_up(args.sources.leaves, blocks);
+    }
+
+    IDM_DEVICE const float *vectors() const { return args.sources.data; }
+    IDM_DEVICE size_t vector_bytes() const {
+        return static_cast<size_t>(args.sources.unit) * sizeof(float);
     }
 
     IDM_DEVICE const idm_shard *shard_of(uint64_t key) const {
@@ -32,7 +75,7 @@ struct TableJob {
         return static_cast<int>(read(&shard_of(read(args.groups.keys + group))->dim));
     }
 
-    IDM_DEVICE bool defers(const Team &, const LongSegment &, int64_t, Terms) const {
+    IDM_DEVICE bool defers(const Team &, const LongSegment *, uint32_t, Terms) const {
         return false;
     }
 
@@ -47,9 +90,9 @@ struct TableJob {
 
     /* Long groups are few, so each can have an atomic of its own. */
     template <class SumAt>
-    IDM_DEVICE void finish(const Team &team, int64_t group, SumAt sum_at) const {
+    IDM_DEVICE void finish(const Team &team, const LongSegment *owner, SumAt sum_at) const {
         TeamDigest digest = {args.digest};
-        apply(team, group, digest, sum_at);
+        apply(team, read(&owner->name), digest, sum_at);
         digest.deliver(team);
     }
 };
@@ -63,10 +106,10 @@ __global__ void __launch_bounds__(block_threads, Job::plain ? 3 : 2)
     const auto groups = static_cast<uint32_t>(read(job.args.groups.count));
     const auto teams = static_cast<uint32_t>(team.count);
     for (auto group = static_cast<uint32_t>(team.index); group < groups; group += teams) {
-        const Terms terms = job.terms_of(group);
+        const Terms terms = Terms::of_group(job.args.groups, group);
         if (terms.count <= max_short_terms)
             job.apply(team, group, digest,
-                      [&](int column) { return fold_terms(job, terms, column); });
+                      [&](int column) { return fold_terms<true>(job, terms, column); });
         else if (team.lane == 0)
             long_groups.add(cut_into_pieces(job, team, group, terms));
         if (groups - group <= teams) break;
@@ -76,9 +119,10 @@ __global__ void __launch_bounds__(block_threads, Job::plain ? 3 : 2)
 
 } // namespace
 
-int64_t reduce_scratch(int64_t terms, int64_t max_dim) {
+int64_t reduce_scratch(Gpu &gpu, int64_t terms, int64_t max_dim) {
     Scratch counter;
-    long_groups_in(counter, terms, max_dim);
+    LongSegments long_groups = long_groups_in(counter, terms, max_dim);
+    LongSegments::start(gpu, counter, {&long_groups});
     return counter.used();
 }
 
@@ -87,16 +131,15 @@ void reduce(idm_backend *backend, const idm_reduce_args *args, void *scratch) {
     const int64_t terms = args->groups.term_count;
     if (!can_sort(gpu, terms)) return;
     Scratch memory(scratch);
-    const LongSegments long_groups = long_groups_in(memory, terms, args->shards.max_dim);
-    long_groups.reset(gpu);
+    LongSegments long_groups = long_groups_in(memory, terms, args->shards.max_dim);
+    LongSegments::start(gpu, memory, {&long_groups});
     with_row_update(*args, [&](auto width, auto plain) {
         using Job = TableJob<decltype(width)::value, decltype(plain)::value>;
         const int lane_bits = lane_bits_for(args->shards.max_dim, width);
         launch(gpu, summing_step, sum_short_groups<Job>,
                BlockDigest::with_room(striding_grid(gpu, terms << lane_bits), args->digest),
-               Job{*args}, long_groups, lane_bits);
-        sum_pieces_of(gpu, Job{*args}, long_groups, lane_bits);
-        finish_groups_of(gpu, Job{*args}, long_groups, lane_bits);
+               Job(*args), long_groups, lane_bits);
+        sum_pieces_of(gpu, Job(*args), long_groups, lane_bits);
     });
 }
 

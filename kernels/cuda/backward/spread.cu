@@ -85,7 +85,7 @@ template <int Width>
 __global__ void __launch_bounds__(block_threads, 3) copy_and_multiply(BagJob<Width> job, int bits) {
     const Team team(bits);
     const idm_spread_args &args = job.args;
-    for (int64_t bag = team.index; bag < job.finder.count; bag += team.count) {
+    for (int64_t bag = team.index; bag < job.finder.search.count; bag += team.count) {
         const idm_slot slot = job.slot_of(bag);
         if (slot.pooling != IDM_MAX)
             team.copy_row(args.out + bag * job.stride, job.gradient_of(bag),
@@ -101,11 +101,11 @@ template <int Width>
 void spread_as(Gpu &gpu, const idm_spread_args &args, const SpreadScratch &scratch) {
     const SegmentFinder finder(args.bags);
     const int64_t stride = args.shards.max_dim, ids = args.bags.any_max ? args.bags.id_count : 0;
-    float *of_entries = args.out + finder.count * stride;
+    float *of_entries = args.out + finder.search.count * stride;
     const BagJob<Width> job = {args, finder, stride, of_entries, of_entries, scratch.maxima};
     const int lane_bits = lane_bits_for(stride, Width);
     launch(gpu, "spreading gradients", copy_and_multiply<Width>,
-           striding_grid(gpu, idm_max(finder.count, ids) << lane_bits), job, lane_bits);
+           striding_grid(gpu, idm_max(finder.search.count, ids) << lane_bits), job, lane_bits);
     share_among_ties(gpu, job, ids, scratch.counts);
 }
 

@@ -1,31 +1,23 @@
-/* Reduces segments of any length in one launch, for pooling and for the segment ops. A segment's
- * sum is a binary tree over runs of 64 entries.
- *
- * A thread sums a few adjacent columns of one run. There are threads for each segment, which take
- * its first run, and for each stretch: 64 entries, counted from the start of all. At most one later
- * run begins in a stretch, and it belongs to the segment that holds the stretch's first entry. So
- * the work is even without being planned, whatever the lengths are. */
+/* A run is up to 64 adjacent entries of a segment, and a segment's sum is a binary tree over its
+ * runs. This file has the sum of one run and the tree; run_tiles.cuh gives the runs to threads. */
 #ifndef IDM_KERNELS_CUDA_FORWARD_RUNS_CUH
 #define IDM_KERNELS_CUDA_FORWARD_RUNS_CUH
 
 #include "kernels/cuda/forward/folds.cuh"
 #include "kernels/cuda/gpu.cuh"
 #include "kernels/cuda/team.cuh"
+#include "kernels/cuda/tuning.cuh"
 
 namespace idm {
 
 constexpr int run_bits = 6;
 static_assert(IDM_RUN == 1 << run_bits);
 
-/* Small blocks spread a few thousand segments over all multiprocessors. */
-constexpr int run_block_threads = 128;
-
-/* Blocks on a multiprocessor, which leave room for the registers of the rows in flight. */
-template <class Fold>
-constexpr int run_blocks = sizeof(typename Fold::Real) == 4 && Fold::width <= 4 ? 6 : 4;
-
 /* The tree over a segment's runs. Each node is computed by the thread whose child is ready last, so
- * no thread waits. Timing decides which thread that is, but not what it computes. */
+ * no thread waits. Timing decides which thread that is, but not what it computes.
+ *
+ * A stretch is 64 entries, counted from the start of all. At most one run begins in a stretch that
+ * is not its segment's first, so the stretches give the nodes their places. */
 struct RunTree {
     int64_t stretches;  /* 0 if no segment can have a second run */
     int64_t vectors;    /* threads for a row; at most the dim that the scratch was cut for */
@@ -40,11 +32,6 @@ struct RunTree {
 
     size_t arrival_bytes() const {
         return static_cast<size_t>(stretches * vectors) * sizeof *arrivals;
-    }
-
-    Grid grid(int64_t segments) const {
-        return {idm_ceil_div((stretches + segments) * vectors, run_block_threads),
-                run_block_threads};
     }
 
     /* Takes the sum of one run of the segment that has `count` entries from `begin`. Returns true
@@ -85,30 +72,6 @@ struct RunTree {
     }
 };
 
-/* The last of `count` segments that starts at or before `entry`. The first try is exact for equal
- * lengths; after it, three probes at a time halve the round trips to memory. */
-IDM_DEVICE int64_t segment_holding(const idm_integers &offsets, int64_t count, int64_t entries,
-                                   int64_t entry) {
-    const double share = (static_cast<double>(entry) + 0.5) / static_cast<double>(entries);
-    const int64_t guess =
-        idm_min(static_cast<int64_t>(share * static_cast<double>(count)), count - 1);
-    const int64_t begin = read_integer(offsets, guess), end = read_integer(offsets, guess + 1);
-    int64_t low = begin > entry ? 0 : guess;
-    int64_t high = begin <= entry && end <= entry ? count - 1 : guess;
-    while (low < high) {
-        const int64_t step = (high - low + 4) >> 2, from = low;
-        int64_t starts[3];
-        IDM_UNROLL
-        for (int i = 0; i < 3; i++)
-            starts[i] = read_integer(offsets, idm_min(from + (i + 1) * step, high));
-        IDM_UNROLL
-        for (int i = 0; i < 3; i++)
-            if (starts[i] <= entry) low = idm_min(from + (i + 1) * step, high);
-        high = idm_min(high, low + step - 1);
-    }
-    return low;
-}
-
 /* Where entries find their rows and their factors. */
 struct EntryRows {
     uintptr_t first_row;
@@ -122,6 +85,14 @@ struct EntryRows {
 
     IDM_DEVICE uintptr_t address_of(uint64_t row) const {
         return first_row + row * static_cast<uint64_t>(row_bytes);
+    }
+
+    IDM_DEVICE uintptr_t row_of_entry(int64_t entry) const {
+        if (!indirect) return address_of(static_cast<uint64_t>(entry));
+        const uint64_t index = indices.type == IDM_INT32
+                                   ? read(static_cast<const uint32_t *>(indices.data) + entry)
+                                   : read(static_cast<const uint64_t *>(indices.data) + entry);
+        return address_of(index < last_row ? index : last_row);
     }
 
     /* Asks for the rows of `count` entries, from 1 to Batch, before it needs any. */
@@ -167,7 +138,7 @@ struct EntryRows {
 
     template <class Fold>
     IDM_DEVICE typename Fold::Partial fold_run(int64_t first, int count, int64_t column) const {
-        constexpr int batch = 8;
+        constexpr int batch = tuning::entries_in_flight;
         return as_stored<typename Fold::Real, Fold::width>(dtype, [&](auto stored) {
             typename Fold::Partial partial = Fold::identity();
             IDM_KEEP_LOOP
@@ -186,25 +157,6 @@ struct EntryRows {
         });
     }
 };
-
-/* One thread's work. `source.segment_of(entry)` finds a segment, and `source.open(segment)` gives
- * its `begin`, `count`, `dim` and `rows`, which `source.write<Fold>` gets back with the result. */
-template <class Fold, class Source>
-IDM_DEVICE void reduce_run(const Source &source, int64_t segments, const RunTree &tree,
-                           int64_t thread) {
-    const int64_t item = thread / tree.vectors, vector = thread - item * tree.vectors;
-    if (item >= tree.stretches + segments) return;
-    const bool later = item < tree.stretches;
-    const auto segment =
-        source.open(later ? source.segment_of(item << run_bits) : item - tree.stretches);
-    const int64_t run = later ? item - (segment.begin >> run_bits) : 0;
-    const int64_t left = segment.count - run * IDM_RUN, column = vector * Fold::width;
-    if (column >= segment.dim || (later && (run < 1 || left < 1))) return;
-    auto partial = segment.rows.template fold_run<Fold>(
-        segment.begin + run * IDM_RUN, static_cast<int>(idm_min(left, IDM_RUN)), column);
-    if (tree.climb<Fold>(segment.begin, segment.count, run, vector, partial))
-        source.template write<Fold>(segment, column, partial);
-}
 
 /* What max_norm scales a row by, in every lane of the team. */
 template <class Real, int Width>

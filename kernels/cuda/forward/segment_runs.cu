@@ -1,17 +1,24 @@
-/* The segment ops on the threads of runs.cuh. */
+/* The segment ops on the threads of run_tiles.cuh. */
+#include "kernels/cuda/forward/run_tiles.cuh"
 #include "kernels/cuda/forward/segments.cuh"
+#include "kernels/cuda/search.cuh"
 
 namespace idm {
 namespace {
 
-struct Segment {
-    int64_t index, begin, count, dim;
-    const EntryRows &rows;
-};
-
 struct Source : AdjacentSegments {
+    struct Segment {
+        int64_t index, begin, count;
+    };
+
+    OffsetSearch finder;
+
+    IDM_DEVICE int64_t dim_of(const Segment &) const { return output.dim; }
+    IDM_DEVICE const EntryRows &rows_of(const Segment &) const { return rows; }
+
     IDM_DEVICE int64_t segment_of(int64_t entry) const {
-        if (!ids.data) return segment_holding(offsets, count, entries, entry);
+        if (!ids.data)
+            return finder.segment_of(entry, [&](int64_t i) { return read_integer(offsets, i); });
         const int64_t id = read_integer(ids, entry);
         return idm_min(id & (ids.type == IDM_INT32 ? int64_t{UINT32_MAX} : INT64_MAX), count - 1);
     }
@@ -22,7 +29,7 @@ struct Source : AdjacentSegments {
         const int64_t begin = idm_min(idm_max(bounds[0], 0), entries);
         const int64_t length = idm_min(idm_max(bounds[1], begin), entries) - begin;
         const bool by_default = length == 0 && has_default;
-        return {index, by_default ? entries : begin, by_default ? 1 : length, output.dim, rows};
+        return {index, by_default ? entries : begin, by_default ? 1 : length};
     }
 
     template <class Fold>
@@ -35,10 +42,10 @@ struct Source : AdjacentSegments {
 
 template <class Fold>
 __global__ void __launch_bounds__(run_block_threads, run_blocks<Fold>)
-    runs_kernel(Source source, RunTree tree, FaultSearch search, int64_t searching_blocks) {
+    runs_kernel(Source source, RunTiles tiles, FaultSearch search, int64_t searching_blocks) {
     const int64_t searching = searching_blocks * run_block_threads;
     if (thread_index() >= searching) {
-        reduce_run<Fold>(source, source.count, tree, thread_index() - searching);
+        reduce_tile<Fold>(source, tiles, thread_index() - searching);
         return;
     }
     search.search_offsets(searching);
@@ -46,7 +53,7 @@ __global__ void __launch_bounds__(run_block_threads, run_blocks<Fold>)
     search.finish(searching_blocks);
 }
 
-using Kernel = void (*)(Source, RunTree, FaultSearch, int64_t);
+using Kernel = void (*)(Source, RunTiles, FaultSearch, int64_t);
 
 template <class Real>
 Kernel kernel_for(idm_reduction reduction, int64_t width) {
@@ -76,12 +83,14 @@ void reduce_runs(Gpu &gpu, const AdjacentSegments &segments, const RunTree &tree
     const int64_t searching =
         idm_max(segments.count / 4, indices / (int64_t{2} * FaultSearch::batch));
     const int64_t searching_blocks = beside ? searching / run_block_threads + 1 : 0;
-    Grid grid = tree.grid(segments.count);
+    const RunTiles tiles(gpu, tree, segments.count, segments.entries);
+    Grid grid = tiles.grid<Source>();
     grid.blocks += searching_blocks;
     launch(gpu, "reducing segments",
            output.dtype == IDM_FP64 ? kernel_for<double>(output.reduction, width)
                                     : kernel_for<float>(output.reduction, width),
-           grid, Source{segments}, tree, search, searching_blocks);
+           grid, Source{segments, {segments.count, segments.entries}}, tiles, search,
+           searching_blocks);
 }
 
 } // namespace idm

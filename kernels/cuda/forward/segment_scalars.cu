@@ -1,5 +1,5 @@
-/* Sorted ids over rows of one float. Adjacent threads of runs.cuh would read values a run apart,
- * and the ids weigh as much as the data. So a thread block reads a tile of both, once and
+/* Sorted ids over rows of one float. Adjacent threads of run_tiles.cuh would read values a run
+ * apart, and the ids weigh as much as the data. So a thread block reads a tile of both, once and
  * coalesced, checks the ids, and folds from shared memory every run that begins in the tile. */
 #include "kernels/cuda/forward/segments.cuh"
 

@@ -4,6 +4,7 @@
 
 #include "cli/command.h"
 #include "cli/terminal.h"
+#include "config/config.h"
 #include "tools/draft.h"
 
 static const char usage[] =
@@ -16,9 +17,10 @@ static const char usage[] =
     "  idembed init clicks.csv --label click > config.yaml\n"
     "  idembed train config.yaml --out run\n"
     "\n"
-    "  --label COLUMN    the column to predict; not needed for Criteo's layout\n"
-    "  --positive EXPR   which labels count as 1, if they are not 0 and 1, -1 and 1, or false\n"
-    "                    and true: a comparison such as '>=4', a value, or values such as 4,5\n"
+    "  --label COLUMN    the column to predict; not needed for Criteo's layout. Repeat it for\n"
+    "                    several tasks. A label with many numbers is predicted as a number\n"
+    "  --positive EXPR   which values of the --label before it count as 1, if it is not binary:\n"
+    "                    a comparison such as '>=4', a value, or values such as 4,5\n"
     "  --columns A,B,C   the names of the columns, for files with no header\n"
     "  --encoding NAME   the files' encoding, such as latin1, if it is not UTF-8\n"
     "  --separator TEXT  what stands between cells, where it is not found by itself\n"
@@ -31,7 +33,8 @@ static const char usage[] =
     "\n"
     "Exit status: 0 done, 2 bad usage or data, 3 the config could not be written.\n";
 
-static idm_draft_request request = {.warn = idm_warn};
+static idm_draft_label labels[IDM_MAX_TASKS];
+static idm_draft_request request = {.labels = labels, .label_count = 1, .warn = idm_warn};
 static idm_texts test_files;
 
 /* A second value would silently replace the first, where the user may have meant both. */
@@ -40,14 +43,31 @@ static idm_status take_once(const idm_option *option, const char *value, idm_err
     if (!*value) return idm_fail(error, IDM_ERR_INVALID, "the value of %s is empty", option->name);
     if (*text && strcmp(*text, value) != 0)
         return idm_fail(error, IDM_ERR_INVALID, "%s is given twice%s", option->name,
-                        text == &request.positive ? "; list the values between commas" : "");
+                        strcmp(option->name, "--positive") == 0 ? "; list the values between commas"
+                                                                : "");
     *text = value;
     return IDM_OK;
 }
 
+static idm_status take_label(const idm_option *option, const char *value, idm_error *error) {
+    if (labels->column && request.label_count == IDM_MAX_TASKS)
+        return idm_fail(error, IDM_ERR_INVALID, "--label is given more than %d times",
+                        IDM_MAX_TASKS);
+    request.label_count += labels->column != NULL;
+    return take_once(&(idm_option){option->name, .target = &labels[request.label_count - 1].column},
+                     value, error);
+}
+
+/* It belongs to the label before it, or else to the first. */
+static idm_status take_positive(const idm_option *option, const char *value, idm_error *error) {
+    return take_once(
+        &(idm_option){option->name, .target = &labels[request.label_count - 1].positive}, value,
+        error);
+}
+
 static const idm_option options[] = {
-    {"--label", .take = take_once, .target = &request.label},
-    {"--positive", .take = take_once, .target = &request.positive},
+    {"--label", .take = take_label},
+    {"--positive", .take = take_positive},
     {"--columns", .take = take_once, .target = &request.columns},
     {"--encoding", .take = take_once, .target = &request.encoding},
     {"--separator", .take = take_once, .target = &request.separator},

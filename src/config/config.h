@@ -102,7 +102,6 @@ typedef struct idm_split_config {
 typedef struct idm_data_config {
     idm_data_format format;
     uint64_t seed;
-    char *label;
     char *weight; /* the column of the samples' weights, or NULL */
     char *group;  /* the column within whose values the AUC is also taken, or NULL */
     char **numeric;
@@ -112,11 +111,10 @@ typedef struct idm_data_config {
     idm_split_config splits[IDM_SPLIT_COUNT];
     double test_fraction;       /* 0 for none */
     double validation_fraction; /* of all of data.train, as test_fraction is; 0 for none */
-    idm_names split_by; /* the columns that decide a sample's side; none: its position does */
-    char *separator;    /* between cells; NULL if it is found in each file */
-    char *encoding;     /* a name that iconv knows; NULL for UTF-8 */
-    idm_names columns;  /* of files with no header */
-    idm_positive_config positive;
+    idm_names split_by;    /* the columns that decide a sample's side; none: its position does */
+    char *separator;       /* between cells; NULL if it is found in each file */
+    char *encoding;        /* a name that iconv knows; NULL for UTF-8 */
+    idm_names columns;     /* of files with no header */
     idm_spelling spelling; /* of lines and quotes, and the default of the features */
     idm_distribution distribution;
     double exponent;
@@ -195,6 +193,10 @@ typedef struct idm_train_config {
     char *init_from, *continue_from; /* paths to open; at least one is NULL */
 } idm_train_config;
 
+/* How the parser gives ids: as a batch needs them, in the form that serves any table size, or in
+ * that form with the text of each. */
+typedef enum idm_id_form { IDM_IDS_FOR_TABLES, IDM_IDS_PORTABLE, IDM_IDS_AS_TEXT } idm_id_form;
+
 struct idm_config {
     uint64_t init_seed, shuffle_seed, rounding_seed, dropout_seed;
     idm_data_config data;
@@ -209,6 +211,9 @@ struct idm_config {
     idm_numerics_config numerics;
     idm_optimizer_config table_optimizer, dense_optimizer;
     idm_train_config train;
+    /* No key sets these. They are for the copy of a config with which files are parsed. */
+    bool labels_unused; /* nor are data.weight and data.group read */
+    idm_id_form id_form;
     struct idm_arena *arena; /* owns every string and array above */
 };
 
@@ -248,6 +253,10 @@ static inline double idm_fraction_of(const idm_data_config *data, idm_split spli
     return split == IDM_TEST         ? data->test_fraction
            : split == IDM_VALIDATION ? data->validation_fraction
                                      : 0.0;
+}
+
+static inline bool idm_has_fractions(const idm_data_config *data) {
+    return data->test_fraction > 0.0 || data->validation_fraction > 0.0;
 }
 
 static inline const idm_optimizer_config *idm_optimizer_of_table(const idm_config *config,

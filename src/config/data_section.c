@@ -232,7 +232,7 @@ static void read_text_keys(idm_config_reader *reader, const idm_node *map, idm_d
         idm_refuse(reader, columns, "the criteo format has its own columns; use data.format csv");
     /* It may stay when data.test replaces the fraction, and then has no effect. */
     data->split_by = read_column_list(reader, text_key(reader, map, "split_by", data));
-    if (data->test_fraction == 0.0 && data->validation_fraction == 0.0) data->split_by.count = 0;
+    if (!idm_has_fractions(data)) data->split_by.count = 0;
 }
 
 /* `map` is an entry of `tasks`, or else `data`. */
@@ -328,8 +328,6 @@ void idm_read_data_and_tasks(idm_config_reader *reader, const idm_node *root, id
 
     read_tasks(reader, idm_node_find(root, "tasks"), map, config);
     if (reader->status != IDM_OK) return;
-    data->label = config->tasks->label;
-    data->positive = config->tasks->positive;
     data->weight = read_sample_column(reader, idm_node_find(map, "weight"), data);
     data->group = read_sample_column(reader, idm_node_find(map, "group"), data);
     read_numeric(reader, idm_node_find(map, "numeric"), config);

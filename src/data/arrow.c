@@ -127,7 +127,7 @@ idm_status idm_frame_take_arrow(idm_frame *frame, const struct ArrowSchema *sche
         IDM_TRY(idm_frame_add_name(frame, field && field->name ? field->name : "", error));
     }
     IDM_TRY(idm_frame_match(frame, error));
-    for (int64_t input = 0; input < idm_input_count(frame->config); input++) {
+    for (int64_t input = 0; input < idm_model_inputs_end(frame->config); input++) {
         const int64_t position = frame->positions[input];
         if (position < 0) continue;
         const char *column = idm_input_name(frame->config, input);

@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "data/packed.h"
+#include "data/portable.h"
 #include "kernels/common/scalar.h"
 
 idm_status idm_refuse_value(idm_cell_fault *fault, int64_t input, idm_span value, const char *why) {
@@ -23,25 +23,19 @@ idm_status idm_bag_packer_init(idm_bag_packer *packer, const idm_config *config,
     *packer = (idm_bag_packer){.config = config,
                                .rules = idm_calloc(config->feature_count, sizeof *packer->rules)};
     if (!packer->rules) return idm_out_of_memory(error, "parsing");
-    const idm_data_format format = config->data.format;
     for (int64_t f = config->feature_count - 1, simple_end = f + 1; f >= 0; f--) {
         const idm_feature_config *feature = &config->features[f];
-        const int64_t rows = config->tables[feature->table].rows;
-        const bool hexadecimal = format == IDM_FORMAT_CRITEO &&
-                                 idm_criteo_column(feature->column) >= IDM_CRITEO_FIRST_ID;
-        /* TorchRec's ids are hashes already. */
-        const bool hashed = format == IDM_FORMAT_TORCHREC && feature->ids == IDM_IDS_HASH;
-        if (feature->weights || feature->separator) simple_end = f;
-        packer->rules[f] = (idm_bag_rule){.ids = {.mapping = hashed ? IDM_IDS_MOD : feature->ids,
-                                                  .hexadecimal = hexadecimal,
-                                                  .rows = (uint64_t)rows,
-                                                  .reciprocal = UINT64_MAX / (uint64_t)rows},
-                                          .row_bytes = idm_rows_are_wide(rows) ? sizeof(uint64_t)
-                                                                               : sizeof(uint32_t),
-                                          .weighted = feature->weights != NULL,
-                                          .exact = feature->spelling == IDM_SPELLING_EXACT,
-                                          .separator = feature->separator,
-                                          .simple_end = simple_end};
+        const bool portable = config->id_form != IDM_IDS_FOR_TABLES;
+        if (feature->weights || feature->separator || portable) simple_end = f;
+        packer->rules[f] = (idm_bag_rule){
+            .ids = idm_id_rule_of(config, f),
+            .row_bytes = idm_rows_are_wide(&config->tables[feature->table]) ? sizeof(uint64_t)
+                                                                            : sizeof(uint32_t),
+            .max_length = feature->max_length > 0 && !portable ? feature->max_length : IDM_MAX_BAG,
+            .weighted = feature->weights != NULL,
+            .exact = feature->spelling == IDM_SPELLING_EXACT,
+            .separator = feature->separator,
+            .simple_end = simple_end};
     }
     return IDM_OK;
 }
@@ -109,12 +103,34 @@ static idm_status find_row(idm_bag_packer *p, int64_t feature, idm_span value, u
     const idm_id_rule *rule = &p->rules[feature].ids;
     const char *fault = idm_parse_id(value, rule, row);
     if (fault) return idm_refuse_value(&p->fault, idm_ids_input(p->config, feature), value, fault);
-    return *row < rule->rows ? IDM_OK : refuse_range(p, feature, value);
+    return idm_is_in_range(*row, rule) ? IDM_OK : refuse_range(p, feature, value);
 }
 
 IDM_INLINE char *put_row(char *at, const idm_bag_rule *rule, uint64_t row) {
     memcpy(at, &row, sizeof row);
     return at + rule->row_bytes;
+}
+
+/* The place in a sample's buffer where a bag is being written. */
+typedef struct bag_writer {
+    idm_buffer *out;
+    char *at;
+    int64_t spare; /* the room that the rest of the sample needs, without any ids' text */
+} bag_writer;
+
+static idm_status put_portable_id(idm_bag_packer *p, const idm_bag_rule *rule, idm_span id,
+                                  bag_writer *w) {
+    id = idm_without_zero_decimals(id);
+    char *end =
+        p->config->id_form == IDM_IDS_AS_TEXT ? NULL : idm_put_portable_id(w->at, id, &rule->ids);
+    if (!end) {
+        const int64_t offset = w->at - w->out->bytes;
+        IDM_TRY(idm_buffer_reserve(w->out, offset - w->out->size + id.length + w->spare,
+                                   &p->fault.why));
+        end = idm_put_id_text(w->out->bytes + offset, id, &rule->ids);
+    }
+    w->at = end;
+    return IDM_OK;
 }
 
 static idm_status pack_weight(idm_bag_packer *p, int64_t input, int64_t index,
@@ -142,8 +158,11 @@ static idm_span value_at(const idm_values *values, int64_t index) {
 
 /* A shortcut for bags of plain integers, with weights that are such too or are known. It packs the
  * values up to the first that is none, and returns their count. */
-static int64_t pack_integers(const idm_bag_packer *p, const idm_bag_rule *given, char **end) {
-    const idm_bag_rule rule = *given; /* copies, which no store below can change */
+IDM_INLINE int64_t pack_integers(const idm_bag_packer *p, const idm_bag_rule *given, bool portable,
+                                 char **end) {
+    idm_bag_rule rule = *given; /* copies, which no store below can change */
+    /* A portable id is the integer itself, as a key or an index is. */
+    if (portable && (rule.ids.mapping != IDM_IDS_INDEX)) rule.ids.keyed = true;
     const idm_span *const ids = p->ids.values.items, *const weights = p->weights.values.items;
     const float *const known = p->known_weights;
     const int64_t most = idm_min(rule.weighted ? p->weights.values.count : INT64_MAX,
@@ -152,13 +171,14 @@ static int64_t pack_integers(const idm_bag_packer *p, const idm_bag_rule *given,
     int64_t i = 0;
     for (uint64_t row = 0, digits = 0; i < most; i++) {
         if (!idm_parse_digits_id(ids[i], &rule.ids, &row)) break;
+        if (portable && *ids[i].text == '0' && ids[i].length > 1) break;
         float weight = 1.0f;
         if (rule.weighted && known)
             weight = known[i];
         else if (rule.weighted)
             weight = idm_parse_digits(weights[i], &digits) ? (float)(int64_t)digits : NAN;
         if (isnan(weight)) break;
-        at = put_row(at, &rule, row);
+        at = portable ? idm_put_integer_id(at, row, false, 0) : put_row(at, &rule, row);
         if (rule.weighted) at = idm_store_u32(at, idm_float_bits(weight));
     }
     *end = at;
@@ -166,12 +186,15 @@ static int64_t pack_integers(const idm_bag_packer *p, const idm_bag_rule *given,
 }
 
 static idm_status pack_values(idm_bag_packer *p, int64_t feature, const idm_notation *notation,
-                              char **at, int64_t *count) {
+                              bag_writer *w, int64_t *count) {
     const idm_bag_rule *rule = &p->rules[feature];
     const int64_t input = idm_ids_input(p->config, feature);
     const idm_values *ids = &p->ids.values, *weights = &p->weights.values;
     if (!rule->weighted) p->weights.values.count = 0;
-    *count = pack_integers(p, rule, at);
+    const idm_id_form form = p->config->id_form;
+    *count = form == IDM_IDS_FOR_TABLES ? pack_integers(p, rule, false, &w->at)
+             : form == IDM_IDS_PORTABLE ? pack_integers(p, rule, true, &w->at)
+                                        : 0;
     for (int64_t i = *count; i < idm_max(ids->count, weights->count); i++) {
         idm_span id = value_at(ids, i);
         const idm_span weight = value_at(weights, i);
@@ -185,11 +208,15 @@ static idm_status pack_values(idm_bag_packer *p, int64_t feature, const idm_nota
         if (++*count > IDM_MAX_BAG)
             return idm_refuse_value(&p->fault, input, p->ids.text, "has more than 1048576 ids");
         uint64_t row = 0;
-        IDM_TRY(find_row(p, feature, id, &row));
-        *at = put_row(*at, rule, row);
+        if (form == IDM_IDS_FOR_TABLES || rule->ids.mapping != IDM_IDS_HASH)
+            IDM_TRY(find_row(p, feature, id, &row));
+        if (form == IDM_IDS_FOR_TABLES)
+            w->at = put_row(w->at, rule, row);
+        else
+            IDM_TRY(put_portable_id(p, rule, id, w));
         if (!rule->weighted) continue;
         if (weight.length == 0) return refuse_unpaired(p, input);
-        IDM_TRY(pack_weight(p, input + 1, i, notation, at));
+        IDM_TRY(pack_weight(p, input + 1, i, notation, &w->at));
     }
     return IDM_OK;
 }
@@ -197,11 +224,19 @@ static idm_status pack_values(idm_bag_packer *p, int64_t feature, const idm_nota
 idm_status idm_pack_bag(idm_bag_packer *packer, int64_t feature, const idm_notation *notation,
                         idm_buffer *out, int64_t *ids) {
     const int64_t entries = packer->ids.values.count + packer->config->feature_count - feature;
-    IDM_TRY(idm_buffer_reserve(out, IDM_LONGEST_COUNT + entries * IDM_LONGEST_ENTRY,
-                               &packer->fault.why));
-    char *start = out->bytes + out->size, *at = start + 1;
+    bag_writer w = {.out = out, .spare = IDM_LONGEST_COUNT + entries * IDM_LONGEST_ENTRY};
+    IDM_TRY(idm_buffer_reserve(out, w.spare, &packer->fault.why));
+    w.at = out->bytes + out->size + 1;
     int64_t count = 0;
-    IDM_TRY(pack_values(packer, feature, notation, &at, &count));
+    IDM_TRY(pack_values(packer, feature, notation, &w, &count));
+    char *start = out->bytes + out->size, *at = w.at;
+    const idm_bag_rule *rule = &packer->rules[feature];
+    if (count > rule->max_length) {
+        count = rule->max_length;
+        const int64_t bytes = count * (rule->row_bytes + (rule->weighted ? IDM_SIZE_OF(float) : 0));
+        memmove(start + 1, at - bytes, (size_t)bytes);
+        at = start + 1 + bytes;
+    }
     *start = (char)idm_min(count, IDM_LONG_BAG);
     if (count >= IDM_LONG_BAG) {
         memmove(start + IDM_LONGEST_COUNT, start + 1, (size_t)(at - start - 1));
@@ -213,8 +248,10 @@ idm_status idm_pack_bag(idm_bag_packer *packer, int64_t feature, const idm_notat
     return IDM_OK;
 }
 
-uint64_t idm_row_of_plain_id(idm_span cell, const idm_id_rule *rule) {
+idm_found_row idm_row_of_plain_id(idm_span cell, const idm_id_rule *rule) {
     uint64_t row = 0;
     cell = idm_without_zero_decimals(cell);
-    return idm_is_plain_id(cell) && !idm_parse_id(cell, rule, &row) ? row : rule->rows;
+    const bool found =
+        idm_is_plain_id(cell) && !idm_parse_id(cell, rule, &row) && idm_is_in_range(row, rule);
+    return (idm_found_row){row, found};
 }

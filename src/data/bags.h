@@ -5,8 +5,8 @@
 
 #include "data/canonical.h"
 #include "data/header.h"
-#include "data/ids.h"
 #include "data/lists.h"
+#include "data/portable.h"
 #include "data/values.h"
 
 /* What is wrong with a cell. The caller knows where the cell is. */
@@ -24,10 +24,12 @@ const char *idm_fault_sentence(idm_cell_fault *fault);
 
 typedef struct idm_bag_rule {
     idm_id_rule ids;
-    int64_t row_bytes;
+    int64_t row_bytes, max_length;
     bool weighted, exact;
     const char *separator;
-    int64_t simple_end; /* the next feature, from this one on, with weights or a separator */
+    /* The next feature, from this one on, to which idm_parse_single_id does not apply: it has
+     * weights or a separator, or the config asks for portable ids. */
+    int64_t simple_end;
 } idm_bag_rule;
 
 /* A trimmed cell and its values. */
@@ -58,23 +60,32 @@ IDM_NODISCARD idm_status idm_split_ids(idm_bag_packer *packer, int64_t feature, 
 IDM_NODISCARD idm_status idm_split_weights(idm_bag_packer *packer, int64_t feature, idm_span cell,
                                            bool form_known);
 
-/* Appends the bag of the values that the packer has, and adds its size to `*ids`. `notation` is
- * that of the weights. It leaves room in `out` for one id of each later feature. */
+/* Appends the bag of the values that the packer has, in the config's id_form, and adds its size to
+ * `*ids`. `notation` is that of the weights. It leaves room in `out` for one id of each later
+ * feature. */
 IDM_NODISCARD idm_status idm_pack_bag(idm_bag_packer *packer, int64_t feature,
                                       const idm_notation *notation, idm_buffer *out, int64_t *ids);
 
-/* The part of idm_parse_single_id that is not worth inlining. It gives `rows` in place of false. */
-uint64_t idm_row_of_plain_id(idm_span cell, const idm_id_rule *rule);
+typedef struct idm_found_row {
+    uint64_t row;
+    bool found;
+} idm_found_row;
+
+/* The part of idm_parse_single_id that is not worth inlining. */
+idm_found_row idm_row_of_plain_id(idm_span cell, const idm_id_rule *rule);
 
 /* A shortcut for a feature with neither weights nor a separator. It gives the row of a trimmed cell
  * that is one id in its canonical spelling, or false to leave the cell to the general rules. A gap
  * gives any row. */
 IDM_INLINE bool idm_parse_single_id(idm_span cell, const idm_bag_rule *rule, uint64_t *row) {
-    if (rule->ids.mapping == IDM_IDS_HASH && idm_is_plain_phrase(cell))
+    if (rule->ids.mapping == IDM_IDS_HASH && idm_is_plain_phrase(cell)) {
         *row = idm_hash_to_row(cell, &rule->ids);
-    else if (cell.length > 0 && !idm_parse_digits_id(cell, &rule->ids, row))
-        *row = idm_row_of_plain_id(cell, &rule->ids);
-    return cell.length == 0 || *row < rule->ids.rows;
+        return true;
+    }
+    if (cell.length == 0 || idm_parse_digits_id(cell, &rule->ids, row)) return true;
+    const idm_found_row plain = idm_row_of_plain_id(cell, &rule->ids);
+    *row = plain.row;
+    return plain.found;
 }
 
 /* Writes a bag of 0 or 1 ids, since gaps are too common to branch on. Returns where it ends. */
@@ -83,6 +94,19 @@ IDM_INLINE char *idm_put_single_id(char *at, const idm_bag_rule *rule, int64_t c
     *at = (char)count;
     memcpy(at + 1, &row, sizeof row);
     return at + 1 + count * rule->row_bytes;
+}
+
+/* Both shortcuts in one, for a portable sample. Returns where the bag ends, or NULL to leave the
+ * cell to the general rules. */
+IDM_INLINE char *idm_put_single_portable_id(char *at, const idm_bag_rule *rule, idm_span cell) {
+    *at++ = (char)(cell.length > 0);
+    if (cell.length == 0) return at;
+    uint64_t row = 0;
+    if (rule->ids.mapping != IDM_IDS_HASH
+            ? !idm_parse_single_id(cell, rule, &row)
+            : !idm_is_plain_phrase(cell) && !idm_parse_digits(cell, &row) && !idm_is_plain_id(cell))
+        return NULL;
+    return idm_put_portable_id(at, idm_without_zero_decimals(cell), &rule->ids);
 }
 
 #endif

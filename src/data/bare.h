@@ -33,23 +33,37 @@ IDM_INLINE uint64_t idm_bytes_between(uint64_t word, int low, int high) {
            IDM_EACH_BYTE(0x80);
 }
 
+/* Whether eight bytes are hexadecimal digits, and if so their value. `any_case` is 0x20 to allow
+ * capitals, or else 0. */
+IDM_INLINE bool idm_parse_hex_word(const char *text, int any_case, uint64_t *value) {
+    uint64_t word = __builtin_bswap64(idm_load_u64(text));
+    const uint64_t letters = idm_bytes_between(word | IDM_EACH_BYTE(any_case), 'a', 'f');
+    const bool valid =
+        ((letters | idm_bytes_between(word, '0', '9')) & ~word) == IDM_EACH_BYTE(0x80);
+    word = (word & IDM_EACH_BYTE(0x0f)) + (letters >> 7) * 9;
+    word = (word | word >> 4) & 0x00ff00ff00ff00ffu;
+    word = (word | word >> 8) & 0x0000ffff0000ffffu;
+    *value = (word | word >> 16) & UINT32_MAX;
+    return valid;
+}
+
 /* Finds an id's row. The cell must come from a bare record, which is ASCII with no padding, point
  * or mark of a list. An empty cell gives any row. */
 IDM_INLINE bool idm_parse_bare_id(idm_span cell, const idm_id_rule *rule, uint64_t *row) {
     if (cell.length & ~(int64_t)8) return false;
+    const idm_span word = {cell.text, 8};
     if (rule->mapping == IDM_IDS_HASH) {
-        *row = idm_wrap_to_row(XXH3_64bits(cell.text, 8), rule);
+        /* Few of these ids end in seven digits, as an integer does. */
+        const bool digits = rule->keyed && (idm_bytes_between(idm_load_u64(cell.text), '0', '9') |
+                                            0x80) == IDM_EACH_BYTE(0x80);
+        if (__builtin_expect(digits, 0) && idm_is_own_key(word, row)) return true;
+        *row = idm_hash_to_row(word, rule);
         return true;
     }
     if (rule->mapping != IDM_IDS_MOD || !rule->hexadecimal) return false;
-    uint64_t word = __builtin_bswap64(idm_load_u64(cell.text));
-    const uint64_t letters = idm_bytes_between(word | IDM_EACH_BYTE(0x20), 'a', 'f');
-    const uint64_t others = (letters | idm_bytes_between(word, '0', '9')) ^ IDM_EACH_BYTE(0x80);
-    if (others & -(uint64_t)(cell.length > 0)) return false;
-    word = (word & IDM_EACH_BYTE(0x0f)) + (letters >> 7) * 9;
-    word = (word | word >> 4) & 0x00ff00ff00ff00ffu;
-    word = (word | word >> 8) & 0x0000ffff0000ffffu;
-    *row = idm_wrap_to_row((word | word >> 16) & UINT32_MAX, rule);
+    const bool valid = idm_parse_hex_word(cell.text, 0x20, row);
+    if (!(valid | (cell.length == 0))) return false;
+    if (!rule->keyed) *row = idm_wrap_to_row(*row, rule);
     return true;
 }
 

@@ -10,6 +10,8 @@ void idm_batch_digest_start(idm_batch_digest *digest, const idm_config *config, 
     digest->keys.ids = idm_digest_key("batch.ids");
     digest->keys.high_ids = idm_digest_key("batch.high_ids");
     digest->keys.weights = idm_digest_key("batch.weights");
+    digest->keys.sample_weights = idm_digest_key("batch.sample_weights");
+    digest->label_count = config->task_count;
     digest->numeric_count = config->data.numeric_count;
     digest->feature_count = config->feature_count;
     digest->first_row = first_row;
@@ -61,7 +63,10 @@ static uint64_t of_task(const idm_batch_digest *digest, const idm_batch *batch, 
     for (int64_t sample = task * IDM_TASK_SAMPLES; sample < end; sample++) {
         const int64_t *ends = batch->offsets + sample * features + 1;
         const int64_t row = digest->first_row + sample, entries = ends[features - 1] - first_id;
-        sum += of_floats(digest->keys.labels, row, batch->labels + sample, 1);
+        sum += of_floats(digest->keys.labels, row, batch->labels + sample * digest->label_count,
+                         digest->label_count);
+        if (batch->sample_weights)
+            sum += of_floats(digest->keys.sample_weights, row, batch->sample_weights + sample, 1);
         sum += of_floats(digest->keys.numeric, row, batch->numeric + sample * numbers, numbers);
         sum += of_lengths(digest->keys.lengths, row, first_id, ends, features);
         sum += of_ids(digest, row, batch->ids + first_id, entries);

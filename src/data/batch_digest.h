@@ -10,9 +10,9 @@
  * digest. */
 typedef struct idm_batch_digest {
     struct {
-        uint64_t labels, numeric, lengths, ids, high_ids, weights;
+        uint64_t labels, numeric, lengths, ids, high_ids, weights, sample_weights;
     } keys;
-    int64_t numeric_count, feature_count;
+    int64_t label_count, numeric_count, feature_count;
     int64_t first_row; /* where the share begins in the global batch */
     _Atomic uint64_t sum;
 } idm_batch_digest;

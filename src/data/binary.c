@@ -51,13 +51,13 @@ static idm_status scan_split(const idm_joined *joined, idm_split split, int64_t 
     return IDM_OK;
 }
 
-/* The stretch that is all of `split` and knows its digest, or NULL. */
-static const idm_stretch *known_stretch(const idm_joined *joined, idm_split split) {
-    if (joined->divided && split != IDM_VALIDATION) return NULL;
+/* The stretch that is all of `split`, or NULL. */
+static const idm_stretch *whole_stretch(const idm_joined *joined, idm_split split) {
+    if (idm_joined_draws(joined, split)) return NULL;
     for (int64_t i = 0; i < joined->stretch_count; i++) {
         const idm_stretch *stretch = &joined->stretches[i];
         if (stretch->split == split && stretch->count == joined->base.samples[split])
-            return stretch->digest ? stretch : NULL;
+            return stretch;
     }
     return NULL;
 }
@@ -91,16 +91,18 @@ static idm_status open_locally(idm_joined *joined, const idm_data_options *optio
     IDM_TRY(find_overlap(joined, error));
     const int64_t listed = base->samples[IDM_TRAIN];
     if (joined->divided) {
-        IDM_TRY(idm_division_count(&joined->division, listed, &base->samples[IDM_TEST], error));
-        base->samples[IDM_TRAIN] -= base->samples[IDM_TEST];
+        int64_t counts[IDM_SPLIT_COUNT];
+        IDM_TRY(idm_division_count(&joined->division, listed, counts, error));
+        for (idm_split split = IDM_TRAIN; split < IDM_SPLIT_COUNT; split++)
+            if (idm_joined_draws(joined, split)) base->samples[split] = counts[split];
     }
     IDM_TRY(
         idm_check_no_split_is_empty(base, &joined->config->data, options->skipped, listed, error));
     for (idm_split split = IDM_TRAIN; split < IDM_SPLIT_COUNT; split++) {
         if (options->skipped[split]) base->samples[split] = 0;
-        const idm_stretch *known = known_stretch(joined, split);
+        const idm_stretch *known = whole_stretch(joined, split);
         uint64_t *digest = &base->split_digests[split];
-        if (known) *digest = *known->digest;
+        if (known && known->digest) *digest = *known->digest;
         if (known && split == IDM_TRAIN) base->statistics = known->statistics;
         if (!joined->sampled) continue;
         *digest = (uint64_t)base->samples[split];
@@ -119,10 +121,12 @@ static idm_status scan_the_rest(idm_joined *joined, const idm_data_options *opti
             return IDM_OK;
         return scan_split(joined, IDM_TRAIN, INT64_MAX, threads, &unused, error);
     }
-    for (idm_split split = IDM_TRAIN; split < IDM_SPLIT_COUNT; split++)
-        if (!known_stretch(joined, split))
+    for (idm_split split = IDM_TRAIN; split < IDM_SPLIT_COUNT; split++) {
+        const idm_stretch *whole = whole_stretch(joined, split);
+        if (!whole || !whole->digest)
             IDM_TRY(scan_split(joined, split, INT64_MAX, threads,
                                &joined->base.split_digests[split], error));
+    }
     return IDM_OK;
 }
 

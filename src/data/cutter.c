@@ -6,7 +6,6 @@
 struct idm_cutter {
     const idm_config *config;
     int64_t piece_bytes;
-    const char *label; /* its name, even if labels are unused */
     bool predicting;
     idm_names kept;
     idm_file_list files;
@@ -34,8 +33,7 @@ idm_status idm_cutter_create(const idm_config *config, int64_t piece_bytes, idm_
     *out = NULL;
     idm_cutter *cutter = malloc(sizeof *cutter);
     if (!cutter) return idm_out_of_memory(error, "the data");
-    *cutter =
-        (idm_cutter){.config = config, .piece_bytes = piece_bytes, .label = config->data.label};
+    *cutter = (idm_cutter){.config = config, .piece_bytes = piece_bytes};
     const idm_status status = idm_list_files(&config->data, &cutter->files, error);
     cutter->end.file = cutter->files.count;
     if (status == IDM_OK)
@@ -98,16 +96,13 @@ bool idm_cutter_is_done(const idm_cutter *cutter) {
     return cutter->is_at_end || cutter->file >= cutter->end.file + (cutter->end.offset > 0);
 }
 
-void idm_cutter_use_for_prediction(idm_cutter *cutter, const char *label) {
-    cutter->label = label;
-    cutter->predicting = true;
-}
+void idm_cutter_use_for_prediction(idm_cutter *cutter) { cutter->predicting = true; }
 
 void idm_cutter_keep(idm_cutter *cutter, idm_names kept) { cutter->kept = kept; }
 
 static bool is_divided(const idm_cutter *cutter) {
     return cutter->files.items[cutter->file].split == IDM_TRAIN &&
-           cutter->config->data.test_fraction > 0.0;
+           idm_has_fractions(&cutter->config->data);
 }
 
 static idm_status find_columns(idm_cutter *cutter, idm_error *error) {
@@ -123,6 +118,11 @@ static idm_status find_columns(idm_cutter *cutter, idm_error *error) {
     int64_t *positions = (int64_t *)cutter->positions.bytes;
     IDM_TRY(idm_read_header(config, &cutter->stream, &cutter->layout, positions, &cutter->header,
                             error));
+    if (config->data.weight && !config->labels_unused &&
+        cutter->files.items[cutter->file].split == IDM_TRAIN)
+        IDM_TRY(idm_find_columns(path, layout, &cutter->header, "data.weight",
+                                 (idm_names){(char **)&config->data.weight, 1},
+                                 positions + idm_weight_input(config), error));
     IDM_TRY(idm_find_columns(path, layout, &cutter->header, "data.split_by", cutter->keys,
                              positions + inputs, error));
     IDM_TRY(idm_find_columns(path, layout, &cutter->header, "--keep", cutter->kept,
@@ -310,12 +310,6 @@ static idm_status copy_records(idm_cutter *cutter, idm_buffer *out, bool *ended,
     return IDM_OK;
 }
 
-static int64_t label_key(const idm_cutter *cutter) {
-    int64_t key = cutter->keys.count - 1;
-    while (key >= 0 && strcmp(cutter->keys.items[key], cutter->label) != 0) key--;
-    return key;
-}
-
 static idm_status cut_piece(idm_cutter *cutter, idm_buffer *out, bool *ended, idm_error *error) {
     const idm_listed_file *file = &cutter->files.items[cutter->file];
     const int64_t start = out->size;
@@ -326,7 +320,7 @@ static idm_status cut_piece(idm_cutter *cutter, idm_buffer *out, bool *ended, id
                        .inputs = idm_input_count(cutter->config),
                        .keys = cutter->keys.count,
                        .kept = cutter->kept.count,
-                       .label_key = label_key(cutter)};
+                       .label_key = idm_label_among_keys(cutter->config, cutter->keys)};
     piece.marks_start = IDM_SIZE_OF(piece) + cutter->positions.size;
     piece.path_start = piece.marks_start + cutter->marks.size;
     piece.text_start = piece.path_start + (int64_t)strlen(file->path) + 1;

@@ -13,9 +13,9 @@ IDM_NODISCARD idm_status idm_cutter_create(const idm_config *config, int64_t pie
 void idm_cutter_destroy(idm_cutter *cutter);
 
 /* These two come before the first piece, and their arguments must outlive the cutter. The first is
- * for a config whose `label` has been taken out: a line that may be a sample is then skipped
+ * for a config whose labels are unused: a line that may be a sample is then skipped
  * only if cells are kept. */
-void idm_cutter_use_for_prediction(idm_cutter *cutter, const char *label);
+void idm_cutter_use_for_prediction(idm_cutter *cutter);
 void idm_cutter_keep(idm_cutter *cutter, idm_names kept);
 
 const idm_file_list *idm_cutter_files(const idm_cutter *cutter);

@@ -115,7 +115,7 @@ void idm_data_close(idm_data *data) {
 bool idm_data_has_split(const idm_config *config, idm_split split) {
     const idm_data_config *data = &config->data;
     return data->splits[split].file_count > 0 || data->splits[split].samples > 0 ||
-           (split == IDM_TEST && data->test_fraction > 0.0) ||
+           idm_fraction_of(data, split) > 0.0 ||
            (data->format == IDM_FORMAT_PREPARED && idm_prepared_implies_split(config, split));
 }
 
@@ -186,8 +186,10 @@ static void fill_task(void *context, int64_t task, int worker) {
     const idm_selection selection = selection_of(job, task);
     const int64_t row = task * IDM_TASK_SAMPLES;
     data->source->ops->fill(data->source, &selection, row, job->task_ids[task], job->batch);
+    const int64_t labels = data->config->task_count;
     if (data->labels_unused)
-        memset(job->batch->labels + row, 0, (size_t)selection.count * sizeof(float));
+        memset(job->batch->labels + row * labels, 0,
+               (size_t)(selection.count * labels) * sizeof(float));
     idm_transform_numbers(&data->config->data, &data->statistics,
                           job->batch->numeric + row * data->config->data.numeric_count,
                           selection.count);

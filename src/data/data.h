@@ -20,7 +20,7 @@ typedef struct idm_data_options {
     /* The rest is for using a trained model. */
     const double *means, *deviations; /* if set, `standardize` takes these and computes none */
     bool skipped[IDM_SPLIT_COUNT];    /* these get no samples, and their files need not exist */
-    bool labels_unused;               /* every label is 0, and a file need have none */
+    bool labels_unused;      /* every label is 0, and a file needs no labels, weights or groups */
     const char *const *keep; /* columns of text files whose cells idm_data_kept_cells gives */
     int64_t keep_count;
 } idm_data_options;

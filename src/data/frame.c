@@ -4,7 +4,7 @@
 #include "data/names.h"
 
 idm_status idm_frame_init(idm_frame *frame, const idm_config *config, idm_error *error) {
-    const int64_t inputs = idm_input_count(config);
+    const int64_t inputs = idm_model_inputs_end(config);
     *frame = (idm_frame){.config = config,
                          .positions = idm_calloc(inputs, sizeof *frame->positions),
                          .arrays = idm_calloc(inputs * IDM_ARRAY_DEPTH, sizeof *frame->arrays),
@@ -36,7 +36,7 @@ idm_status idm_frame_add_name(idm_frame *frame, const char *name, idm_error *err
 /* Spoils the names: those that other inputs have taken cannot be what `name` meant. */
 static idm_status refuse_absent(const idm_frame *frame, idm_cells *names, const char *name,
                                 idm_error *error) {
-    for (int64_t input = 0; input < idm_input_count(frame->config); input++)
+    for (int64_t input = 0; input < idm_model_inputs_end(frame->config); input++)
         if (frame->positions[input] >= 0) names->items[frame->positions[input]].length = 0;
     const idm_span nearest = idm_nearest_name(names, name);
     if (nearest.length == 0) return idm_fail(error, IDM_ERR_DATA, "there is no column '%s'", name);
@@ -47,7 +47,7 @@ static idm_status refuse_absent(const idm_frame *frame, idm_cells *names, const 
 
 static idm_status find_positions(idm_frame *frame, idm_cells *names, const json_t *index,
                                  idm_error *error) {
-    const int64_t inputs = idm_input_count(frame->config);
+    const int64_t inputs = idm_model_inputs_end(frame->config);
     frame->positions[IDM_LABEL_INPUT] = IDM_ABSENT_NAME;
     for (int64_t input = IDM_FIRST_NUMERIC_INPUT; input < inputs; input++) {
         const char *name = idm_input_name(frame->config, input);
@@ -102,7 +102,7 @@ static idm_span cell_like(const idm_datum *datum) {
 }
 
 static void find_marks(idm_frame *frame) {
-    const int64_t inputs = idm_input_count(frame->config);
+    const int64_t inputs = idm_model_inputs_end(frame->config);
     for (int64_t input = 0; input < inputs; input++) {
         const int64_t rows =
             frame->positions[input] < 0 ? 0 : idm_min(frame->rows, IDM_HABIT_SAMPLES);

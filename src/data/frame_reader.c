@@ -203,7 +203,7 @@ static bool pack_single_id(idm_frame_reader *r, const idm_frame *frame, int64_t 
 static idm_status pack_row(idm_frame_reader *r, idm_frame *frame, int64_t row, int64_t *ids) {
     const int64_t start = r->packed.size, numbers = r->config->data.numeric_count;
     const int64_t features = r->config->feature_count;
-    const int64_t fixed = IDM_PACKED_NUMBERS_AT + numbers * IDM_SIZE_OF(float);
+    const int64_t fixed = idm_packed_bags_at(r->config);
     IDM_TRY(
         idm_buffer_reserve(&r->packed, fixed + features * IDM_LONGEST_ENTRY, &r->bags.fault.why));
     char *at = r->packed.bytes + start + IDM_PACKED_NUMBERS_AT;
@@ -212,6 +212,7 @@ static idm_status pack_row(idm_frame_reader *r, idm_frame *frame, int64_t row, i
         IDM_TRY(read_number(r, frame, input, row, &number));
         at = idm_store_u32(at, idm_float_bits(number));
     }
+    memset(at, 0, (size_t)(fixed - idm_packed_targets_at(r->config)));
     r->packed.size += fixed;
     for (int64_t f = 0; f < features; f++) {
         if (pack_single_id(r, frame, f, row, ids)) continue;

@@ -30,10 +30,24 @@ typedef struct search {
 } search;
 
 const char *idm_input_name(const idm_config *config, int64_t input) {
-    if (input == IDM_LABEL_INPUT) return config->data.label;
+    if (input == IDM_LABEL_INPUT || input >= idm_model_inputs_end(config)) {
+        if (config->labels_unused) return NULL;
+        if (input >= idm_weight_input(config))
+            return input < idm_group_input(config) ? config->data.weight : config->data.group;
+        return config
+            ->tasks[input == IDM_LABEL_INPUT ? 0 : input - idm_model_inputs_end(config) + 1]
+            .label;
+    }
     const int64_t past = input - idm_ids_input(config, 0);
     if (past < 0) return config->data.numeric[input - IDM_FIRST_NUMERIC_INPUT];
     return past % 2 ? config->features[past / 2].weights : config->features[past / 2].column;
+}
+
+int64_t idm_label_among_keys(const idm_config *config, idm_names keys) {
+    if (config->tasks->loss != IDM_LOSS_BCE) return -1;
+    int64_t key = keys.count - 1;
+    while (key >= 0 && strcmp(keys.items[key], config->tasks->label) != 0) key--;
+    return key;
 }
 
 static idm_span text_of(const idm_record *record) {
@@ -63,7 +77,9 @@ static idm_status match_names(search *s, int64_t *found, int64_t *missing, idm_e
     for (int64_t input = 0; input < idm_input_count(s->config); input++) {
         const char *name = idm_input_name(s->config, input);
         s->positions[input] = name ? idm_position_of_name(index, name) : IDM_ABSENT_NAME;
-        if (name && s->positions[input] == IDM_ABSENT_NAME && *missing < 0) *missing = input;
+        if (name && s->positions[input] == IDM_ABSENT_NAME && *missing < 0 &&
+            !idm_is_only_for_training(s->config, input))
+            *missing = input;
         *found += s->positions[input] != IDM_ABSENT_NAME;
     }
     json_decref(index);
@@ -87,8 +103,11 @@ static void complain_of_missing(search *s, const char *source, const char *name)
 static idm_status check_positions(const search *s, idm_error *error) {
     for (int64_t input = 0; input < idm_input_count(s->config); input++) {
         const int64_t position = s->positions[input];
-        const bool label = input != IDM_LABEL_INPUT && position != IDM_ABSENT_NAME &&
-                           position == s->positions[IDM_LABEL_INPUT];
+        const bool modelled = input != IDM_LABEL_INPUT && input < idm_model_inputs_end(s->config) &&
+                              position != IDM_ABSENT_NAME;
+        bool label = false;
+        for (int64_t t = 0; modelled && t < s->config->task_count; t++)
+            label |= position == s->positions[idm_label_input(s->config, t)];
         if (position == IDM_AMBIGUOUS_NAME || label)
             return idm_fail(
                 error, IDM_ERR_DATA,
@@ -156,7 +175,7 @@ static idm_status try_separators(search *s, idm_error *error) {
 /* In a file with no header, a line of tabs may be a sample to predict. */
 static bool may_be_empty_sample(const search *s, const idm_record *line) {
     const idm_data_config *data = &s->config->data;
-    if (data->label || s->exact) return false;
+    if (!s->config->labels_unused || s->exact) return false;
     int64_t tabs = 0;
     for (const char *at = line->start; at < line->end; at++) tabs += *at == '\t';
     return s->header_optional ? tabs >= IDM_CRITEO_COLUMNS - 2
@@ -207,7 +226,7 @@ static idm_status try_criteo_sample(search *s, idm_record line, bool below_title
     const bool crowded = count_filled(cells) > MAX_TITLE_CELLS;
     s->header_optional = !label && !crowded;
     if (below_title ? !label || !crowded : !label && !number) return IDM_OK;
-    const int64_t lost = !s->config->data.label && lacks_criteo_label(cells, label);
+    const int64_t lost = s->config->labels_unused && lacks_criteo_label(cells, label);
     set_layout(s, dialect, IDM_CRITEO_COLUMNS - lost, IDM_CRITEO_COLUMNS - lost);
     for (int64_t input = 0; input < idm_input_count(s->config); input++) {
         const char *name = idm_input_name(s->config, input);
@@ -301,7 +320,6 @@ static idm_status measure_samples(search *s, idm_error *error) {
 /* Sets the complaint for a file in which no line is like a header. Returns whether it is not a
  * table at all. */
 static bool complain_of_first_line(search *s, idm_span line) {
-    const idm_data_config *data = &s->config->data;
     const char *format = idm_foreign_format(line);
     if (format)
         (void)refuse(s, &s->complaint,
@@ -314,7 +332,8 @@ static bool complain_of_first_line(search *s, idm_span line) {
                      "expected %sa header with '%s' and the config's other columns; found '%.*s'; "
                      "%sset data.separator if that is not a tab, a comma or a semicolon%s",
                      s->header_optional ? "a sample, or " : "",
-                     data->label ? data->label : s->config->features->column,
+                     s->config->labels_unused ? s->config->features->column
+                                              : s->config->tasks->label,
                      idm_shown_length(line.text, line.length), line.text,
                      s->header_optional ? ""
                                         : "name the columns of a file with no header in "

@@ -5,20 +5,46 @@
 #include "config/config.h"
 #include "data/stream.h"
 
-/* An input is one use of a column: the label, each numeric column, then each feature's ids and
- * weights. */
+/* An input is one use of a column: the first task's label, each numeric column, each feature's ids
+ * and weights, the other tasks' labels, and then data.weight and data.group if they are set. */
 enum { IDM_LABEL_INPUT, IDM_FIRST_NUMERIC_INPUT };
 
 static inline int64_t idm_ids_input(const idm_config *config, int64_t feature) {
     return IDM_FIRST_NUMERIC_INPUT + config->data.numeric_count + 2 * feature;
 }
 
-static inline int64_t idm_input_count(const idm_config *config) {
+/* Where the inputs that the model reads end. */
+static inline int64_t idm_model_inputs_end(const idm_config *config) {
     return idm_ids_input(config, config->feature_count);
 }
 
-/* NULL for the weights of a feature that has none. */
+static inline int64_t idm_label_input(const idm_config *config, int64_t task) {
+    return task == 0 ? IDM_LABEL_INPUT : idm_model_inputs_end(config) + task - 1;
+}
+
+static inline int64_t idm_weight_input(const idm_config *config) {
+    return idm_label_input(config, config->task_count);
+}
+
+static inline int64_t idm_group_input(const idm_config *config) {
+    return idm_weight_input(config) + !!config->data.weight;
+}
+
+static inline int64_t idm_input_count(const idm_config *config) {
+    return idm_group_input(config) + !!config->data.group;
+}
+
+/* NULL for one that is not read: the weights of a feature that has none, and with labels_unused all
+ * that the model does not read. */
 const char *idm_input_name(const idm_config *config, int64_t input);
+
+/* A held-out file need not have data.weight, so its position may be IDM_ABSENT_NAME. */
+static inline bool idm_is_only_for_training(const idm_config *config, int64_t input) {
+    return config->data.weight && input == idm_weight_input(config);
+}
+
+/* Which of these columns of data.split_by counts by the first task's 0 or 1, or else -1. */
+int64_t idm_label_among_keys(const idm_config *config, idm_names keys);
 
 typedef struct idm_layout {
     idm_dialect dialect;

@@ -3,8 +3,8 @@
 #include "data/packed.h"
 
 static int64_t position_of(const idm_joined *joined, idm_split split, int64_t sample) {
-    if (!joined->divided || split == IDM_VALIDATION) return joined->starts[split] + sample;
-    return idm_division_position(&joined->division, split == IDM_TEST, sample);
+    if (!idm_joined_draws(joined, split)) return joined->starts[split] + sample;
+    return idm_division_position(&joined->division, split, sample);
 }
 
 typedef struct file_row {
@@ -89,6 +89,22 @@ static void joined_read_numbers(const idm_source *source, int64_t sample, int64_
     at.file->ops->read_numbers(at.file, at.row, first, count, out);
 }
 
+bool idm_joined_is_portable(const idm_joined *joined) {
+    for (int64_t i = 0; i < joined->stretch_count; i++)
+        if (!joined->stretches[i].file->portable) return false;
+    return true;
+}
+
+idm_status idm_joined_copy(const idm_joined *joined, idm_split split, int64_t sample, bool portable,
+                           idm_buffer *out, idm_error *error) {
+    const file_row at = row_at(joined, position_of(joined, split, sample));
+    out->size = 0;
+    if (!portable) return check_row(at, out, error);
+    const idm_status status = at.file->ops->copy_portable(at.file, at.row, out, error);
+    if (status == IDM_ERR_DATA) IDM_TRY(at.file->ops->check_unchanged(at.file, error));
+    return status;
+}
+
 idm_status idm_joined_hash(const idm_joined *joined, idm_split split, int64_t sample,
                            idm_buffer *scratch, uint64_t *hash, idm_error *error) {
     const file_row at = row_at(joined, position_of(joined, split, sample));
@@ -116,7 +132,7 @@ static void joined_destroy(idm_source *source) {
     idm_joined *joined = (idm_joined *)source;
     for (int64_t i = 0; i < joined->stretch_count; i++) close_file(joined->stretches[i].file);
     free(joined->stretches);
-    free(joined->division.held_before);
+    free(joined->division.before);
     free(joined);
 }
 

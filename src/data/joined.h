@@ -19,6 +19,9 @@ typedef struct idm_mapped_ops {
     void (*prefetch)(const idm_mapped *file, int64_t row);
     void (*read_numbers)(const idm_mapped *file, int64_t row, int64_t first, int64_t count,
                          float *out);
+    /* Checks the row, and appends it as a portable sample. Only for a file that is `portable`. */
+    idm_status (*copy_portable)(const idm_mapped *file, int64_t row, idm_buffer *out,
+                                idm_error *error);
     /* A format whose bytes say how to read on cannot trust them twice. It appends the row to
      * `copies` as a packed sample, checks that copy, and leaves the ops below NULL. */
     idm_status (*check)(const idm_mapped *file, int64_t row, idm_buffer *copies, idm_error *error);
@@ -35,6 +38,7 @@ struct idm_mapped {
     char *path;
     idm_file_identity identity;
     uint64_t fingerprint; /* the same for a copy */
+    bool portable;        /* it has its ids, and not only their rows in certain tables */
 };
 
 typedef struct idm_stretch {
@@ -56,7 +60,7 @@ typedef struct idm_joined {
     idm_stretch *stretches;
     int64_t stretch_count, rows;
     int64_t starts[IDM_SPLIT_COUNT]; /* positions */
-    bool divided;                    /* test_fraction is applied here */
+    bool divided;                    /* the fractions are applied here */
     idm_division division;
 } idm_joined;
 
@@ -78,6 +82,19 @@ IDM_NODISCARD idm_status idm_join_torchrec(idm_joined *joined, const idm_data_op
 
 /* Returns NULL without memory. Destroy the result through its idm_source. */
 idm_joined *idm_joined_create(const idm_config *config);
+
+/* Whether the samples of `split` are drawn here from those of data.train. */
+static inline bool idm_joined_draws(const idm_joined *joined, idm_split split) {
+    return joined->divided &&
+           (split == IDM_TRAIN || idm_fraction_of(&joined->config->data, split) > 0.0);
+}
+
+/* Whether all the files are portable. */
+bool idm_joined_is_portable(const idm_joined *joined);
+
+/* Checks a sample of a split, and replaces what `out` holds by it, portable or packed. */
+IDM_NODISCARD idm_status idm_joined_copy(const idm_joined *joined, idm_split split, int64_t sample,
+                                         bool portable, idm_buffer *out, idm_error *error);
 
 /* Checks a sample of a split, and gives its hash. `scratch` is the calling thread's own. */
 IDM_NODISCARD idm_status idm_joined_hash(const idm_joined *joined, idm_split split, int64_t sample,

@@ -1,7 +1,10 @@
 #include "data/labels.h"
 
+#include <math.h>
+
 #include "base/spelling.h"
 #include "data/nfc.h"
+#include "kernels/common/scalar.h"
 
 static bool passes(double number, const idm_positive_config *positive) {
     switch (positive->comparison) {
@@ -60,4 +63,28 @@ const char *idm_read_label(idm_span value, const idm_positive_config *positive,
     const char *fault = idm_parse_wide_number(value, notation, &number);
     *out = passes(number, positive);
     return fault;
+}
+
+const char *idm_read_target(idm_span value, const idm_task_config *task, bool among_several,
+                            const idm_notation *notation, float *out) {
+    const char *fault = NULL;
+    if (task->loss == IDM_LOSS_MSE) {
+        fault = idm_parse_number(value, notation, out);
+        if (!fault && isnan(*out)) fault = idm_missing_label;
+    } else {
+        int label = 0;
+        fault = idm_read_label(value, &task->positive, notation, &label);
+        *out = (float)label;
+        if (!fault && label < 0 && among_several)
+            return "is not a label among several tasks; leave a missing label empty, or give the "
+                   "task positive: 1 (for init, --positive 1)";
+    }
+    if (fault != idm_missing_label || !among_several) return fault;
+    *out = idm_float_from_bits(IDM_NAN_BITS);
+    return NULL;
+}
+
+const char *idm_read_sample_weight(idm_span value, const idm_notation *notation, float *out) {
+    const char *fault = idm_parse_number(value, notation, out);
+    return fault || *out >= 0.0f ? fault : "is not a sample's weight, which is a number from 0 up";
 }

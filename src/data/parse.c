@@ -1,9 +1,11 @@
 /* From a piece of text to packed samples. */
+#include <math.h>
+
 #include "data/bags.h"
 #include "data/bare.h"
 #include "data/division.h"
 #include "data/labels.h"
-#include "data/packed.h"
+#include "data/portable.h"
 #include "data/recent_ids.h"
 #include "data/records.h"
 #include "data/sides.h"
@@ -25,6 +27,7 @@ typedef struct parser {
     const idm_piece *piece;
     key_rule *key_rules;
     idm_division division;
+    int64_t bags_at; /* in each sample */
     idm_buffer *out;
     idm_parsed *result;
 
@@ -32,6 +35,8 @@ typedef struct parser {
     int64_t ids; /* of the sample at hand */
     idm_key_scratch key_scratch;
     idm_bag_packer bags;
+    idm_fitter fitter;
+    idm_buffer fitted;
     idm_recent_ids *recent;
     int64_t *excess_misses; /* by feature */
 } parser;
@@ -132,28 +137,101 @@ __attribute__((noinline)) static int64_t pack_single_ids(parser *p, int64_t firs
     return f;
 }
 
-static idm_status read_label(parser *p, int64_t input, int *label) {
+/* The same for portable ids, in any record. */
+__attribute__((noinline)) static int64_t pack_portable_ids(parser *p, int64_t first) {
+    const int64_t *position = p->piece->positions + idm_ids_input(p->config, first);
+    const idm_span *const cells = p->records.cells.items;
+    const idm_bag_rule *rule = p->bags.rules + first, *const end =
+                                                          p->bags.rules + p->config->feature_count;
+    const bool bare = p->records.cells.bare;
+    char *at = p->out->bytes + p->out->size;
+    int64_t ids = 0;
+    for (; rule < end && !rule->weighted && !rule->separator; rule++, position += 2) {
+        idm_span cell = cells[*position];
+        uint64_t value = 0;
+        if (bare && rule->ids.hexadecimal && rule->ids.mapping != IDM_IDS_INDEX &&
+            !(cell.length & ~(int64_t)8) &&
+            (idm_parse_hex_word(cell.text, 0, &value) | (cell.length == 0))) {
+            const int64_t count = cell.length >> 3;
+            *at++ = (char)count;
+            at += count * (idm_put_id_of_kind(at, IDM_ID_HEX | IDM_ID_BASE_16, value) - at);
+            ids += count;
+            continue;
+        }
+        cell = idm_trim(cell);
+        char *next = idm_put_single_portable_id(at, rule, cell);
+        if (!next) break;
+        at = next;
+        ids += cell.length > 0;
+    }
+    p->out->size = at - p->out->bytes;
+    p->ids += ids;
+    return rule - p->bags.rules;
+}
+
+/* Gives a bce task's label as it is written: 1, 0 or -1. */
+static idm_status read_label(parser *p, const idm_task_config *task, int64_t input, float *label) {
     const idm_span cell = cell_of(p, input);
-    if (cell.length == 1 && (*cell.text | 1) == '1' && p->config->data.positive.values.count == 0) {
-        *label = *cell.text - '0';
+    if (cell.length == 1 && (*cell.text | 1) == '1' && task->positive.values.count == 0) {
+        *label = (float)(*cell.text - '0');
         return IDM_OK;
     }
-    const char *fault = idm_read_label(cell, &p->config->data.positive,
-                                       idm_input_notation(&p->records, input), label);
+    const char *fault = idm_read_target(cell, task, p->config->task_count > 1,
+                                        idm_input_notation(&p->records, input), label);
     return fault ? refuse_value(p, input, cell, fault) : IDM_OK;
 }
 
-static idm_status pack_sample(parser *p) {
-    const int64_t start = p->out->size, numbers = p->config->data.numeric_count;
-    const int64_t features = p->config->feature_count;
-    int label = 0;
-    if (p->config->data.label) IDM_TRY(read_label(p, IDM_LABEL_INPUT, &label));
-    if (!p->result->zero_line && label == 0) p->result->zero_line = p->records.line;
-    if (!p->result->minus_line && label < 0) p->result->minus_line = p->records.line;
+static idm_status read_key(parser *p, int64_t input, const char *separator, uint64_t *key) {
+    const idm_span cell = cell_of(p, input);
+    idm_error *why = &p->bags.fault.why;
+    const idm_status status = idm_cell_key(cell, separator, idm_input_notation(&p->records, input),
+                                           &p->key_scratch, key, why);
+    if (status == IDM_ERR_DATA) return refuse_value(p, input, cell, why->message);
+    return status == IDM_OK ? IDM_OK : report_fault(p, status);
+}
 
-    const int64_t fixed = IDM_PACKED_NUMBERS_AT + numbers * IDM_SIZE_OF(float);
-    IDM_TRY(idm_buffer_reserve(p->out, fixed + features * IDM_LONGEST_ENTRY, &p->result->error));
-    char *at = p->out->bytes + start + IDM_PACKED_NUMBERS_AT;
+static idm_status pack_labels(parser *p, char **at) {
+    const idm_config *config = p->config;
+    bool labelled = config->labels_unused;
+    for (int64_t t = 0; t < config->task_count; t++) {
+        float label = 0.0f;
+        if (!config->labels_unused)
+            IDM_TRY(read_label(p, &config->tasks[t], idm_label_input(config, t), &label));
+        labelled |= !isnan(label);
+        *at = idm_store_u32(*at, idm_float_bits(label));
+    }
+    return labelled
+               ? IDM_OK
+               : refuse_line(p, "%s",
+                             "the label of every task is missing; a sample needs at least one");
+}
+
+/* Writes what packed.h has between the numbers and the bags. */
+__attribute__((noinline)) static idm_status pack_targets(parser *p, char *at) {
+    const idm_config *config = p->config;
+    if (!idm_has_label_bit(config)) IDM_TRY(pack_labels(p, &at));
+    if (config->data.weight) {
+        const int64_t input = idm_weight_input(config);
+        float weight = 1.0f;
+        const char *fault =
+            p->piece->positions[input] < 0
+                ? NULL
+                : idm_read_sample_weight(cell_of(p, input), idm_input_notation(&p->records, input),
+                                         &weight);
+        if (fault) return refuse_value(p, input, cell_of(p, input), fault);
+        at = idm_store_u32(at, idm_float_bits(weight));
+    }
+    if (!config->data.group) return IDM_OK;
+    uint64_t group = 0;
+    if (!config->labels_unused) IDM_TRY(read_key(p, idm_group_input(config), NULL, &group));
+    memcpy(at, &group, sizeof group);
+    return IDM_OK;
+}
+
+/* Appends all that the model reads, with room after the numbers for the targets, and sets `ids`. */
+static idm_status pack_model_inputs(parser *p) {
+    const int64_t numbers = p->config->data.numeric_count, features = p->config->feature_count;
+    char *at = p->out->bytes + p->out->size + IDM_PACKED_NUMBERS_AT;
     const idm_span *const cells = p->records.cells.items;
     const int64_t *const positions = p->piece->positions;
     for (int64_t input = IDM_FIRST_NUMERIC_INPUT; input <= numbers; input++) {
@@ -167,18 +245,48 @@ static idm_status pack_sample(parser *p) {
         }
         at = idm_store_u32(at, bits);
     }
-    p->out->size += fixed;
+    p->out->size += p->bags_at;
 
     p->ids = 0;
+    const idm_id_form form = p->config->id_form;
     for (int64_t f = 0; f < features; f++) {
-        if (p->records.cells.bare) f = pack_bare_ids(p, f);
+        if (form == IDM_IDS_PORTABLE)
+            f = pack_portable_ids(p, f);
+        else if (p->records.cells.bare)
+            f = pack_bare_ids(p, f);
         if (f < features && f < p->bags.rules[f].simple_end) f = pack_single_ids(p, f);
         if (f < features) IDM_TRY(pack_bag(p, f));
         if (p->ids > IDM_MAX_SAMPLE_IDS)
             return refuse_line(p, "the sample has more than %d ids", IDM_MAX_SAMPLE_IDS);
     }
-    idm_finish_sample(p->out->bytes + start, p->out->size - start, p->ids, label > 0);
     return IDM_OK;
+}
+
+/* The data's digest is that of the samples which the config's tables get. */
+static idm_status add_fitted_hash(parser *p, int64_t start) {
+    const int64_t bytes = p->out->size - start;
+    IDM_TRY(idm_buffer_reserve(&p->fitted, idm_fitted_bytes(bytes), &p->result->error));
+    if (idm_fit_sample(&p->fitter, p->out->bytes + start, p->fitted.bytes) != IDM_FITS)
+        return refuse_line(p, "%s", "the sample's ids do not fit the tables");
+    const uint64_t hash = idm_packed_hash(p->fitted.bytes);
+    return idm_buffer_append(p->out, &hash, sizeof hash, &p->result->error);
+}
+
+static idm_status pack_sample(parser *p) {
+    const idm_config *config = p->config;
+    const int64_t start = p->out->size, targets_at = idm_packed_targets_at(config);
+    float label = 0.0f;
+    if (idm_has_label_bit(config) && !config->labels_unused)
+        IDM_TRY(read_label(p, config->tasks, IDM_LABEL_INPUT, &label));
+    if (!p->result->zero_line && label == 0.0f) p->result->zero_line = p->records.line;
+    if (!p->result->minus_line && label < 0.0f) p->result->minus_line = p->records.line;
+
+    IDM_TRY(idm_buffer_reserve(p->out, p->bags_at + config->feature_count * IDM_LONGEST_ENTRY,
+                               &p->result->error));
+    if (p->bags_at > targets_at) IDM_TRY(pack_targets(p, p->out->bytes + start + targets_at));
+    IDM_TRY(pack_model_inputs(p));
+    idm_finish_sample(p->out->bytes + start, p->out->size - start, p->ids, label > 0.0f);
+    return p->result->portable ? add_fitted_hash(p, start) : IDM_OK;
 }
 
 static idm_status add_kept_cells(parser *p) {
@@ -195,18 +303,12 @@ static idm_status add_kept_cells(parser *p) {
 __attribute__((noinline)) static idm_status find_key(parser *p, int64_t index, uint64_t *key) {
     const int64_t input = p->piece->inputs + index;
     if (index == p->piece->label_key) {
-        int label = 0;
-        IDM_TRY(read_label(p, input, &label));
-        *key = idm_label_key(label > 0);
+        float label = 0.0f;
+        IDM_TRY(read_label(p, p->config->tasks, input, &label));
+        *key = isnan(label) ? 0 : idm_label_key(label > 0.0f);
         return IDM_OK;
     }
-    const idm_span cell = cell_of(p, input);
-    idm_error *why = &p->bags.fault.why;
-    const idm_status status =
-        idm_cell_key(cell, p->key_rules[index].separator, idm_input_notation(&p->records, input),
-                     &p->key_scratch, key, why);
-    if (status == IDM_ERR_DATA) return refuse_value(p, input, cell, why->message);
-    return status == IDM_OK ? IDM_OK : report_fault(p, status);
+    return read_key(p, input, p->key_rules[index].separator, key);
 }
 
 __attribute__((noinline)) static idm_status add_side(parser *p) {
@@ -226,8 +328,8 @@ __attribute__((noinline)) static idm_status add_side(parser *p) {
         }
         bits = idm_draw(bits, key);
     }
-    const char held = (char)idm_key_is_held(&p->division, bits);
-    return idm_buffer_append(p->out, &held, 1, &p->result->error);
+    const char split = (char)idm_split_of_bits(&p->division, bits);
+    return idm_buffer_append(p->out, &split, 1, &p->result->error);
 }
 
 static idm_status pack_records(parser *p) {
@@ -257,6 +359,7 @@ static key_rule key_rule_of(const parser *p, int64_t key) {
 
 static idm_status choose_rules(parser *p) {
     IDM_TRY(idm_bag_packer_init(&p->bags, p->config, &p->result->error));
+    IDM_TRY(idm_fitter_init(&p->fitter, p->config, &p->result->error));
     p->key_rules = idm_calloc(p->piece->keys, sizeof *p->key_rules);
     p->recent = calloc(1, sizeof *p->recent);
     p->excess_misses = idm_calloc(p->config->feature_count, sizeof *p->excess_misses);
@@ -270,17 +373,23 @@ static void release(parser *p) {
     idm_records_close(&p->records);
     idm_bag_packer_release(&p->bags);
     idm_key_scratch_release(&p->key_scratch);
+    idm_fitter_release(&p->fitter);
+    idm_buffer_release(&p->fitted);
     free(p->key_rules);
     free(p->recent);
     free(p->excess_misses);
 }
 
 void idm_parse_piece(const idm_config *config, idm_piece *piece, idm_buffer *out) {
-    idm_parsed result = {.split = piece->split, .keyed = piece->keys > 0, .kept = piece->kept};
+    idm_parsed result = {.split = piece->split,
+                         .keyed = piece->keys > 0,
+                         .portable = config->id_form != IDM_IDS_FOR_TABLES,
+                         .kept = piece->kept};
     idm_buffer own = *out; /* the threads' buffers share cache lines */
     parser p = {.config = config,
                 .piece = piece,
                 .division = idm_division_of(&config->data),
+                .bags_at = idm_packed_bags_at(config),
                 .out = &own,
                 .result = &result};
     own.size = sizeof result;

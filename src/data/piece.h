@@ -48,10 +48,12 @@ typedef struct idm_parsed {
     int64_t zero_line, minus_line; /* of the first label written 0, and -1; 0 for none */
     bool keyed;                    /* data.split_by has decided the sides */
     bool padded;                   /* some line was short, and was taken to be trimmed */
+    bool portable;                 /* the samples are as portable.h has them */
     int64_t kept;                  /* cells for each sample */
     int64_t count, sample_bytes;   /* of the samples */
-    /* Each as packed.h has it; then its kept cells, each ending in NUL; then, if they are keyed, a
-     * byte that is 1 for a sample of the test split. */
+    /* Each as packed.h has it; then, if it is portable, the u64 hash of the sample that it gives
+     * for the config; then its kept cells, each ending in NUL; then, if they are keyed, its split
+     * as a byte. */
     char samples[];
 } idm_parsed;
 

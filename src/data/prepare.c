@@ -2,49 +2,22 @@
 
 #include <libgen.h>
 
-#include "data/packed.h"
+#include "data/joined.h"
 #include "data/prepared_writer.h"
 
-typedef struct copier {
-    const idm_source *source;
-    idm_prepared_writer *writer;
-    idm_batch batch;
-    idm_buffer packed, copies;
-} copier;
-
-static idm_status copy_samples(copier *c, idm_split split, int64_t first, idm_error *error) {
-    const idm_source *source = c->source;
-    const idm_config *config = c->writer->config;
-    const idm_selection selection = {.split = split,
-                                     .samples = c->batch.scratch,
-                                     .count =
-                                         idm_min(source->samples[split] - first, IDM_TASK_SAMPLES),
-                                     .copies = &c->copies};
-    for (int64_t i = 0; i < selection.count; i++) selection.samples[i] = first + i;
-    IDM_TRY(source->ops->locate(source, &selection, error));
-    IDM_TRY(
-        idm_batch_reserve_ids(&c->batch, source->ops->count_ids(source, &selection), true, error));
-    source->ops->fill(source, &selection, 0, 0, &c->batch);
-    for (int64_t row = 0; row < selection.count; row++) {
-        IDM_TRY(idm_pack_sample(config, &c->batch, row, &c->packed, error));
-        IDM_TRY(idm_prepared_writer_add(c->writer, split, c->packed.bytes,
-                                        idm_packed_hash(c->packed.bytes), error));
-    }
-    return IDM_OK;
-}
-
-static idm_status copy_source(const idm_source *source, idm_prepared_writer *writer,
+static idm_status copy_source(const idm_joined *joined, idm_prepared_writer *writer,
                               idm_error *error) {
-    copier c = {.source = source, .writer = writer};
-    idm_status status =
-        idm_batch_reserve_samples(&c.batch, writer->config, IDM_TASK_SAMPLES, error);
+    const idm_source *source = &joined->base;
+    const bool portable = idm_joined_is_portable(joined);
+    idm_buffer sample = {0};
+    idm_status status = idm_prepared_writer_describe(writer, portable, error);
     for (idm_split split = IDM_TRAIN; split < IDM_SPLIT_COUNT; split++)
-        for (int64_t at = 0; at < source->samples[split] && status == IDM_OK;
-             at += IDM_TASK_SAMPLES)
-            status = copy_samples(&c, split, at, error);
-    idm_batch_release(&c.batch);
-    idm_buffer_release(&c.packed);
-    idm_buffer_release(&c.copies);
+        for (int64_t i = 0; i < source->samples[split] && status == IDM_OK; i++) {
+            status = idm_joined_copy(joined, split, i, portable, &sample, error);
+            if (status == IDM_OK)
+                status = idm_prepared_writer_add(writer, split, sample.bytes, error);
+        }
+    idm_buffer_release(&sample);
     return status == IDM_OK ? source->ops->check_unchanged(source, error) : status;
 }
 
@@ -55,9 +28,11 @@ static idm_status write_file(const idm_config *config, const idm_data_options *o
     idm_status status = IDM_OK;
     if (idm_is_binary(config->data.format)) {
         IDM_TRY(idm_binary_open(config, options, comm, threads, source, error));
-        if (writes) status = copy_source(*source, writer, error);
+        if (writes) status = copy_source((const idm_joined *)*source, writer, error);
     } else {
-        const idm_drain drain = {idm_prepared_writer_add, writer};
+        IDM_TRY(idm_agree(comm, writes ? idm_prepared_writer_describe(writer, true, error) : IDM_OK,
+                          error));
+        const idm_drain drain = {idm_prepared_writer_add, writer, IDM_IDS_PORTABLE};
         IDM_TRY(idm_text_open(config, options, &drain, comm, threads, source, error));
     }
     if (writes && status == IDM_OK) status = idm_prepared_writer_finish(writer, *source, error);

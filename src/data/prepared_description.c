@@ -1,9 +1,11 @@
 /* The JSON in a prepared file that says what was baked into it. */
 #include <libgen.h>
+#include <math.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "config/names.h"
 #include "data/file_list.h"
 #include "data/prepared_format.h"
@@ -36,16 +38,34 @@ static json_t *describe_entry(const idm_file_config *entry) {
     return json;
 }
 
+/* In a portable file, `ids`, `rows` and `max_length` only say what the digests are for. */
 static json_t *describe_feature(const idm_config *config, int64_t f) {
     const idm_feature_config *feature = &config->features[f];
-    return json_pack("{ss ss ss* sI}", "column", feature->column, "ids",
+    const idm_table_config *table = &config->tables[feature->table];
+    return json_pack("{ss ss ss* so* so*}", "column", feature->column, "ids",
                      idm_id_mapping_names[feature->ids], "weights", feature->weights, "rows",
-                     (json_int_t)config->tables[feature->table].rows);
+                     table->keyed ? NULL : json_integer(table->rows), "max_length",
+                     feature->max_length ? json_integer(feature->max_length) : NULL);
+}
+
+static json_t *describe_tasks(const idm_config *config) {
+    json_t *text = json_string("");
+    for (int64_t t = 0; t < config->task_count && text; t++) {
+        json_t *longer =
+            json_sprintf("%s%s%s (%s)", json_string_value(text), t > 0 ? ", " : "",
+                         config->tasks[t].label, idm_loss_names[config->tasks[t].loss]);
+        json_decref(text);
+        text = longer;
+    }
+    return text;
 }
 
 static json_t *describe_columns(const idm_config *config) {
     const idm_data_config *data = &config->data;
-    json_t *json = json_pack("{ss s[] s[]}", "label", data->label, "numeric", "features");
+    const bool plain = idm_has_label_bit(config);
+    json_t *json = json_pack("{so ss* ss* s[] s[]}", plain ? "label" : "tasks",
+                             plain ? json_string(config->tasks->label) : describe_tasks(config),
+                             "weight", data->weight, "group", data->group, "numeric", "features");
     int failures = 0;
     for (int64_t c = 0; c < data->numeric_count; c++)
         failures |=
@@ -58,13 +78,19 @@ static json_t *describe_columns(const idm_config *config) {
     return NULL;
 }
 
-json_t *idm_describe_preparation(const idm_config *config, const json_t *stored) {
+json_t *idm_describe_preparation(const idm_config *config, const json_t *stored, bool portable) {
     const idm_data_config *data = &config->data;
     json_t *json = describe_columns(config);
     int failures = json_object_update_new(
         json, json_pack("{so so s[] s[]}", "reading", idm_reading_of_config(config, stored),
                         "split_by", idm_names_as_json(data->split_by),
                         idm_split_name(IDM_VALIDATION), idm_split_name(IDM_TEST)));
+    if (portable) failures |= json_object_set_new(json, "portable", json_true());
+    /* As text, since versions of Jansson print one real in different ways. */
+    if (data->validation_fraction > 0.0)
+        failures |=
+            json_object_set_new(json, "validation_fraction",
+                                json_string(idm_real_as_text(data->validation_fraction, 17).text));
     for (idm_split split = IDM_VALIDATION; split < IDM_SPLIT_COUNT; split++)
         for (int64_t i = 0; i < data->splits[split].file_count; i++)
             failures |= json_array_append_new(json_object_get(json, idm_split_name(split)),
@@ -72,6 +98,28 @@ json_t *idm_describe_preparation(const idm_config *config, const json_t *stored)
     if (!failures) return json;
     json_decref(json);
     return NULL;
+}
+
+bool idm_describes_portable(const json_t *description) {
+    return json_is_true(json_object_get(description, "portable"));
+}
+
+bool idm_has_digests_for(const json_t *description, const idm_config *config) {
+    json_t *ours = describe_columns(config);
+    const bool same =
+        json_equal(json_object_get(ours, "features"), json_object_get(description, "features"));
+    json_decref(ours);
+    return same;
+}
+
+double idm_prepared_validation_fraction(const json_t *description) {
+    const json_t *text = json_object_get(description, "validation_fraction");
+    if (!text) return 0.0;
+    json_t *real =
+        json_is_string(text) ? json_loads(json_string_value(text), JSON_DECODE_ANY, NULL) : NULL;
+    const double fraction = json_is_real(real) ? json_real_value(real) : (double)NAN;
+    json_decref(real);
+    return fraction;
 }
 
 typedef struct words {
@@ -101,15 +149,25 @@ static idm_status compare(const char *key, const json_t *ours, const json_t *the
                     key, in_words(ours).text, path, theirs ? in_words(theirs).text : "none");
 }
 
+static idm_status compare_field(size_t f, const char *field, const json_t *ours,
+                                const json_t *theirs, const char *path, idm_error *error) {
+    char key[64];
+    snprintf(key, sizeof key, "features.%zu.%s", f, field);
+    return compare(key, json_object_get(ours, field), json_object_get(theirs, field), path, error);
+}
+
 static idm_status compare_feature(const idm_config *config, size_t f, const json_t *ours,
-                                  const json_t *theirs, const char *path, idm_error *error) {
-    static const char *const fields[] = {"column", "ids", "weights"};
+                                  const json_t *description, const char *path, idm_error *error) {
+    const json_t *theirs = json_array_get(json_object_get(description, "features"), f);
+    const bool portable = idm_describes_portable(description);
+    IDM_TRY(compare_field(f, "column", ours, theirs, path, error));
+    /* Under the exact spelling, `ids` decided whether a word such as NA is an id. */
+    if (!portable || idm_reading_is_exact(json_object_get(description, "reading"), (int64_t)f))
+        IDM_TRY(compare_field(f, "ids", ours, theirs, path, error));
+    IDM_TRY(compare_field(f, "weights", ours, theirs, path, error));
+    if (portable) return IDM_OK;
+    IDM_TRY(compare_field(f, "max_length", ours, theirs, path, error));
     char key[IDM_MESSAGE_SIZE];
-    for (int64_t i = 0; i < IDM_COUNT_OF(fields); i++) {
-        snprintf(key, sizeof key, "features.%zu.%s", f, fields[i]);
-        IDM_TRY(compare(key, json_object_get(ours, fields[i]), json_object_get(theirs, fields[i]),
-                        path, error));
-    }
     snprintf(key, sizeof key, "tables.%s.rows", config->tables[config->features[f].table].name);
     return compare(key, json_object_get(ours, "rows"), json_object_get(theirs, "rows"), path,
                    error);
@@ -117,8 +175,13 @@ static idm_status compare_feature(const idm_config *config, size_t f, const json
 
 static idm_status compare_all(const idm_config *config, const json_t *ours, const json_t *theirs,
                               const char *path, idm_error *error) {
-    IDM_TRY(compare("data.label", json_object_get(ours, "label"), json_object_get(theirs, "label"),
-                    path, error));
+    static const char *const keys[][2] = {{"tasks", "tasks"},
+                                          {"data.label", "label"},
+                                          {"data.weight", "weight"},
+                                          {"data.group", "group"}};
+    for (int64_t i = 0; i < IDM_COUNT_OF(keys); i++)
+        IDM_TRY(compare(keys[i][0], json_object_get(ours, keys[i][1]),
+                        json_object_get(theirs, keys[i][1]), path, error));
     const json_t *a = json_object_get(ours, "numeric"), *b = json_object_get(theirs, "numeric");
     IDM_TRY(compare("data.numeric", a, b, path, error));
     for (size_t c = 0; c < json_array_size(a); c++) {
@@ -130,8 +193,7 @@ static idm_status compare_all(const idm_config *config, const json_t *ours, cons
     b = json_object_get(theirs, "features");
     IDM_TRY(compare("features", a, b, path, error));
     for (size_t f = 0; f < json_array_size(a); f++)
-        IDM_TRY(
-            compare_feature(config, f, json_array_get(a, f), json_array_get(b, f), path, error));
+        IDM_TRY(compare_feature(config, f, json_array_get(a, f), theirs, path, error));
     return IDM_OK;
 }
 

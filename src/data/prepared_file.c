@@ -15,6 +15,7 @@ static uint64_t record_start(const idm_prepared_file *file, int64_t row) {
 static void file_close(idm_mapped *mapped) {
     idm_prepared_file *file = (idm_prepared_file *)mapped;
     idm_unmap_file(&file->mapping);
+    idm_fitter_release(&file->fitter);
     json_decref(file->description);
     json_decref(file->reading);
     free(mapped->path);
@@ -55,29 +56,72 @@ static idm_status file_check_unchanged(const idm_mapped *mapped, idm_error *erro
         mapped->path);
 }
 
-static idm_status file_check(const idm_mapped *mapped, int64_t row, idm_buffer *copies,
-                             idm_error *error) {
-    const idm_prepared_file *file = (const idm_prepared_file *)mapped;
+static idm_split split_of(const idm_prepared_file *file, int64_t row) {
     idm_split split = IDM_TEST;
     while (row < file->first_rows[split]) split--;
-    const int64_t number = row - file->first_rows[split];
-    const uint64_t start = record_start(file, row);
-    const char *sample = sample_at(file, start, IDM_PACKED_NUMBERS_AT);
-    const uint32_t size = sample ? idm_load_u32(sample) : 0;
-    if (size >= IDM_PACKED_NUMBERS_AT && sample_at(file, start, size)) {
-        IDM_TRY(idm_buffer_append(copies, sample, size, error));
-        const char *copy = copies->bytes + copies->size - size;
-        /* Anyone can compute a checksum, so what it covers is checked as well. */
-        if (idm_load_u32(copy) == size &&
-            idm_load_u64(sample - IDM_CHECKSUM_BYTES) ==
-                idm_record_checksum(idm_packed_hash(copy), split, number) &&
-            idm_packed_is_valid(file->config, copy) && has_its_header(file))
-            return IDM_OK;
-    }
+    return split;
+}
+
+static idm_status refuse_row(const idm_prepared_file *file, int64_t row, idm_error *error) {
+    const idm_split split = split_of(file, row);
     return idm_fail(error, IDM_ERR_DATA,
                     "%s: the file is damaged: sample %lld of its %s split fails its checksum; copy "
                     "or prepare it again",
-                    mapped->path, (long long)number, idm_split_name(split));
+                    file->base.path, (long long)(row - file->first_rows[split]),
+                    idm_split_name(split));
+}
+
+static idm_status refuse_id(const idm_prepared_file *file, int64_t row, int64_t f,
+                            idm_error *error) {
+    const idm_split split = split_of(file, row);
+    const idm_feature_config *feature = &file->config->features[f];
+    const idm_table_config *table = &file->config->tables[feature->table];
+    const bool indexes = feature->ids == IDM_IDS_INDEX && !table->keyed;
+    return idm_fail(error, IDM_ERR_DATA,
+                    "%s: sample %lld of its %s split: column '%s' has an id that is not %s table "
+                    "'%s' (%s); ids: hash takes any id",
+                    file->base.path, (long long)(row - file->first_rows[split]),
+                    idm_split_name(split), feature->column, indexes ? "a row of" : "an integer for",
+                    table->name, table->place);
+}
+
+/* Appends the row as it is stored, or with `fitted` as a packed sample. */
+static idm_status copy_row(const idm_prepared_file *file, int64_t row, bool fitted, idm_buffer *out,
+                           idm_error *error) {
+    const idm_split split = split_of(file, row);
+    const uint64_t start = record_start(file, row);
+    const char *sample = sample_at(file, start, IDM_PACKED_NUMBERS_AT);
+    const uint32_t size = sample ? idm_load_u32(sample) : 0;
+    if (size < IDM_PACKED_NUMBERS_AT || !sample_at(file, start, size))
+        return refuse_row(file, row, error);
+    const bool portable = file->base.portable;
+    const int64_t room = portable ? idm_fitted_bytes(size) : 0;
+    IDM_TRY(idm_buffer_reserve(out, room + size, error));
+    char *const result = out->bytes + out->size, *const copy = fitted ? result + room : result;
+    memcpy(copy, sample, size);
+    /* Anyone can compute a checksum, so what it covers is checked as well. */
+    if (idm_load_u32(copy) != size ||
+        idm_load_u64(sample - IDM_CHECKSUM_BYTES) !=
+            idm_record_checksum(idm_packed_hash(copy), split, row - file->first_rows[split]) ||
+        !(portable ? idm_packed_head_is_valid : idm_packed_is_valid)(file->config, copy) ||
+        !has_its_header(file))
+        return refuse_row(file, row, error);
+    const int64_t misfit =
+        portable ? idm_fit_sample(&file->fitter, copy, fitted ? result : result + size) : IDM_FITS;
+    if (misfit == IDM_MALFORMED) return refuse_row(file, row, error);
+    if (misfit != IDM_FITS) return refuse_id(file, row, misfit, error);
+    out->size += idm_load_u32(result);
+    return IDM_OK;
+}
+
+static idm_status file_check(const idm_mapped *mapped, int64_t row, idm_buffer *copies,
+                             idm_error *error) {
+    return copy_row((const idm_prepared_file *)mapped, row, true, copies, error);
+}
+
+static idm_status file_copy_portable(const idm_mapped *mapped, int64_t row, idm_buffer *out,
+                                     idm_error *error) {
+    return copy_row((const idm_prepared_file *)mapped, row, false, out, error);
 }
 
 /* The row has been checked, so it can be out of bounds only in a file that has changed since. */
@@ -184,6 +228,7 @@ idm_status idm_prepared_open(const char *path, const idm_config *config, idm_pre
                                        .check_unchanged = file_check_unchanged,
                                        .prefetch = file_prefetch,
                                        .read_numbers = file_read_numbers,
+                                       .copy_portable = file_copy_portable,
                                        .check = file_check};
     idm_prepared_file *file = *out = malloc(sizeof *file);
     if (!file) return idm_out_of_memory(error, "the data");
@@ -198,9 +243,15 @@ idm_status idm_prepared_open(const char *path, const idm_config *config, idm_pre
     if (!json_is_object(file->description)) return refuse_header(file, error);
     IDM_TRY(idm_check_preparation(file->description, config, path, error));
     IDM_TRY(find_reading(file, error));
+    const double test = file->fractions[IDM_TEST] = header->test_fraction;
+    const double validation = file->fractions[IDM_VALIDATION] =
+        idm_prepared_validation_fraction(file->description);
     if (!statistics_are_usable(file) ||
-        !(header->test_fraction >= 0.0 && header->test_fraction < 1.0))
+        !(test >= 0.0 && validation >= 0.0 && test + validation < 1.0))
         return refuse_header(file, error);
+    file->base.portable = idm_describes_portable(file->description);
+    file->has_digests = idm_has_digests_for(file->description, config);
+    if (file->base.portable) IDM_TRY(idm_fitter_init(&file->fitter, config, error));
     for (int split = 1; split < IDM_SPLIT_COUNT; split++)
         file->first_rows[split] = file->first_rows[split - 1] + (int64_t)header->samples[split - 1];
     file->base.identity = file->mapping.stamp.identity;
@@ -213,6 +264,6 @@ idm_stretch idm_prepared_stretch(idm_prepared_file *file, idm_split split) {
     return (idm_stretch){.file = &file->base,
                          .first_row = file->first_rows[split],
                          .count = (int64_t)file->header.samples[split],
-                         .digest = &file->header.digests[split],
+                         .digest = file->has_digests ? &file->header.digests[split] : NULL,
                          .statistics = split == IDM_TRAIN ? statistics_of(file) : NULL};
 }

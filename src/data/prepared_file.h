@@ -3,6 +3,7 @@
 #define IDM_DATA_PREPARED_FILE_H
 
 #include "data/joined.h"
+#include "data/portable.h"
 #include "data/prepared_format.h"
 
 typedef struct idm_prepared_file {
@@ -11,6 +12,9 @@ typedef struct idm_prepared_file {
     idm_mapping mapping;
     idm_prepared_header header;
     json_t *description, *reading;
+    idm_fitter fitter;                 /* if it is portable */
+    bool has_digests;                  /* for this config */
+    double fractions[IDM_SPLIT_COUNT]; /* with which its held-out splits were drawn */
     int64_t first_rows[IDM_SPLIT_COUNT];
 } idm_prepared_file;
 

@@ -1,7 +1,9 @@
 /* The file that `idembed prepare` writes. docs/reference/binary-data.md defines it.
  *
  * In order: the header, the statistics, the description, the records and the index. Each starts at
- * a multiple of 8. A record is a checksum and then a packed sample. */
+ * a multiple of 8. A record is a checksum and then a portable sample. In format 1, and in
+ * a file made from such files, it is a packed sample for tables of the rows that the description
+ * has. */
 #ifndef IDM_DATA_PREPARED_FORMAT_H
 #define IDM_DATA_PREPARED_FORMAT_H
 
@@ -42,7 +44,15 @@ static inline uint64_t idm_record_checksum(uint64_t hash, idm_split split, int64
 
 /* What the config bakes into the samples, and where the held-out ones came from; NULL without
  * memory. `stored` is the reading of the prepared files that the samples come from, or NULL. */
-json_t *idm_describe_preparation(const idm_config *config, const json_t *stored);
+json_t *idm_describe_preparation(const idm_config *config, const json_t *stored, bool portable);
+
+bool idm_describes_portable(const json_t *description);
+
+/* Whether the header's digests hold for the config: its tables get the ids that the file's did. */
+bool idm_has_digests_for(const json_t *description, const idm_config *config);
+
+/* Returns the validation_fraction that the file was prepared with, or NaN if it is malformed. */
+double idm_prepared_validation_fraction(const json_t *description);
 
 /* Refuses, by key, a config that would have baked in something else than the file `path` has. The
  * reading and the split are checked apart from this. */

@@ -8,7 +8,6 @@
 #include "config/names.h"
 
 #define SPELLING_KEY "data.spelling"
-#define POSITIVE_KEY "data.positive"
 #define EXACT_SEPARATOR "|" /* the default under the exact spelling */
 
 typedef struct dotted_key {
@@ -64,15 +63,24 @@ json_t *idm_names_as_json(idm_names names) {
     return unless_failed(list, failures);
 }
 
+static int set_positive(json_t *reading, const idm_config *config, int64_t task,
+                        const json_t *stored) {
+    dotted_key key = {"data.positive"};
+    if (config->task_count > 1)
+        snprintf(key.text, sizeof key.text, "tasks.%lld.positive", (long long)task);
+    const idm_names positive = config->tasks[task].positive.values;
+    if (positive.count > 0)
+        return json_object_set_new(reading, key.text, idm_names_as_json(positive));
+    json_t *theirs = json_object_get(stored, key.text);
+    return theirs ? json_object_set(reading, key.text, theirs) : 0;
+}
+
 json_t *idm_reading_of_config(const idm_config *config, const json_t *stored) {
     if (!idm_comes_from_text(config->data.format) || json_is_null(stored)) return json_null();
-    json_t *reading = json_object(), *stored_positive = json_object_get(stored, POSITIVE_KEY);
+    json_t *reading = json_object();
     int failures = set_spelling(reading, SPELLING_KEY, config->data.spelling, stored);
-    const idm_names positive = config->data.positive.values;
-    if (positive.count > 0)
-        failures |= json_object_set_new(reading, POSITIVE_KEY, idm_names_as_json(positive));
-    else if (stored_positive)
-        failures |= json_object_set(reading, POSITIVE_KEY, stored_positive);
+    for (int64_t t = 0; t < config->task_count; t++)
+        failures |= set_positive(reading, config, t, stored);
     for (int64_t f = 0; f < config->feature_count; f++)
         failures |= set_feature(reading, f, &config->features[f], stored);
     return unless_failed(reading, failures);
@@ -85,6 +93,10 @@ json_t *idm_reading_of_format_1(const idm_config *config) {
     for (int64_t f = 0; f < config->feature_count; f++)
         failures |= set_feature(reading, f, &exact, NULL);
     return unless_failed(reading, failures);
+}
+
+bool idm_reading_is_exact(const json_t *reading, int64_t feature) {
+    return spelling_in(reading, feature_key(feature, "spelling").text) == IDM_SPELLING_EXACT;
 }
 
 bool idm_reading_is_valid(const json_t *reading, const idm_config *config) {

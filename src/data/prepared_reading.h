@@ -11,6 +11,8 @@
 json_t *idm_reading_of_config(const idm_config *config, const json_t *stored);
 json_t *idm_reading_of_format_1(const idm_config *config);
 
+bool idm_reading_is_exact(const json_t *reading, int64_t feature);
+
 /* Whether a file's reading is one that a config with these features could have given. */
 bool idm_reading_is_valid(const json_t *reading, const idm_config *config);
 

@@ -17,7 +17,7 @@ typedef struct chooser {
     idm_split split;
     how_named how;
     int64_t opened;             /* for this split */
-    int64_t divided, undivided; /* training files, by whether they had a test_fraction */
+    int64_t divided, undivided; /* training files, by whether they had fractions */
     /* The reading that all files must share, and the first file that had it. */
     json_t *reading;
     char *reading_path;
@@ -40,14 +40,22 @@ static idm_status check_reading(chooser *c, const idm_prepared_file *file, idm_e
     return idm_check_reading(file->reading, c->joined->config, path, error);
 }
 
+static idm_split first_drawn(const idm_data_config *data) {
+    return data->test_fraction > 0.0 ? IDM_TEST : IDM_VALIDATION;
+}
+
+static bool is_divided(const idm_prepared_file *file) {
+    return file->fractions[IDM_VALIDATION] > 0.0 || file->fractions[IDM_TEST] > 0.0;
+}
+
 /* The cells that data.split_by names are not in the file, so only `prepare` can split by them. */
 static idm_status check_split_by(const idm_data_config *data, const idm_prepared_file *file,
                                  idm_error *error) {
-    if (file->header.test_fraction == 0.0 && data->split_by.count > 0)
+    if (!is_divided(file) && data->split_by.count > 0)
         return idm_fail(error, IDM_ERR_INVALID,
-                        "data.split_by needs the text, but %s was prepared with no test_fraction; "
+                        "data.split_by needs the text, but %s was prepared with no %s_fraction; "
                         "prepare the data again with both keys",
-                        file->base.path);
+                        file->base.path, idm_split_name(first_drawn(data)));
     json_t *ours = idm_names_as_json(data->split_by);
     if (!ours) return idm_out_of_memory(error, "the config");
     const idm_status status = idm_check_prepared_value(
@@ -59,26 +67,28 @@ static idm_status check_split_by(const idm_data_config *data, const idm_prepared
 
 static idm_status check_division(chooser *c, const idm_prepared_file *file, idm_error *error) {
     const idm_data_config *data = &c->joined->config->data;
-    const double theirs = file->header.test_fraction;
-    if (data->test_fraction == 0.0) return IDM_OK;
-    ++*(theirs > 0.0 ? &c->divided : &c->undivided);
+    if (!idm_has_fractions(data)) return IDM_OK;
+    const char *drawn = idm_split_name(first_drawn(data));
+    ++*(is_divided(file) ? &c->divided : &c->undivided);
     if (c->divided > 0 && c->undivided > 0)
         return idm_fail(error, IDM_ERR_INVALID,
-                        "data.test_fraction: some files of data.train were prepared with it and "
+                        "data.%s_fraction: some files of data.train were prepared with it and "
                         "some without, as far as %s; prepare them alike",
-                        file->base.path);
-    if (theirs > 0.0 && theirs != data->test_fraction)
+                        drawn, file->base.path);
+    for (idm_split split = IDM_TEST; is_divided(file) && split > IDM_TRAIN; split--)
+        if (file->fractions[split] != idm_fraction_of(data, split))
+            return idm_fail(
+                error, IDM_ERR_INVALID,
+                "data.%s_fraction is %s, but %s was prepared with %s; change it back, or "
+                "prepare the data again",
+                idm_split_name(split), idm_real_as_text(idm_fraction_of(data, split), 15).text,
+                file->base.path, idm_real_as_text(file->fractions[split], 15).text);
+    if (is_divided(file) && file->header.seed != data->seed)
         return idm_fail(error, IDM_ERR_INVALID,
-                        "data.test_fraction is %s, but %s was prepared with %s; change it back, or "
-                        "prepare the data again",
-                        idm_real_as_text(data->test_fraction, 15).text, file->base.path,
-                        idm_real_as_text(theirs, 15).text);
-    if (theirs > 0.0 && file->header.seed != data->seed)
-        return idm_fail(
-            error, IDM_ERR_INVALID,
-            "data.seed is %llu, but the test split of %s was drawn with %llu; change it "
-            "back, or prepare the data again",
-            (unsigned long long)data->seed, file->base.path, (unsigned long long)file->header.seed);
+                        "data.seed is %llu, but the %s split of %s was drawn with %llu; change it "
+                        "back, or prepare the data again",
+                        (unsigned long long)data->seed, drawn, file->base.path,
+                        (unsigned long long)file->header.seed);
     return check_split_by(data, file, error);
 }
 
@@ -154,7 +164,7 @@ static bool names_prepared_files(const idm_data_config *data, idm_split split) {
 }
 
 static bool names_held_out(const idm_data_config *data) {
-    return data->test_fraction > 0.0 || data->splits[IDM_VALIDATION].file_count > 0 ||
+    return idm_has_fractions(data) || data->splits[IDM_VALIDATION].file_count > 0 ||
            data->splits[IDM_TEST].file_count > 0;
 }
 
@@ -179,7 +189,7 @@ static idm_status join_splits(chooser *c, const idm_data_options *options, idm_e
         if (data->splits[split].file_count > 0)
             IDM_TRY(join_split(
                 c, split, names_prepared_files(data, split) ? BY_PATH : BY_OLD_ENTRIES, error));
-        else if (!names_held_out(data) || (split == IDM_TEST && c->divided > 0))
+        else if (!names_held_out(data) || (idm_fraction_of(data, split) > 0.0 && c->divided > 0))
             IDM_TRY(join_split(c, split, BY_DEFAULT, error));
     }
     return IDM_OK;

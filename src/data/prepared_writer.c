@@ -14,9 +14,9 @@ static int64_t description_start(const idm_config *config) {
 }
 
 /* The header and the statistics stay zero for now. */
-static idm_status lay_out_head(idm_prepared_writer *writer, idm_error *error) {
+static idm_status lay_out_head(idm_prepared_writer *writer, bool portable, idm_error *error) {
     json_t *stored = idm_prepared_reading(writer->config, NULL);
-    json_t *description = idm_describe_preparation(writer->config, stored);
+    json_t *description = idm_describe_preparation(writer->config, stored, portable);
     json_decref(stored);
     char *text = json_dumps(description, JSON_COMPACT | JSON_SORT_KEYS);
     json_decref(description);
@@ -57,12 +57,17 @@ idm_status idm_prepared_writer_start(idm_prepared_writer *writer, const idm_conf
     writer->tallies = idm_calloc(config->data.numeric_count, sizeof *writer->tallies);
     writer->numbers = idm_calloc(config->data.numeric_count, sizeof *writer->numbers);
     if (!writer->tallies || !writer->numbers) return idm_out_of_memory(error, "the statistics");
-    IDM_TRY(lay_out_head(writer, error));
     IDM_TRY(idm_output_open(&writer->file, "--out", path, error));
     if (!writer->file.target)
         return idm_fail(error, IDM_ERR_INVALID, "--out %s must name a regular file", path);
     for (int split = 0; split < IDM_SPLIT_COUNT; split++)
         IDM_TRY(idm_output_open_scratch(&writer->indexes[split], &writer->file, error));
+    return IDM_OK;
+}
+
+idm_status idm_prepared_writer_describe(idm_prepared_writer *writer, bool portable,
+                                        idm_error *error) {
+    IDM_TRY(lay_out_head(writer, portable, error));
     return append(writer, writer->head.bytes, writer->head.size, error);
 }
 
@@ -75,14 +80,15 @@ void idm_prepared_writer_release(idm_prepared_writer *writer) {
 }
 
 idm_status idm_prepared_writer_add(void *context, idm_split split, const char *sample,
-                                   uint64_t hash, idm_error *error) {
+                                   idm_error *error) {
     idm_prepared_writer *writer = context;
     const int64_t columns = writer->config->data.numeric_count;
     if (split == IDM_TRAIN) {
         idm_unpack_numbers(sample, 0, columns, writer->numbers);
         idm_tally_values(writer->tallies, writer->numbers, columns);
     }
-    const uint64_t checksum = idm_record_checksum(hash, split, writer->samples[split]++);
+    const uint64_t checksum =
+        idm_record_checksum(idm_packed_hash(sample), split, writer->samples[split]++);
     IDM_TRY(write_to(&writer->indexes[split], &writer->size, sizeof writer->size, error));
     IDM_TRY(append(writer, &checksum, sizeof checksum, error));
     return append(writer, sample, idm_load_u32(sample), error);
@@ -158,7 +164,7 @@ idm_status idm_prepared_writer_finish(idm_prepared_writer *writer, const idm_sou
                                   .records_at = (uint64_t)writer->head.size,
                                   .index_at = (uint64_t)writer->size,
                                   .test_fraction = data->test_fraction,
-                                  .seed = data->test_fraction > 0.0 ? data->seed : 0,
+                                  .seed = idm_has_fractions(data) ? data->seed : 0,
                                   .overlaps = source->overlaps};
     memcpy(header.magic, IDM_PREPARED_MAGIC, sizeof header.magic);
     for (idm_split split = IDM_TRAIN; split < IDM_SPLIT_COUNT; split++) {

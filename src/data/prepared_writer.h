@@ -23,6 +23,10 @@ IDM_NODISCARD idm_status idm_prepared_writer_start(idm_prepared_writer *writer,
                                                    idm_error *error);
 void idm_prepared_writer_release(idm_prepared_writer *writer);
 
+/* Comes before the first sample, and says whether the samples are portable. */
+IDM_NODISCARD idm_status idm_prepared_writer_describe(idm_prepared_writer *writer, bool portable,
+                                                      idm_error *error);
+
 /* Adds the next sample of a split. The context is the writer. */
 idm_sample_taker idm_prepared_writer_add;
 

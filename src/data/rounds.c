@@ -80,7 +80,7 @@ static idm_status check_labels(idm_rounds *r, const idm_piece *piece, const idm_
                     "%s:%lld: column %lld (%s): the label is %d, but %d on line %lld; use 0 and 1, "
                     "or -1 and 1",
                     idm_piece_path(piece), (long long)idm_max(r->zero_line, r->minus_line),
-                    (long long)piece->positions[IDM_LABEL_INPUT] + 1, r->config->data.label,
+                    (long long)piece->positions[IDM_LABEL_INPUT] + 1, r->config->tasks->label,
                     minus_first ? 0 : -1, minus_first ? -1 : 0,
                     (long long)idm_min(r->zero_line, r->minus_line));
 }

@@ -7,11 +7,13 @@
 
 idm_config idm_config_to_read(const idm_config *config, const idm_data_options *options) {
     idm_config view = *config;
-    const bool divided = config->data.test_fraction > 0.0 && !options->skipped[IDM_TEST];
+    bool divided = false;
+    for (idm_split split = IDM_VALIDATION; split < IDM_SPLIT_COUNT; split++)
+        divided |= idm_fraction_of(&config->data, split) > 0.0 && !options->skipped[split];
     for (int split = 0; split < IDM_SPLIT_COUNT; split++)
         if (options->skipped[split] && !(split == IDM_TRAIN && divided))
             view.data.splits[split].file_count = 0;
-    if (options->labels_unused) view.data.label = NULL;
+    view.labels_unused = options->labels_unused;
     return view;
 }
 
@@ -43,10 +45,13 @@ idm_status idm_check_no_split_is_empty(const idm_source *source, const idm_data_
                                        const bool *skipped, int64_t listed, idm_error *error) {
     for (idm_split split = IDM_TRAIN; split < IDM_SPLIT_COUNT; split++) {
         if (source->samples[split] > 0 || skipped[split]) continue;
-        if (data->test_fraction > 0.0 && split != IDM_VALIDATION && listed > 0)
+        const idm_split drawn = split != IDM_TRAIN          ? split
+                                : data->test_fraction > 0.0 ? IDM_TEST
+                                                            : IDM_VALIDATION;
+        if (idm_fraction_of(data, drawn) > 0.0 && listed > 0)
             return idm_fail(error, IDM_ERR_DATA,
-                            "data.test_fraction leaves the %s split none of the %lld samples of %s",
-                            idm_split_name(split), (long long)listed,
+                            "data.%s_fraction leaves the %s split none of the %lld samples of %s",
+                            idm_split_name(drawn), idm_split_name(split), (long long)listed,
                             data->splits[IDM_TRAIN].files->path);
         const idm_file_config *files = data->splits[split].files;
         if (data->splits[split].file_count > 0)

@@ -57,27 +57,28 @@ void idm_source_warn_of_overlap(idm_source *source, const char *message);
 /* Collective: gives all ranks rank 0's counts, split digests and warning, and sets the digest. */
 IDM_NODISCARD idm_status idm_source_share(idm_source *source, idm_comm *comm, idm_error *error);
 
-/* `listed` counts the samples of data.train before test_fraction takes some. */
+/* `listed` counts the samples of data.train before the fractions take some. */
 IDM_NODISCARD idm_status idm_check_no_split_is_empty(const idm_source *source,
                                                      const idm_data_config *data,
                                                      const bool *skipped, int64_t listed,
                                                      idm_error *error);
 
-/* `config` with only what the options leave to read: no files in a split that is not needed, and a
- * NULL label if labels are unused. It shares all its memory with `config`. */
+/* `config` with only what the options leave to read: no files in a split that is not needed, and
+ * its labels_unused. It shares all its memory with `config`. */
 idm_config idm_config_to_read(const idm_config *config, const idm_data_options *options);
 
 /* Local: opens the generator of synthetic samples. */
 IDM_NODISCARD idm_status idm_synthetic_open(const idm_config *config, idm_source **out,
                                             idm_error *error);
 
-/* Takes the next packed sample of `split`, whose idm_packed_hash is `hash`. */
+/* Takes the next sample of `split`. */
 typedef idm_status idm_sample_taker(void *context, idm_split split, const char *sample,
-                                    uint64_t hash, idm_error *error);
+                                    idm_error *error);
 
 typedef struct idm_drain {
     idm_sample_taker *take;
     void *context;
+    idm_id_form id_form; /* of the samples that it takes */
 } idm_drain;
 
 /* Collective, with one status on all ranks: parses the text. Unless `drain` is NULL, the samples go

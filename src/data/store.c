@@ -63,8 +63,9 @@ idm_store *idm_store_create(const idm_config *config, const idm_data_options *op
     if (!store) return NULL;
     *store = (idm_store){.base = {.ops = &ops}, .config = config};
     memcpy(store->skipped, options->skipped, sizeof store->skipped);
-    store->needs_positive = config->data.positive.values.count > 0 && !options->labels_unused &&
-                            !options->skipped[IDM_TRAIN];
+    for (int64_t t = 0;
+         t < config->task_count && !options->labels_unused && !options->skipped[IDM_TRAIN]; t++)
+        store->needs_positive |= (uint64_t)(config->tasks[t].positive.values.count > 0) << t;
     idm_cache_init(&store->cache, options->spill_directory);
     return store;
 }
@@ -77,12 +78,15 @@ int64_t idm_store_bytes(const idm_store *store) {
 
 /* `bytes` counts its kept cells too. */
 static idm_status add_sample(idm_store *store, idm_split split, const char *sample, int64_t bytes,
-                             idm_error *error) {
-    const uint64_t hash = idm_packed_hash(sample);
+                             bool portable, idm_error *error) {
+    const uint64_t hash =
+        portable ? idm_load_u64(sample + idm_load_u32(sample)) : idm_packed_hash(sample);
     store->base.split_digests[split] += idm_sample_term(hash, store->base.samples[split]++);
-    if (store->needs_positive && split == IDM_TRAIN)
-        store->needs_positive = !idm_packed_label(sample);
-    if (store->drain) return store->drain->take(store->drain->context, split, sample, hash, error);
+    for (int64_t t = 0;
+         store->needs_positive && split == IDM_TRAIN && t < store->config->task_count; t++)
+        store->needs_positive &=
+            ~((uint64_t)(idm_packed_label(store->config, sample, t) > 0.0f) << t);
+    if (store->drain) return store->drain->take(store->drain->context, split, sample, error);
     const int64_t start = store->cache.sections[SAMPLE_SECTION].size;
     IDM_TRY(idm_cache_append(&store->cache, (int)split, &start, sizeof start, error));
     return idm_cache_append(&store->cache, SAMPLE_SECTION, sample, bytes, error);
@@ -93,13 +97,14 @@ static idm_status add_sample(idm_store *store, idm_split split, const char *samp
 IDM_INLINE idm_split next_sample(const idm_parsed *parsed, const idm_division *division,
                                  const char **at, int64_t *bytes, int64_t *position) {
     const char *sample = *at;
-    *at += idm_load_u32(sample);
+    *at += idm_load_u32(sample) + (parsed->portable ? sizeof(uint64_t) : 0);
     for (int64_t i = 0; i < parsed->kept; i++) *at += strlen(*at) + 1;
     *bytes = *at - sample;
     if (parsed->split != IDM_TRAIN) return parsed->split;
-    const bool held = parsed->keyed ? *(*at)++ : idm_holds_out(division, *position);
     ++*position;
-    return held ? IDM_TEST : IDM_TRAIN;
+    if (!parsed->keyed) return idm_split_at(division, *position - 1);
+    const unsigned char split = (unsigned char)*(*at)++;
+    return (idm_split)split;
 }
 
 idm_status idm_store_add(idm_store *store, const idm_parsed *parsed, idm_error *error) {
@@ -108,7 +113,8 @@ idm_status idm_store_add(idm_store *store, const idm_parsed *parsed, idm_error *
         const char *sample = at;
         int64_t bytes = 0;
         const idm_split to = next_sample(parsed, &division, &at, &bytes, &store->train_position);
-        if (!store->skipped[to]) IDM_TRY(add_sample(store, to, sample, bytes, error));
+        if (!store->skipped[to])
+            IDM_TRY(add_sample(store, to, sample, bytes, parsed->portable, error));
     }
     return IDM_OK;
 }
@@ -145,7 +151,7 @@ const char *idm_store_kept(const idm_store *store, idm_split split, int64_t samp
 /* What a rank knows only of the samples that it added itself. */
 typedef struct findings {
     uint64_t split_digests[IDM_SPLIT_COUNT];
-    int64_t needs_positive;
+    uint64_t needs_positive;
 } findings;
 
 static idm_status join_findings(idm_store *store, idm_comm *comm, idm_error *error) {
@@ -159,7 +165,7 @@ static idm_status join_findings(idm_store *store, idm_comm *comm, idm_error *err
         if (rank == comm->rank) continue;
         for (int split = 0; split < IDM_SPLIT_COUNT; split++)
             digests[split] += all[rank].split_digests[split];
-        store->needs_positive &= all[rank].needs_positive != 0;
+        store->needs_positive &= all[rank].needs_positive;
     }
     free(all);
     return status;
@@ -175,9 +181,11 @@ idm_status idm_store_seal(idm_store *store, idm_comm *comm, idm_error *error) {
     IDM_TRY(idm_check_no_split_is_empty(&store->base, data, store->skipped, store->train_position,
                                         error));
     if (!store->needs_positive) return IDM_OK;
+    const idm_task_config *task = &store->config->tasks[__builtin_ctzll(store->needs_positive)];
     return idm_fail(error, IDM_ERR_DATA,
-                    "data.positive ('%s'%s) matches the label '%s' of no training sample in %s; "
+                    "%spositive ('%s'%s) matches the label '%s' of no training sample in %s; "
                     "name the values that the column has",
-                    data->positive.values.items[0], data->positive.values.count > 1 ? ", ..." : "",
-                    data->label, data->splits[IDM_TRAIN].files->path);
+                    store->config->lists_tasks ? "tasks: " : "data.",
+                    task->positive.values.items[0], task->positive.values.count > 1 ? ", ..." : "",
+                    task->label, data->splits[IDM_TRAIN].files->path);
 }

@@ -13,9 +13,10 @@ typedef struct idm_store {
     const idm_config *config;
     bool skipped[IDM_SPLIT_COUNT];
     idm_cache cache;
-    const idm_drain *drain; /* if set, it gets the samples in place of the cache */
-    bool needs_positive;    /* data.positive is set, and no training sample has matched it yet */
-    int64_t train_position; /* counts the samples that test_fraction takes too */
+    const idm_drain *drain;  /* if set, it gets the samples in place of the cache */
+    uint64_t needs_positive; /* a bit for each task whose `positive` no training sample has matched
+                                yet */
+    int64_t train_position;  /* counts the samples that the fractions take too */
 } idm_store;
 
 /* Returns NULL without memory. Destroy the result through its idm_source. */

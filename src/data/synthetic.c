@@ -11,10 +11,16 @@
 /* The substreams of a sample, and of one of its bags. */
 enum { LABEL_STREAM, NUMERIC_STREAM, FIRST_FEATURE_STREAM };
 enum { SIZE_STREAM, ID_STREAM, WEIGHT_STREAM };
+/* Those of its label's stream, after one for each task but the first. */
+enum { SAMPLE_WEIGHT_STREAM = IDM_MAX_TASKS, GROUP_STREAM };
 
-/* Rank r of a table is row (r * stride + shift) mod rows. */
+enum { GROUPS = 64 };
+
+/* Rank r of a table is row (r * stride + shift) mod rows. In a keyed table it is the key
+ * draw(scatter, r), and `rows` counts the keys. */
 typedef struct id_law {
-    uint64_t rows, stride, shift;
+    bool keyed;
+    uint64_t rows, stride, shift, scatter;
     uint64_t stride_ratio; /* stride * 2^64 / rows, which spares a division for each id */
     idm_zipf zipf;         /* no buckets if the ranks are uniform */
 } id_law;
@@ -40,10 +46,15 @@ static uint64_t bag_key(uint64_t sample, int64_t feature) {
     return idm_draw(sample, (uint64_t)(FIRST_FEATURE_STREAM + feature));
 }
 
+static int64_t kept_of(const idm_feature_config *feature, int64_t size) {
+    return feature->max_length > 0 ? idm_min(size, feature->max_length) : size;
+}
+
 static int64_t bag_size(const idm_feature_config *feature, uint64_t bag) {
     const uint64_t sizes = (uint64_t)(feature->max_bag - feature->min_bag) + 1;
-    return feature->min_bag +
-           (sizes > 1 ? (int64_t)idm_below(idm_draw(bag, SIZE_STREAM), sizes) : 0);
+    return kept_of(feature,
+                   feature->min_bag +
+                       (sizes > 1 ? (int64_t)idm_below(idm_draw(bag, SIZE_STREAM), sizes) : 0));
 }
 
 /* In [0, 2). */
@@ -60,7 +71,7 @@ static int64_t draw_ids(const id_law *shared, uint64_t key, int64_t count, int64
         const uint64_t rank =
             law.zipf.buckets ? idm_zipf_rank(&law.zipf, bits) : idm_below(bits, law.rows);
         odd += (int64_t)(rank & 1);
-        ids[i] = row_of_rank(&law, rank);
+        ids[i] = law.keyed ? (int64_t)idm_draw(law.scatter, rank) : row_of_rank(&law, rank);
     }
     return count - 2 * odd;
 }
@@ -110,7 +121,7 @@ static int64_t synthetic_count_ids(const idm_source *source, const idm_selection
     for (int64_t f = 0; f < self->config->feature_count; f++) {
         const idm_feature_config *feature = &self->config->features[f];
         if (feature->min_bag == feature->max_bag) {
-            ids += feature->min_bag * selection->count;
+            ids += kept_of(feature, feature->min_bag) * selection->count;
             continue;
         }
         for (int64_t i = 0; i < selection->count; i++)
@@ -120,6 +131,25 @@ static int64_t synthetic_count_ids(const idm_source *source, const idm_selection
     return ids;
 }
 
+/* The tasks differ in their noise, and in the signs with which the ids and the numbers count. */
+static void draw_targets(const idm_config *config, uint64_t sample, double of_bags,
+                         double of_numbers, int64_t row, const idm_batch *batch) {
+    const uint64_t key = idm_draw(sample, LABEL_STREAM);
+    for (int64_t t = 0; t < config->task_count; t++) {
+        const double logit =
+            SIGNAL_GAIN * ((t & 1 ? -of_bags : of_bags) + (t & 2 ? -of_numbers : of_numbers));
+        const uint64_t bits = t == 0 ? key : idm_draw(key, (uint64_t)t);
+        const double chance = (double)(int64_t)(bits >> 11) * 0x1p-53;
+        batch->labels[row * config->task_count + t] =
+            config->tasks[t].loss == IDM_LOSS_MSE      ? (float)(logit + (2.0 * chance - 1.0))
+            : chance < 1.0 / (1.0 + idm_exp64(-logit)) ? 1.0f
+                                                       : 0.0f;
+    }
+    if (config->data.weight) batch->sample_weights[row] = number_at(key, SAMPLE_WEIGHT_STREAM);
+    if (config->data.group)
+        batch->groups[row] = (int64_t)idm_below(idm_draw(key, GROUP_STREAM), GROUPS);
+}
+
 static void synthetic_fill(const idm_source *source, const idm_selection *selection, int64_t row,
                            int64_t first_id, const idm_batch *batch) {
     const synthetic *self = (const synthetic *)source;
@@ -127,11 +157,9 @@ static void synthetic_fill(const idm_source *source, const idm_selection *select
     for (int64_t i = 0; i < selection->count; i++, row++) {
         const uint64_t sample = sample_key(self, selection->split, selection->samples[i]);
         int64_t *ends = batch->offsets + row * self->config->feature_count + 1;
-        const double logit =
-            SIGNAL_GAIN * (draw_bags(self, sample, ends, &first_id, batch) +
-                           draw_numbers(sample, columns, batch->numeric + row * columns));
-        const double chance = (double)(int64_t)(idm_draw(sample, LABEL_STREAM) >> 11) * 0x1p-53;
-        batch->labels[row] = chance < 1.0 / (1.0 + idm_exp64(-logit)) ? 1.0f : 0.0f;
+        const double of_bags = draw_bags(self, sample, ends, &first_id, batch);
+        const double of_numbers = draw_numbers(sample, columns, batch->numeric + row * columns);
+        draw_targets(self->config, sample, of_bags, of_numbers, row, batch);
     }
 }
 
@@ -150,7 +178,11 @@ static void synthetic_destroy(idm_source *source) {
     free(self);
 }
 
-static bool init_law(const idm_data_config *data, int64_t rows, uint64_t key, id_law *law) {
+static bool init_law(const idm_data_config *data, const idm_table_config *table, uint64_t key,
+                     id_law *law) {
+    const int64_t rows = table->keyed ? data->keys : table->rows;
+    law->keyed = table->keyed;
+    law->scatter = key;
     law->rows = (uint64_t)rows;
     /* Steps of the golden ratio keep the hot rows far apart. */
     law->stride = idm_below(0x9e3779b97f4a7c15u, law->rows);
@@ -174,7 +206,14 @@ static uint64_t settings_digest(const idm_config *config) {
                                     feature->min_bag, feature->max_bag, feature->weights != NULL};
         for (int64_t i = 0; i < IDM_COUNT_OF(settings); i++)
             digest = idm_draw(digest, (uint64_t)settings[i]);
+        if (config->tables[feature->table].keyed) digest = idm_draw(digest, (uint64_t)data->keys);
+        if (feature->max_length > 0) digest = idm_draw(digest, (uint64_t)feature->max_length);
     }
+    for (int64_t t = 0; t < config->task_count; t++)
+        if (t > 0 || config->tasks[t].loss != IDM_LOSS_BCE)
+            digest = idm_draw(digest, (uint64_t)config->tasks[t].loss);
+    if (data->weight) digest = idm_draw(digest, SAMPLE_WEIGHT_STREAM);
+    if (data->group) digest = idm_draw(digest, GROUP_STREAM);
     return digest;
 }
 
@@ -197,7 +236,7 @@ idm_status idm_synthetic_open(const idm_config *config, idm_source **out, idm_er
     bool ready = self->laws != NULL;
     const uint64_t key = idm_stream_key(data->seed, IDM_PURPOSE_SYNTHETIC, "tables");
     for (int64_t t = 0; ready && t < config->table_count; t++)
-        ready = init_law(data, config->tables[t].rows, idm_draw(key, (uint64_t)t), &self->laws[t]);
+        ready = init_law(data, &config->tables[t], idm_draw(key, (uint64_t)t), &self->laws[t]);
     if (!ready) {
         synthetic_destroy(&self->base);
         return idm_out_of_memory(error, "synthetic data");

@@ -131,12 +131,12 @@ static idm_status agree_on_sizes(const loader *l, sizes *out, idm_error *error) 
 }
 
 /* Only rank 0 must be able to list the files. */
-static idm_status make_cutter(loader *l, const char *label, int64_t piece_bytes, idm_error *error) {
+static idm_status make_cutter(loader *l, int64_t piece_bytes, idm_error *error) {
     const idm_data_options *options = l->options;
     const idm_status status =
         idm_cutter_create(l->rounds.config, piece_bytes, &l->rounds.cutter, error);
     if (status != IDM_OK) return l->comm->rank == 0 ? status : IDM_OK;
-    if (options->labels_unused) idm_cutter_use_for_prediction(l->rounds.cutter, label);
+    if (options->labels_unused && !l->store->drain) idm_cutter_use_for_prediction(l->rounds.cutter);
     idm_cutter_keep(l->rounds.cutter, (idm_names){(char **)options->keep, options->keep_count});
     return IDM_OK;
 }
@@ -155,7 +155,7 @@ static idm_status prepare(loader *l, const idm_config *lasting, const idm_drain 
     idm_error overlap = {""};
     if (l->comm->rank == 0) idm_warn_of_text_overlap(&l->rounds.config->data, &overlap);
     if (*overlap.message) idm_source_warn_of_overlap(&l->store->base, overlap.message);
-    return make_cutter(l, lasting->data.label, size.piece_bytes, error);
+    return make_cutter(l, size.piece_bytes, error);
 }
 
 static idm_status load(loader *l, const idm_config *lasting, const idm_drain *drain,
@@ -180,7 +180,8 @@ static idm_status load(loader *l, const idm_config *lasting, const idm_drain *dr
 idm_status idm_text_open(const idm_config *config, const idm_data_options *options,
                          const idm_drain *drain, idm_comm *comm, idm_threads *threads,
                          idm_source **out, idm_error *error) {
-    const idm_config view = idm_config_to_read(config, options);
+    idm_config view = idm_config_to_read(config, options);
+    if (drain) view.id_form = drain->id_form;
     loader l = {.options = options, .comm = comm, .rounds = {.config = &view, .threads = threads}};
     const idm_status status = load(&l, config, drain, error);
     idm_backlog_release(&l.backlog);

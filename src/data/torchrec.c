@@ -7,7 +7,7 @@
 #include "base/files.h"
 #include "data/joined.h"
 #include "data/npy.h"
-#include "data/packed.h"
+#include "data/portable.h"
 #include "data/zip.h"
 #include "kernels/common/scalar.h"
 
@@ -18,8 +18,9 @@ enum {
 };
 
 typedef struct day_feature {
-    idm_npy ids; /* a bag in each row */
-    int64_t table_rows;
+    idm_npy ids;        /* a bag in each row */
+    int64_t first;      /* the ids before this one are beyond max_length */
+    int64_t table_rows; /* 0 for a keyed table */
     bool is_index;
 } day_feature;
 
@@ -30,7 +31,7 @@ typedef struct day {
     idm_mapping mappings[PARTS];
     idm_npy dense, labels;      /* the labels have no data if they are unused */
     int numeric[DENSE_COLUMNS]; /* the config's columns, which are distinct */
-    int64_t ids;                /* of each sample */
+    int64_t ids, kept_ids;      /* of each sample, before and after max_length */
     day_feature features[];
 } day;
 
@@ -109,7 +110,7 @@ static idm_status day_check(const idm_mapped *file, int64_t row, idm_buffer *cop
 
 static int64_t day_count_ids(const idm_mapped *file, int64_t row) {
     (void)row;
-    return ((const day *)file)->ids;
+    return ((const day *)file)->kept_ids;
 }
 
 static void day_read_numbers(const idm_mapped *file, int64_t row, int64_t first, int64_t count,
@@ -122,7 +123,7 @@ static void day_read_numbers(const idm_mapped *file, int64_t row, int64_t first,
 /* The remainder as NumPy takes it, which is never negative. */
 static int64_t table_row(const day_feature *f, int64_t row, int64_t i) {
     const int64_t id = idm_npy_integer(&f->ids, row, i);
-    if (id >= 0 && id < f->table_rows) return id;
+    if ((id >= 0 && id < f->table_rows) || f->table_rows == 0) return id;
     if (f->ids.kind == 'u') return (int64_t)((uint64_t)id % (uint64_t)f->table_rows);
     const int64_t rest = id % f->table_rows;
     return rest < 0 ? rest + f->table_rows : rest;
@@ -132,15 +133,46 @@ static int64_t day_fill(const idm_mapped *file, int64_t row, int64_t at, int64_t
                         const idm_batch *batch) {
     const day *d = (const day *)file;
     const int64_t columns = d->config->data.numeric_count, features = d->config->feature_count;
-    batch->labels[at] = label_of(d, row);
+    for (int64_t t = 0; t < d->config->task_count; t++)
+        batch->labels[at * d->config->task_count + t] = label_of(d, row);
     day_read_numbers(file, row, 0, columns, batch->numeric + at * columns);
     for (int64_t f = 0; f < features; f++) {
         const day_feature feature = d->features[f]; /* a copy, which no store below can change */
-        for (int64_t i = 0; i < feature.ids.columns; i++)
+        for (int64_t i = feature.first; i < feature.ids.columns; i++)
             batch->ids[next++] = table_row(&feature, row, i);
         batch->offsets[at * features + f + 1] = next;
     }
     return next;
+}
+
+static idm_status day_copy_portable(const idm_mapped *file, int64_t row, idm_buffer *out,
+                                    idm_error *error) {
+    const day *d = (const day *)file;
+    const idm_config *config = d->config;
+    IDM_TRY(day_check(file, row, NULL, error));
+    IDM_TRY(idm_buffer_reserve(out,
+                               idm_packed_bags_at(config) +
+                                   config->feature_count * IDM_LONGEST_COUNT +
+                                   d->ids * IDM_LONGEST_PORTABLE_ID,
+                               error));
+    char *const start = out->bytes + out->size, *at = start + idm_packed_targets_at(config);
+    float numbers[DENSE_COLUMNS];
+    day_read_numbers(file, row, 0, config->data.numeric_count, numbers);
+    memcpy(start + IDM_PACKED_NUMBERS_AT, numbers,
+           (size_t)config->data.numeric_count * sizeof *numbers);
+    const float label = label_of(d, row);
+    for (int64_t t = 0; !idm_has_label_bit(config) && t < config->task_count; t++)
+        at = idm_store_u32(at, idm_float_bits(label));
+    for (const day_feature *f = d->features; f < d->features + config->feature_count; f++) {
+        at = idm_put_count(at, f->ids.columns);
+        for (int64_t i = 0; i < f->ids.columns; i++) {
+            const int64_t id = idm_npy_integer(&f->ids, row, i);
+            at = idm_put_integer_id(at, (uint64_t)id, id < 0 && f->ids.kind != 'u', IDM_ID_BINARY);
+        }
+    }
+    idm_finish_sample(start, at - start, d->ids, idm_has_label_bit(config) && label > 0.0f);
+    out->size += at - start;
+    return IDM_OK;
 }
 
 static uint64_t day_hash(const idm_mapped *file, int64_t row) {
@@ -151,8 +183,8 @@ static uint64_t day_hash(const idm_mapped *file, int64_t row) {
     for (int64_t c = 0; c < d->config->data.numeric_count; c++)
         hash = idm_draw(hash, idm_float_bits(numbers[c]));
     for (const day_feature *f = d->features; f < d->features + d->config->feature_count; f++) {
-        hash = idm_draw(hash, (uint64_t)f->ids.columns);
-        for (int64_t i = 0; i < f->ids.columns; i++)
+        hash = idm_draw(hash, (uint64_t)(f->ids.columns - f->first));
+        for (int64_t i = f->first; i < f->ids.columns; i++)
             hash = idm_draw(hash, (uint64_t)table_row(f, row, i));
     }
     return hash;
@@ -208,8 +240,12 @@ static idm_status read_features(day *d, bool multi_hot, idm_error *error) {
             return idm_fail(error, IDM_ERR_DATA,
                             "%s: a bag may have at most %lld ids, and a sample %d",
                             d->paths[SPARSE], (long long)IDM_MAX_BAG, IDM_MAX_SAMPLE_IDS);
-        d->features[f] =
-            (day_feature){ids, config->tables[feature->table].rows, feature->ids == IDM_IDS_INDEX};
+        const idm_table_config *table = &config->tables[feature->table];
+        const int64_t kept =
+            feature->max_length > 0 ? idm_min(feature->max_length, ids.columns) : ids.columns;
+        d->kept_ids += kept;
+        d->features[f] = (day_feature){ids, ids.columns - kept, table->rows,
+                                       feature->ids == IDM_IDS_INDEX && !table->keyed};
     }
     return IDM_OK;
 }
@@ -243,6 +279,7 @@ static idm_status open_day(void *context, const char *dense, idm_stretch *stretc
     static const idm_mapped_ops ops = {.close = day_close,
                                        .check_unchanged = day_check_unchanged,
                                        .prefetch = day_prefetch,
+                                       .copy_portable = day_copy_portable,
                                        .check = day_check,
                                        .count_ids = day_count_ids,
                                        .fill = day_fill,
@@ -254,6 +291,7 @@ static idm_status open_day(void *context, const char *dense, idm_stretch *stretc
     if (!d) return idm_out_of_memory(error, "the data");
     stretch->file = &d->base;
     d->base.ops = &ops;
+    d->base.portable = true;
     d->config = config;
     for (int64_t c = 0; c < config->data.numeric_count; c++)
         d->numeric[c] = (int)idm_criteo_column(config->data.numeric[c]) - 1;
@@ -274,7 +312,7 @@ idm_status idm_join_torchrec(idm_joined *joined, const idm_data_options *options
     const idm_data_config data = idm_config_to_read(joined->config, options).data;
     day_opener opener = {joined, options->labels_unused};
     joined->sampled = true;
-    joined->divided = data.test_fraction > 0.0;
+    joined->divided = idm_has_fractions(&data);
     for (idm_split split = IDM_TRAIN; split < IDM_SPLIT_COUNT; split++)
         for (int64_t i = 0; i < data.splits[split].file_count; i++)
             IDM_TRY(idm_join_entry(joined, split, &data.splits[split].files[i], open_day, &opener,

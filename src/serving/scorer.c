@@ -26,7 +26,7 @@ struct idm_scorer {
 };
 
 static idm_status list_columns(idm_scorer *scorer, idm_error *error) {
-    const int64_t inputs = idm_input_count(scorer->config);
+    const int64_t inputs = idm_model_inputs_end(scorer->config);
     json_t *seen = json_object();
     scorer->columns = (const char **)idm_calloc(inputs, sizeof *scorer->columns);
     bool failed = !seen || !scorer->columns;
@@ -224,7 +224,7 @@ static idm_status take_columns(idm_frame *frame, const idm_column *columns, int6
         IDM_TRY(idm_frame_add_name(frame, column.name, error));
     }
     IDM_TRY(idm_frame_match(frame, error));
-    for (int64_t input = 0; input < idm_input_count(frame->config) && columns; input++) {
+    for (int64_t input = 0; input < idm_model_inputs_end(frame->config) && columns; input++) {
         if (frame->positions[input] < 0) continue;
         IDM_TRY(read_column(columns, frame->positions[input], &column, error));
         IDM_TRY(describe_column(&column, rows, idm_frame_array(frame, input), error));

@@ -8,14 +8,21 @@
 
 #include "idembed/status.h"
 
+typedef struct idm_draft_label {
+    const char *column,
+        *positive; /* either may be NULL, but the column only if it is the one label */
+} idm_draft_label;
+
 typedef struct idm_draft_request {
     const char *const *train_files, *const *test_files; /* files, globs or folders */
     size_t train_count, test_count;
+    const idm_draft_label *labels; /* at least one */
+    size_t label_count;
     /* These stand for the config's keys of the same names under `data`. Each may be NULL. */
-    const char *label, *columns, *encoding, *positive, *separator, *spelling;
+    const char *columns, *encoding, *separator, *spelling;
     const char *out; /* the file to write; NULL for standard output */
     bool overwrite;
-    void (*warn)(const char *text); /* of a column that is used in a surprising way */
+    void (*warn)(const char *text); /* of a column or label that is used in a surprising way */
 } idm_draft_request;
 
 typedef struct idm_draft_summary {

@@ -72,13 +72,13 @@ static bool same_names(idm_names a, idm_names b) {
 
 /* A smaller fraction draws some of the samples that a larger one does. The validation split
  * is drawn from what the test split leaves. */
-static bool draws_within(const idm_data_config *ours, const idm_data_config *theirs,
-                         idm_split split) {
+static bool draws_within(const idm_config *config, const idm_config *run, idm_split split) {
+    const idm_data_config *ours = &config->data, *theirs = &run->data;
     if (split == IDM_VALIDATION && ours->test_fraction != theirs->test_fraction) return false;
     return ours->split_by.count > 0 && same_names(ours->split_by, theirs->split_by) &&
            ours->seed == theirs->seed &&
            idm_fraction_of(ours, split) <= idm_fraction_of(theirs, split) &&
-           same_names(ours->positive.values, theirs->positive.values);
+           same_names(config->tasks->positive.values, run->tasks->positive.values);
 }
 
 idm_provenance idm_provenance_of(const idm_saved_run *run, const idm_config *config,
@@ -96,8 +96,7 @@ idm_provenance idm_provenance_of(const idm_saved_run *run, const idm_config *con
     found.is_other =
         !found.is_same &&
         (run->splits || (count && json_integer_value(count) != idm_data_samples(data, split)));
-    found.follows_rule =
-        drawn && run->config && draws_within(&config->data, &run->config->data, split);
+    found.follows_rule = drawn && run->config && draws_within(config, run->config, split);
     if (drawn && (found.is_same || found.follows_rule)) return found;
     found.in_training = idm_saved_split_is(run, IDM_TRAIN, digest) ||
                         shares_rows(run, config, drawn ? IDM_TRAIN : split);

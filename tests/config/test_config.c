@@ -186,12 +186,12 @@ static void faults_in_an_override_name_it(void **state) {
 static void positive_is_a_comparison_only_with_a_number(void **state) {
     (void)state;
     idm_config *config = accepted(example, SETS("data.positive='<= -2.5'"));
-    assert_true(config->data.positive.comparison == IDM_AT_MOST &&
-                config->data.positive.threshold == -2.5);
+    assert_true(config->tasks->positive.comparison == IDM_AT_MOST &&
+                config->tasks->positive.threshold == -2.5);
     idm_config_destroy(config);
     config = accepted(example, SETS("data.positive=['>50K', '>50K.']"));
-    assert_true(config->data.positive.comparison == IDM_NO_COMPARISON &&
-                config->data.positive.values.count == 2);
+    assert_true(config->tasks->positive.comparison == IDM_NO_COMPARISON &&
+                config->tasks->positive.values.count == 2);
     idm_config_destroy(config);
 }
 

@@ -60,7 +60,8 @@ static void a_single_id_has_the_row_that_the_general_rules_give(void **state) {
         text t;
         draw_text(&r, &t);
         const idm_id_mapping mapping = one_in(&r, 2) ? IDM_IDS_HASH : (idm_id_mapping)(trial % 3);
-        const idm_bag_rule rule = {.ids = {mapping, one_in(&r, 8), 997, UINT64_MAX / 997}};
+        const idm_bag_rule rule = {
+            .ids = {mapping, one_in(&r, 8), one_in(&r, 3), 997, UINT64_MAX / 997}};
         uint64_t row = 0, wanted = 0;
         if (t.span.length == 0 || !idm_parse_single_id(t.span, &rule, &row)) continue;
         taken++;

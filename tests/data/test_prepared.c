@@ -160,9 +160,9 @@ static void what_was_baked_in_is_refused_by_key(void **state) {
         {"data.numeric=[z]", "data.numeric.0 is z"},
         {"data.numeric=[x, z]", "data.numeric is a list of 2"},
         {"features.0.column=z", "features.0.column is z"},
-        {"features.1.ids=mod", "features.1.ids is mod, but p.bin was prepared with index"},
+        {"features.0.ids=mod", "column 'a' has an id that is not an integer for table 'a'"},
         {"features.0.weights=w", "features.0.weights is w, but p.bin was prepared with none"},
-        {"tables.b.rows=49", "tables.b.rows is 49, but p.bin was prepared with 50"},
+        {"tables.b.rows=1", "column 'b' has an id that is not a row of table 'b'"},
         {"data.train=d.csv", "d.csv: it is not a prepared file"},
         {"data.train=/dev/null", "must be a regular file"}};
     for (int64_t i = 0; i < IDM_COUNT_OF(cases); i++)

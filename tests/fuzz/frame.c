@@ -57,7 +57,7 @@ static bool read_columns(idm_frame *frame, const table *t, idm_batch *batch) {
     idm_frame_begin(frame, t->rows, 0);
     for (int c = 0; c < COLUMNS; c++) require(idm_frame_add_name(frame, names[c], NULL) == IDM_OK);
     require(idm_frame_match(frame, NULL) == IDM_OK);
-    for (int64_t input = 0; input < idm_input_count(frame->config); input++)
+    for (int64_t input = 0; input < idm_model_inputs_end(frame->config); input++)
         if (frame->positions[input] >= 0)
             *idm_frame_array(frame, input) = (idm_array){
                 IDM_ARRAY_C_STRINGS, .count = t->rows, .values = t->cells[frame->positions[input]]};

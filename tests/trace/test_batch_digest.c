@@ -20,6 +20,7 @@ static sample_set set;
 static int64_t draw_batch(rng *r, int64_t shortest_bag) {
     const int64_t samples = random_in(r, 2, MOST_SAMPLES),
                   most_id = one_in(r, 2) ? 9 : IDM_MAX_ROWS - 1;
+    set.config.task_count = 1;
     set.config.feature_count = random_in(r, 1, MOST_FEATURES);
     set.config.data.numeric_count = random_in(r, 0, MOST_NUMBERS);
     set.batch = (idm_batch){.samples = samples,

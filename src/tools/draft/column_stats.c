@@ -7,6 +7,7 @@
 #include "config/reader.h"
 #include "data/file_list.h"
 #include "tools/draft/header.h"
+#include "tools/draft/labels.h"
 #include "tools/draft/lists.h"
 #include "tools/draft/meaning.h"
 #include "tools/draft/scan.h"
@@ -57,7 +58,6 @@ static idm_status create_columns(idm_column_stats *s, const char *path, const id
     s->columns = idm_arena_alloc(&s->arena, header->count, sizeof *s->columns);
     if (!s->columns) return idm_out_of_memory(error, "the columns");
     s->column_count = header->count;
-    s->label = &s->columns[header->label];
     json_t *firsts = json_object();
     bool failed = false;
     for (int64_t i = 0; i < s->column_count; i++) {
@@ -73,11 +73,9 @@ static idm_status create_columns(idm_column_stats *s, const char *path, const id
     }
     json_decref(firsts);
     if (failed) return idm_out_of_memory(error, "the columns");
-    if (s->label->unreadable)
-        return idm_fail(error, IDM_ERR_DATA, "%s: column %lld cannot be the label: %s", path,
-                        (long long)header->label + 1, s->label->unreadable);
+    IDM_TRY(idm_find_label_columns(s, path, header->label, error));
     for (int64_t i = 0; i < s->column_count; i++)
-        if (!s->columns[i].unreadable && i != header->label) pair_weights(s, &s->columns[i]);
+        if (!s->columns[i].unreadable && !s->columns[i].is_label) pair_weights(s, &s->columns[i]);
     return IDM_OK;
 }
 
@@ -93,10 +91,9 @@ static idm_status drop_absent_columns(idm_column_stats *s, const idm_data_config
                                       const char *path, idm_error *error) {
     idm_arena *names = NULL;
     idm_header header;
-    idm_status status =
-        idm_init_find_csv_header(data, path, s->label->name, &names, &header, error);
+    idm_status status = idm_init_find_csv_header(data, path, s->tasks, &names, &header, error);
     for (idm_profile *c = s->columns; status == IDM_OK && c < s->columns + s->column_count; c++) {
-        if (c == s->label || c->unreadable || header_has(&header, c)) continue;
+        if (c->is_label || c->unreadable || header_has(&header, c)) continue;
         const char *slash = strrchr(path, '/');
         c->unreadable = idm_arena_format(&s->arena, "is not in %s", slash ? slash + 1 : path);
         if (!c->unreadable) status = idm_out_of_memory(error, "the columns");
@@ -119,7 +116,7 @@ static idm_status read_headers(idm_column_stats *s, const idm_data_config *data,
         if (blank) continue;
         if (!s->columns) {
             idm_header header;
-            IDM_TRY(idm_init_find_header(data, file->path, &s->arena, &header, error));
+            IDM_TRY(idm_init_find_header(data, file->path, s->tasks, &s->arena, &header, error));
             IDM_TRY(create_columns(s, file->path, &header, error));
             for (int64_t i = 0; i < s->column_count; i++)
                 s->columns[i].exact = data->spelling == IDM_SPELLING_EXACT;
@@ -140,6 +137,8 @@ static void release_profile(idm_profile *c) {
 /* Forgets all samples, and keeps what is known of how to read the columns. */
 static idm_status start_counts(idm_column_stats *s, idm_error *error) {
     s->samples = s->test_samples = s->labelled[0] = s->labelled[1] = 0;
+    for (int64_t t = 0; t < s->task_count; t++)
+        s->labels[t] = (idm_label_stats){.threshold = s->labels[t].threshold};
     const int64_t tallied =
         idm_max(idm_min(ALL_TALLIED / s->column_count, MOST_TALLIED), LEAST_TALLIED);
     s->most_drawn = idm_max(idm_min(ALL_DRAWN / s->column_count, MOST_DRAWN), LEAST_DRAWN);
@@ -155,6 +154,7 @@ static idm_status start_counts(idm_column_stats *s, idm_error *error) {
                            .weights = c->weights,
                            .separator = c->separator,
                            .exact = c->exact,
+                           .is_label = c->is_label,
                            .unreadable = c->unreadable,
                            .tally = {.limit = tallied}};
         for (int label = 0; label < 2; label++) {
@@ -196,7 +196,7 @@ static idm_status count_samples(idm_column_stats *s, const idm_data_config *data
     for (int64_t bytes = FIRST_LOOK_BYTES; !whole || changed; bytes = INT64_MAX) {
         IDM_TRY(start_counts(s, error));
         IDM_TRY(idm_scan_samples(s, data, bytes, &whole, error));
-        changed = false;
+        IDM_TRY(idm_revise_tasks(s, whole, &changed, error));
         for (int64_t i = 0; i < s->column_count; i++)
             IDM_TRY(revise_reading(s, &s->columns[i], &changed, error));
     }
@@ -209,16 +209,15 @@ static idm_status check_counts(const idm_column_stats *s, const idm_data_config 
     if (s->samples == 0 || (test->file_count > 0 && s->test_samples == 0))
         return idm_fail(error, IDM_ERR_DATA, "%s: there is no sample below the header",
                         (s->samples == 0 ? train : test)->files->path);
-    if (s->labelled[0] > 0 && s->labelled[1] > 0) return IDM_OK;
-    return idm_fail(error, IDM_ERR_DATA,
-                    "%s: the label '%s' is %s in every sample, so there is nothing to learn%s",
-                    train->files->path, s->label->name, s->labelled[0] ? "negative" : "positive",
-                    data->positive.values.count > 0 ? "; check --positive" : "");
+    return idm_check_labels_vary(s, train->files->path, error);
 }
 
-idm_status idm_gather_column_stats(const idm_data_config *data, idm_column_stats *stats,
+idm_status idm_gather_column_stats(const idm_config *given, idm_column_stats *stats,
                                    idm_error *error) {
-    *stats = (idm_column_stats){0};
+    const idm_data_config *data = &given->data;
+    *stats = (idm_column_stats){.tasks = given->tasks, .task_count = given->task_count};
+    stats->labels = idm_arena_alloc(&stats->arena, given->task_count, sizeof *stats->labels);
+    if (!stats->labels) return idm_out_of_memory(error, "the labels");
     idm_file_list list;
     idm_status status = idm_list_files(data, &list, error);
     if (status == IDM_OK) status = read_headers(stats, data, &list, error);

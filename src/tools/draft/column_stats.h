@@ -28,7 +28,8 @@ typedef struct idm_profile {
     struct idm_profile *weights; /* the column named as this one's weights, or NULL */
     const char *separator;       /* between a cell's values; NULL for the default */
     bool exact;                  /* its cells can only be read with `spelling: exact` */
-    idm_arena *arena;            /* the column's own, since columns are read side by side */
+    bool is_label;
+    idm_arena *arena; /* the column's own, since columns are read side by side */
 
     /* These record what would stop training, in any split. */
     const char *unreadable; /* NULL, or why the config cannot name the column */
@@ -55,10 +56,28 @@ typedef struct idm_profile {
     double power_sums[3]; /* of the numbers, their squares and their cubes */
 } idm_profile;
 
+/* What one task's labels have shown. */
+typedef struct idm_label_stats {
+    const char *fault; /* the first reason why its numbers cannot be labels of bce, or NULL */
+    int64_t file, zero_line, minus_line; /* the lines of that file's first labels 0 and -1 */
+    float
+        threshold; /* with mse, the numbers above it count as positive in the columns' statistics */
+    /* These describe the training files. */
+    int64_t count, positives,
+        others;                   /* of labels that are not missing; others are not -1, 0 or 1 */
+    float values[3], first_other; /* the first distinct ones */
+    int value_count;
+    bool has_several_others;
+    double sum;
+} idm_label_stats;
+
 typedef struct idm_column_stats {
     idm_data_format format;
-    idm_profile *columns, *label;
+    idm_profile *columns;
     int64_t column_count;
+    idm_task_config *tasks;  /* with the columns' own names; the first labels the statistics */
+    idm_label_stats *labels; /* of each task */
+    int64_t task_count;
     int64_t samples, labelled[2]; /* of the training files */
     int64_t test_samples;
     int64_t most_drawn;   /* samples of each label */
@@ -66,10 +85,10 @@ typedef struct idm_column_stats {
     idm_arena *arena;
 } idm_column_stats;
 
-/* Reads the train and test splits of `data`, whose label may be NULL for Criteo's layout. Fails
+/* Reads the train and test splits of `given`, whose label may be NULL for Criteo's layout. Fails
  * where training would, whichever columns it used. Release `stats` either way. */
-IDM_NODISCARD idm_status idm_gather_column_stats(const idm_data_config *data,
-                                                 idm_column_stats *stats, idm_error *error);
+IDM_NODISCARD idm_status idm_gather_column_stats(const idm_config *given, idm_column_stats *stats,
+                                                 idm_error *error);
 void idm_column_stats_release(idm_column_stats *stats);
 
 static inline int64_t idm_filled_cells(const idm_profile *column) {

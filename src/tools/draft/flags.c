@@ -41,8 +41,9 @@ static void add_list(idm_config_reader *reader, idm_node *map, const char *key, 
     idm_split_copy_release(&copy);
 }
 
-idm_status idm_apply_reading_flags(const idm_draft_request *flags, idm_data_config *data,
-                                   idm_arena **arena, idm_error *error) {
+static idm_status read_flags(const idm_draft_request *flags, const char *positive,
+                             idm_data_config *data, idm_task_config *task, idm_arena **arena,
+                             idm_error *error) {
     idm_config_reader reader = {
         .arena = arena, .c_locale = newlocale(LC_ALL_MASK, "C", (locale_t)0), .error = error};
     if (!reader.c_locale) return idm_out_of_memory(error, "the arguments");
@@ -53,7 +54,7 @@ idm_status idm_apply_reading_flags(const idm_draft_request *flags, idm_data_conf
     add_text(&reader, &map, "train", "file");
     add_text(&reader, &map, "label", "label");
     add_list(&reader, &map, "columns", flags->columns);
-    add_list(&reader, &map, "positive", flags->positive);
+    add_list(&reader, &map, "positive", positive);
     add_text(&reader, &map, "encoding", flags->encoding);
     add_text(&reader, &map, "separator", flags->separator);
     add_text(&reader, &map, "spelling", flags->spelling);
@@ -65,9 +66,31 @@ idm_status idm_apply_reading_flags(const idm_draft_request *flags, idm_data_conf
     const size_t place = strlen(idm_place_of(origin, 1).text) + strlen(": data.");
     if (reader.status == IDM_ERR_INVALID) idm_describe(error, "--%s", error->message + place);
     data->columns = read.columns;
-    data->positive = read.positive;
+    if (reader.status == IDM_OK) *task = *config.tasks;
     data->encoding = read.encoding;
     data->separator = read.separator;
     data->spelling = read.spelling;
     return reader.status;
+}
+
+static bool is_same_text(const char *a, const char *b) {
+    return a && b ? strcmp(a, b) == 0 : a == b;
+}
+
+idm_status idm_apply_reading_flags(const idm_draft_request *flags, idm_config *config,
+                                   idm_arena **arena, idm_error *error) {
+    config->tasks = idm_arena_alloc(arena, (int64_t)flags->label_count, sizeof *config->tasks);
+    if (!config->tasks) return idm_out_of_memory(error, "the arguments");
+    for (const idm_draft_label *label = flags->labels; label < flags->labels + flags->label_count;
+         label++) {
+        bool repeated = false;
+        for (const idm_draft_label *earlier = flags->labels; earlier < label; earlier++)
+            repeated |= is_same_text(earlier->column, label->column) &&
+                        is_same_text(earlier->positive, label->positive);
+        if (repeated) continue;
+        idm_task_config *task = &config->tasks[config->task_count++];
+        IDM_TRY(read_flags(flags, label->positive, &config->data, task, arena, error));
+        task->name = task->label = (char *)label->column;
+    }
+    return IDM_OK;
 }

@@ -6,9 +6,9 @@
 #include "config/config.h"
 #include "tools/draft.h"
 
-/* Checks the flags as a config's keys are checked, and sets those keys of `data`. */
-IDM_NODISCARD idm_status idm_apply_reading_flags(const idm_draft_request *flags,
-                                                 idm_data_config *data, idm_arena **arena,
-                                                 idm_error *error);
+/* Checks the flags as a config's keys are checked, and sets those keys and the tasks of `config`.
+ * Every task is one of bce so far. */
+IDM_NODISCARD idm_status idm_apply_reading_flags(const idm_draft_request *flags, idm_config *config,
+                                                 idm_arena **arena, idm_error *error);
 
 #endif

@@ -129,9 +129,11 @@ static idm_status search_header(probe *p, const idm_config *config, const idm_no
         IDM_TRY(split_next(p, &p->layout.dialect, error));
         const idm_cells *cells = &p->line.cells;
         int label = 0;
+        double number = 0.0;
         const bool above_sample =
             position < cells->count && cells->count <= 2 * p->layout.columns &&
-            !idm_read_label(cells->items[position], &config->data.positive, notation, &label);
+            (!idm_read_label(cells->items[position], &config->tasks->positive, notation, &label) ||
+             !idm_parse_wide_number(cells->items[position], notation, &number));
         if (p->layout.named > out->count) {
             IDM_TRY(
                 split(p, (idm_span){p->header.bytes, p->header.size}, p->layout.separator, error));
@@ -144,12 +146,11 @@ static idm_status search_header(probe *p, const idm_config *config, const idm_no
 }
 
 idm_status idm_init_find_csv_header(const idm_data_config *data, const char *path,
-                                    const char *label, idm_arena **arena, idm_header *out,
+                                    const idm_task_config *task, idm_arena **arena, idm_header *out,
                                     idm_error *error) {
     *out = (idm_header){.format = IDM_FORMAT_CSV};
-    idm_config config = {.data = *data};
+    idm_config config = {.data = *data, .tasks = (idm_task_config *)task, .task_count = 1};
     config.data.format = IDM_FORMAT_CSV;
-    config.data.label = (char *)label;
     const idm_notation notation = {.c_locale = newlocale(LC_ALL_MASK, "C", (locale_t)0)};
     if (!notation.c_locale) return idm_out_of_memory(error, "the header");
     probe p = {0};
@@ -157,7 +158,7 @@ idm_status idm_init_find_csv_header(const idm_data_config *data, const char *pat
     if (status == IDM_OK) status = search_header(&p, &config, &notation, arena, out, error);
     close_probe(&p);
     freelocale(notation.c_locale);
-    if (status == IDM_ERR_DATA) suggest_label(data, path, label, arena, error);
+    if (status == IDM_ERR_DATA) suggest_label(data, path, task->label, arena, error);
     return status;
 }
 
@@ -185,9 +186,9 @@ static idm_status name_criteo_columns(idm_arena **arena, idm_header *out, idm_er
 
 static bool has_criteo_layout(probe *p, const idm_data_config *data, const idm_header *criteo) {
     if (data->columns.count > 0) return false;
-    idm_config config = {.data = *data};
+    idm_task_config task = {.label = criteo->names[0]};
+    idm_config config = {.data = *data, .tasks = &task, .task_count = 1};
     config.data.format = IDM_FORMAT_CRITEO;
-    config.data.label = criteo->names[0];
     config.data.numeric = criteo->names + 1;
     config.data.numeric_count = IDM_CRITEO_COLUMNS - 1;
     int64_t positions[IDM_CRITEO_COLUMNS];
@@ -208,9 +209,10 @@ static idm_status refuse_no_label(const idm_data_config *data, const char *path,
     return IDM_ERR_INVALID;
 }
 
-idm_status idm_init_find_header(const idm_data_config *data, const char *path, idm_arena **arena,
-                                idm_header *out, idm_error *error) {
-    const char *label = data->label;
+idm_status idm_init_find_header(const idm_data_config *data, const char *path,
+                                const idm_task_config *task, idm_arena **arena, idm_header *out,
+                                idm_error *error) {
+    const char *label = task->label;
     IDM_TRY(name_criteo_columns(arena, out, error));
     probe p = {0};
     idm_record first = {0};
@@ -225,7 +227,7 @@ idm_status idm_init_find_header(const idm_data_config *data, const char *path, i
     if (criteo && (!label || idm_is_one_of(label, (int64_t)strlen(label), IDM_WORDS("label"))))
         return IDM_OK;
     if (!label) return refuse_no_label(data, path, format, arena, error);
-    const idm_status status = idm_init_find_csv_header(data, path, label, arena, out, error);
+    const idm_status status = idm_init_find_csv_header(data, path, task, arena, out, error);
     if (status == IDM_OK || !headerless) return status;
     return idm_fail(error, IDM_ERR_DATA,
                     "%s: there is no column '%s': the file has Criteo's layout and no header, so "

@@ -12,13 +12,14 @@ typedef struct idm_header {
     int64_t label; /* an index into the names */
 } idm_header;
 
-/* Finds a file's format and column names. `data->label` may be NULL only for Criteo's layout. */
+/* Finds a file's format and column names. The task's label may be NULL only for Criteo's layout. */
 IDM_NODISCARD idm_status idm_init_find_header(const idm_data_config *data, const char *path,
-                                              idm_arena **arena, idm_header *out, idm_error *error);
+                                              const idm_task_config *task, idm_arena **arena,
+                                              idm_header *out, idm_error *error);
 
 /* Reads the column names of a file that is known to be CSV. */
 IDM_NODISCARD idm_status idm_init_find_csv_header(const idm_data_config *data, const char *path,
-                                                  const char *label, idm_arena **arena,
+                                                  const idm_task_config *task, idm_arena **arena,
                                                   idm_header *out, idm_error *error);
 
 /* Finds whether a file has nothing but white space, as an empty part of a folder may. */

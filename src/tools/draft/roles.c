@@ -67,7 +67,7 @@ static idm_column_use use_of_ids(const idm_profile *c, idm_hint hint) {
 }
 
 static idm_column_use plain_use(const idm_column_stats *s, const idm_profile *c) {
-    if (c == s->label) return (idm_column_use){.role = IDM_ROLE_LABEL};
+    if (c->is_label) return (idm_column_use){.role = IDM_ROLE_LABEL};
     if (c->unreadable) return despite(IDM_ROLE_LEFT_OUT, c->unreadable, NULL);
     if (s->format == IDM_FORMAT_CRITEO)
         return c->position < IDM_CRITEO_FIRST_ID ? use_of_quantities(c)

@@ -2,20 +2,21 @@
  * side, each in the order of the samples. */
 #include "tools/draft/scan.h"
 
+#include <math.h>
+
 #include "base/host.h"
 #include "base/threads.h"
 #include "data/cutter.h"
-#include "data/labels.h"
 #include "data/records.h"
 #include "data/wide.h"
 #include "kernels/common/random.h"
-#include "tools/draft/profile.h"
+#include "tools/draft/labels.h"
 
 enum { PIECE_BYTES = 1 << 17, ROUND_PIECES = 32, MOST_THREADS = 16, AHEAD = 8 };
 
 typedef struct sample {
     int64_t line, slot;
-    int label; /* 1, 0 or -1, as written */
+    bool label; /* whether the first task's is positive */
 } sample;
 
 typedef struct outcome {
@@ -27,6 +28,7 @@ typedef struct part {
     idm_buffer piece;
     idm_records records;
     idm_buffer samples, cells; /* the cells are spans, one for each numeric input of each sample */
+    idm_buffer labels;         /* a span for each task of each sample */
     outcome outcome;
 } part;
 
@@ -46,7 +48,6 @@ typedef struct scan {
     part parts[ROUND_PIECES];
     int64_t part_count;
     worker workers[MOST_THREADS];
-    int64_t file, zero_line, minus_line; /* the lines of its first labels 0 and -1 */
 } scan;
 
 static const idm_piece *piece_of(const part *p) { return (const idm_piece *)p->piece.bytes; }
@@ -62,27 +63,18 @@ static idm_notation notation_of(const part *p, int64_t input) {
 
 static int64_t count_samples(const part *p) { return p->samples.size / IDM_SIZE_OF(sample); }
 
-static idm_status read_label(const scan *s, part *p, int *label, idm_error *error) {
-    const idm_data_config *data = &s->config.data;
-    const idm_span cell = idm_input_cell(&p->records, IDM_LABEL_INPUT);
-    const idm_notation notation = notation_of(p, IDM_LABEL_INPUT);
-    const char *fault = idm_read_label(cell, &data->positive, &notation, label);
-    if (!fault) return IDM_OK;
-    return idm_fail(error, IDM_ERR_DATA, "%s:%lld: column %lld (%s): '%.*s' %s", path_of(p),
-                    (long long)p->records.line,
-                    (long long)piece_of(p)->positions[IDM_LABEL_INPUT] + 1, data->label,
-                    idm_shown_length(cell.text, cell.length), cell.text, fault);
-}
-
 static idm_status cut_cells(const scan *s, part *p, idm_error *error) {
     const int64_t columns = s->config.data.numeric_count, bytes = columns * IDM_SIZE_OF(idm_span);
-    p->samples.size = p->cells.size = 0;
+    p->samples.size = p->cells.size = p->labels.size = 0;
     IDM_TRY(idm_records_open(&p->records, (idm_piece *)p->piece.bytes, error));
     for (bool found = false;;) {
         IDM_TRY(idm_records_next(&p->records, &found, error));
         if (!found) return IDM_OK;
         sample next = {.line = p->records.line, .slot = -1};
-        IDM_TRY(read_label(s, p, &next.label, error));
+        for (int64_t t = 0; t < s->config.task_count; t++) {
+            const idm_span label = idm_input_cell(&p->records, idm_label_input(&s->config, t));
+            IDM_TRY(idm_buffer_append(&p->labels, &label, sizeof label, error));
+        }
         IDM_TRY(idm_buffer_reserve(&p->cells, bytes, error));
         idm_span *cells = (idm_span *)(p->cells.bytes + p->cells.size);
         for (int64_t i = 0; i < columns; i++)
@@ -99,22 +91,31 @@ static void cut_cells_task(void *context, int64_t task, int worker_number) {
     p->outcome.status = cut_cells(s, p, &p->outcome.error);
 }
 
-static idm_status check_label(scan *s, const part *p, const sample *at, idm_error *error) {
-    if (piece_of(p)->file != s->file) s->zero_line = s->minus_line = 0;
-    s->file = piece_of(p)->file;
-    if (!s->zero_line && at->label == 0) s->zero_line = at->line;
-    if (!s->minus_line && at->label < 0) s->minus_line = at->line;
-    if (!s->zero_line || !s->minus_line) return IDM_OK;
+static idm_status observe_labels(scan *s, const part *p, int64_t index, sample *at,
+                                 idm_error *error) {
+    const idm_span *cells = (const idm_span *)p->labels.bytes + index * s->config.task_count;
+    bool labelled = false;
+    for (int64_t t = 0; t < s->config.task_count; t++) {
+        const int64_t input = idm_label_input(&s->config, t);
+        const idm_cell_place place = {.notation = notation_of(p, input),
+                                      .path = path_of(p),
+                                      .line = at->line,
+                                      .position = piece_of(p)->positions[input],
+                                      .training = piece_of(p)->split == IDM_TRAIN};
+        float value = 0.0f;
+        IDM_TRY(idm_observe_label(s->stats, t, cells[t], &place, piece_of(p)->file, &value, error));
+        if (t == 0) at->label = value > s->stats->labels->threshold;
+        labelled |= !isnan(value);
+    }
+    if (labelled) return IDM_OK;
     return idm_fail(error, IDM_ERR_DATA,
-                    "%s: the label '%s' is 0 on line %lld and -1 on line %lld; use 0 and 1, or -1 "
-                    "and 1, or say which labels count as 1 with --positive",
-                    path_of(p), s->config.data.label, (long long)s->zero_line,
-                    (long long)s->minus_line);
+                    "%s:%lld: the label of every task is missing; a sample needs at least one",
+                    path_of(p), (long long)at->line);
 }
 
 /* This is reservoir sampling, for each label apart, so that a rare label is well represented. */
 static void draw_sample(idm_column_stats *stats, sample *at) {
-    const int label = at->label > 0;
+    const int label = at->label;
     const int64_t before = stats->labelled[label]++;
     const uint64_t bits = idm_draw((uint64_t)label, (uint64_t)before);
     const int64_t slot =
@@ -129,7 +130,7 @@ static void draw_sample(idm_column_stats *stats, sample *at) {
 static idm_status count_part(scan *s, part *p, idm_error *error) {
     sample *samples = (sample *)p->samples.bytes;
     for (int64_t i = 0; i < count_samples(p); i++) {
-        IDM_TRY(check_label(s, p, &samples[i], error));
+        IDM_TRY(observe_labels(s, p, i, &samples[i], error));
         if (piece_of(p)->split == IDM_TRAIN)
             draw_sample(s->stats, &samples[i]);
         else
@@ -160,7 +161,7 @@ static idm_status profile_part(const scan *s, const part *p, int64_t input, work
             __builtin_prefetch(cells[AHEAD * width + input].text);
         }
         at.line = samples[i].line;
-        at.label = samples[i].label > 0;
+        at.label = samples[i].label;
         at.slot = samples[i].slot;
         IDM_TRY(idm_profile_cell(column, cells[input], &at, &w->scratch, error));
         if (!weighted) continue;
@@ -224,13 +225,14 @@ static idm_status start_scan(scan *s, idm_error *error) {
     const idm_column_stats *stats = s->stats;
     idm_data_config *data = &s->config.data;
     data->format = stats->format;
-    data->label = (char *)stats->label->name;
+    s->config.tasks = stats->tasks;
+    s->config.task_count = stats->task_count;
     data->numeric = idm_calloc(stats->column_count, sizeof(char *));
     s->columns = idm_calloc(stats->column_count, sizeof(idm_profile *));
     s->inputs = idm_calloc(stats->column_count, sizeof *s->inputs);
     if (!data->numeric || !s->columns || !s->inputs) return idm_out_of_memory(error, "the columns");
     for (idm_profile *c = stats->columns; c < stats->columns + stats->column_count; c++) {
-        if (c == stats->label || c->unreadable) continue;
+        if (c->is_label || c->unreadable) continue;
         s->inputs[c->position] = data->numeric_count;
         s->columns[data->numeric_count] = c;
         data->numeric[data->numeric_count++] = (char *)c->name;
@@ -249,6 +251,7 @@ static void destroy_scan(scan *s) {
         idm_buffer_release(&p->piece);
         idm_buffer_release(&p->samples);
         idm_buffer_release(&p->cells);
+        idm_buffer_release(&p->labels);
     }
     for (int i = 0; i < MOST_THREADS; i++) idm_profile_scratch_release(&s->workers[i].scratch);
     free(s->config.data.numeric);

@@ -134,8 +134,9 @@ static int count_faults(const idm_draft *d, int64_t seed, uint64_t *keys) {
         const int64_t drawn = idm_drawn_samples(s, label);
         int64_t held = 0;
         for (int64_t i = 0; i < drawn; i++, keys++)
-            held += d->split_columns > 0 ? idm_key_is_held(&division, *keys)
-                                         : idm_holds_out(&division, s->drawn_at[label][i]);
+            held +=
+                (d->split_columns > 0 ? idm_split_of_bits(&division, *keys)
+                                      : idm_split_at(&division, s->drawn_at[label][i])) == IDM_TEST;
         faults += 8 * (held == drawn) + 2 * (held == 0 && drawn > 1);
         all_held += held;
     }

@@ -72,11 +72,16 @@ static void put_reason(FILE *out, const idm_column_use *use) {
     put_escaped(out, use->detail, false);
 }
 
+static bool lists_tasks(const idm_column_stats *s) {
+    return s->task_count > 1 || s->tasks->loss != IDM_LOSS_BCE;
+}
+
 static void put_preamble(FILE *out, const idm_draft *d) {
     const idm_column_stats *s = d->stats;
     fputs("# Written by idembed init. Train with: idembed train THIS_FILE --out DIR\n", out);
-    fprintf(out, "# The data has %lld samples, of which %lld are positive.\n",
-            (long long)s->samples, (long long)s->labelled[1]);
+    fprintf(out, "# The data has %lld samples", (long long)s->samples);
+    if (!lists_tasks(s)) fprintf(out, ", of which %lld are positive", (long long)s->labelled[1]);
+    fputs(".\n", out);
     const char *heading = "#\n# Columns left out:\n";
     for (int64_t i = 0; i < s->column_count; i++) {
         if (d->uses[i].role != IDM_ROLE_LEFT_OUT) continue;
@@ -166,14 +171,43 @@ static void put_data(FILE *out, const idm_draft *d) {
     if (data->spelling == IDM_SPELLING_EXACT) put_key(out, "spelling", "exact");
     if (data->columns.count > 0) put_names(out, "columns", data->columns);
     if (d->test_fraction > 0.0) put_held_out(out, d);
-    put_key(out, "label", d->stats->label->name);
-    if (data->positive.values.count == 1) put_key(out, "positive", *data->positive.values.items);
-    if (data->positive.values.count > 1) put_names(out, "positive", data->positive.values);
+    if (!lists_tasks(d->stats)) {
+        const idm_names positive = d->stats->tasks->positive.values;
+        put_key(out, "label", d->stats->tasks->label);
+        if (positive.count == 1) put_key(out, "positive", *positive.items);
+        if (positive.count > 1) put_names(out, "positive", positive);
+    }
     put_columns(out, "numeric", d, is_numeric);
     if (d->numeric_count > 0)
         fprintf(out, "  numeric_transform: %s  # %s\n", idm_transform_names[d->transform],
                 d->transform == IDM_TRANSFORM_LOG1P ? "for counts with long tails"
                                                     : "to mean 0 and deviation 1");
+}
+
+static void put_tasks(FILE *out, const idm_column_stats *s) {
+    fprintf(out, "\n# What the model predicts.%s\ntasks:\n",
+            s->task_count > 1 ? " The first task decides which model is the best." : "");
+    for (int64_t t = 0; t < s->task_count; t++) {
+        const idm_task_config *task = &s->tasks[t];
+        const idm_label_stats *seen = &s->labels[t];
+        const idm_names positive = task->positive.values;
+        put_field(out, "  - {label: ", task->label);
+        for (int64_t i = 0; i < positive.count; i++)
+            put_field(out,
+                      i > 0                ? ", "
+                      : positive.count > 1 ? ", positive: ["
+                                           : ", positive: ",
+                      positive.items[i]);
+        if (positive.count > 1) fputc(']', out);
+        if (task->loss == IDM_LOSS_MSE)
+            fprintf(out, ", loss: mse}  # a number, with the mean %s",
+                    idm_real_as_text(seen->sum / (double)seen->count, 4).text);
+        else
+            fprintf(out, "}  # %lld positive", (long long)seen->positives);
+        if (seen->count < s->samples)
+            fprintf(out, "; %lld missing", (long long)(s->samples - seen->count));
+        fputc('\n', out);
+    }
 }
 
 static void put_tables(FILE *out, const idm_draft *d) {
@@ -245,6 +279,7 @@ char *idm_draft_text(const idm_draft *draft) {
     if (!out) return NULL;
     put_preamble(out, draft);
     put_data(out, draft);
+    if (lists_tasks(draft->stats)) put_tasks(out, draft->stats);
     put_tables(out, draft);
     put_features(out, draft);
     put_recipe(out, draft);

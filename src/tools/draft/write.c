@@ -24,13 +24,14 @@ static idm_status add_files(idm_split_config *split, const char *const *paths, s
     return IDM_OK;
 }
 
-static idm_status open_files(const idm_draft_request *request, idm_data_config *data,
-                             idm_arena **arena, idm_output *out, idm_error *error) {
+static idm_status open_files(const idm_draft_request *request, idm_config *given, idm_arena **arena,
+                             idm_output *out, idm_error *error) {
+    idm_data_config *data = &given->data;
     IDM_TRY(add_files(&data->splits[IDM_TRAIN], request->train_files, request->train_count, arena,
                       error));
     IDM_TRY(
         add_files(&data->splits[IDM_TEST], request->test_files, request->test_count, arena, error));
-    IDM_TRY(idm_apply_reading_flags(request, data, arena, error));
+    IDM_TRY(idm_apply_reading_flags(request, given, arena, error));
     IDM_TRY(
         idm_output_open_sparing(out, "--out", request->out, &(idm_inputs){.data = data}, error));
     out->reader_may_leave = true;
@@ -46,14 +47,14 @@ static idm_status deliver(idm_output *out, const char *text, idm_error *error) {
     return idm_output_finish(out, error);
 }
 
-static idm_status run_stages(idm_draft *draft, idm_data_config *data, const char *path,
-                             idm_output *out, idm_error *error) {
-    IDM_TRY(idm_gather_column_stats(data, draft->stats, error));
+static idm_status run_stages(idm_draft *draft, idm_config *given, const char *path, idm_output *out,
+                             idm_error *error) {
+    IDM_TRY(idm_gather_column_stats(given, draft->stats, error));
     IDM_TRY(idm_draft_roles(draft, error));
     IDM_TRY(idm_draft_tables(draft, error));
     IDM_TRY(idm_draft_split(draft, error));
     idm_draft_recipe(draft);
-    IDM_TRY(idm_anchor_paths(data, out->target ? path : NULL, &draft->stats->arena, error));
+    IDM_TRY(idm_anchor_paths(&given->data, out->target ? path : NULL, &draft->stats->arena, error));
     char *text = idm_draft_text(draft);
     const idm_status status =
         text ? deliver(out, text, error) : idm_out_of_memory(error, "the config");
@@ -75,18 +76,27 @@ static idm_draft_summary summarize(const idm_draft *draft, void (*warn)(const ch
                      use->reason, use->detail ? ": " : "", use->detail ? use->detail : "");
         warn(line.message);
     }
+    for (int64_t t = 0; t < draft->stats->task_count; t++) {
+        if (draft->stats->tasks[t].loss != IDM_LOSS_MSE) continue;
+        idm_error line;
+        idm_describe(&line,
+                     "the label '%.60s' is predicted as a number; to predict whether it passes a "
+                     "threshold, follow it with --positive, such as --positive '>=4'",
+                     draft->stats->tasks[t].label);
+        warn(line.message);
+    }
     return summary;
 }
 
 idm_status idm_write_draft(const idm_draft_request *request, idm_draft_summary *summary,
                            idm_error *error) {
-    idm_data_config data = {.label = (char *)request->label};
+    idm_config given = {0};
     idm_arena *arena = NULL;
     idm_output out = {0};
     idm_column_stats stats = {0};
-    idm_draft draft = {.stats = &stats, .data = &data};
-    idm_status status = open_files(request, &data, &arena, &out, error);
-    if (status == IDM_OK) status = run_stages(&draft, &data, request->out, &out, error);
+    idm_draft draft = {.stats = &stats, .data = &given.data};
+    idm_status status = open_files(request, &given, &arena, &out, error);
+    if (status == IDM_OK) status = run_stages(&draft, &given, request->out, &out, error);
     if (status == IDM_OK) *summary = summarize(&draft, request->warn);
     idm_column_stats_release(&stats);
     idm_output_close(&out);

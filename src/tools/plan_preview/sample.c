@@ -48,7 +48,7 @@ static idm_status survey_files(const idm_config *config, const idm_embedding_spe
     idm_config start = *config;
     memset(start.data.splits, 0, sizeof start.data.splits);
     start.data.splits[IDM_TRAIN] = (idm_split_config){.files = &first, .file_count = 1};
-    start.data.test_fraction = 0.0;
+    start.data.test_fraction = start.data.validation_fraction = 0.0;
 
     idm_data *data = NULL;
     if (idm_is_binary(config->data.format) || is_pipe(first.path) ||

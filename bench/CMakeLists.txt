@@ -14,3 +14,7 @@ target_compile_options(probes PRIVATE -Wconversion)
 add_executable(score_rows score_rows.c)
 target_link_libraries(score_rows PRIVATE idm_headers idembed)
 target_compile_options(score_rows PRIVATE -Wconversion)
+
+add_executable(keyed_worker keyed_worker.c)
+target_link_libraries(keyed_worker PRIVATE idm_headers idembed)
+target_compile_options(keyed_worker PRIVATE -Wconversion)

@@ -118,7 +118,7 @@ typedef struct idm_key_args {
     idm_groups groups;
     idm_key_layout layout;
     bool trains;
-    int32_t step; /* of the update, from 1; 0 in a forward pass */
+    int32_t step; /* from 1, or 0 in a forward pass */
     void *out;
 } idm_key_args;
 
@@ -133,14 +133,22 @@ typedef struct idm_key_cutoff {
     bool evicts, is_found;
 } idm_key_cutoff;
 
-/* The passes of an eviction, in their order. Those that say "all" read `all_bins`. */
+/* The passes of an eviction. Those that say "all" read `all_bins`. */
 typedef enum idm_eviction_pass {
-    IDM_EVICT_IDLE,       /* removes what has been idle for evict_after steps */
-    IDM_EVICT_SIZES,      /* puts each map's size into its bins */
-    IDM_EVICT_CANDIDATES, /* all: lists enough of this rank's oldest keys to hold the excess */
-    IDM_EVICT_COUNT_STEP, /* counts the candidates by the byte of their step at `shift` */
-    IDM_EVICT_PICK_STEP,  /* all: finds that byte of the cutoff */
-    IDM_EVICT_OLDEST      /* finds the cutoff's order, and removes the keys */
+    /* These take each map as a whole. */
+    IDM_EVICT_SET_IDLE,    /* sets the cutoff by evict_after */
+    IDM_EVICT_TELL_SIZE,   /* puts the map's size into its bins */
+    IDM_EVICT_FIND_EXCESS, /* all: starts the search for the cutoff by max_rows */
+    IDM_EVICT_FIND_BOUND,  /* finds a step up to which this rank has the excess, or all its keys */
+    IDM_EVICT_PICK_STEP,   /* all: finds the byte at `shift` of the cutoff's step */
+    IDM_EVICT_PICK_ORDER,  /* finds that byte of its order */
+    /* These visit the pages. */
+    IDM_EVICT_SWEEP, /* removes the keys up to the cutoff */
+    IDM_EVICT_COUNT_PAGES,
+    IDM_EVICT_LIST_CANDIDATES,
+    /* These count the candidates by the byte at `shift`. */
+    IDM_EVICT_COUNT_STEPS,
+    IDM_EVICT_COUNT_ORDERS
 } idm_eviction_pass;
 
 typedef struct idm_eviction_args {
@@ -168,7 +176,8 @@ typedef struct idm_key_ops {
     /* Starts the tallies anew, and lists the distinct ids. */
     idm_key_op *list_distinct;
 
-    /* Sets the rows and marks. If the batch `trains`, a key that needs no admission gets a row. */
+    /* Sets the rows and marks. If the batch `trains`, a key that needs no admission gets a row.
+     * With a `step`, every key is admitted, and that is recorded as its last. */
     idm_key_op *find_rows;
     /* Gives the fresh rows of `shards` their starting weights, zero state and names. */
     idm_key_op *start_rows;

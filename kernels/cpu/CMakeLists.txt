@@ -7,7 +7,7 @@ foreach(folder forward backward)
 endforeach()
 
 idm_module(idm_cpu SOURCES backend.c clip.c fill.c input.c loss.c routing.c ${forward_plain_sources}
-  move_rows.c ${backward_plain_sources})
+  key_maps.c keys.c move_rows.c ${backward_plain_sources})
 idm_module(idm_cpu_sets SOURCES instruction_sets.c)
 
 set(real_sources rows.c ${forward_real_sources} ${backward_real_sources})

@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "base/host.h"
 #include "kernels/callers_memory.h"
-#include "kernels/cpu/cpu.h"
+#include "kernels/cpu/keys.h"
 #include "kernels/store_ops.h"
 
 enum { HUGE_PAGE = 2 << 20, SPARE_BYTES = 64 << 20 };
@@ -206,6 +206,7 @@ idm_status idm_cpu_backend_create(const char *isa, idm_threads *threads, idm_bac
                   .workers = idm_threads_count(threads),
                   .l1_bytes = l1_bytes()};
     cpu->ops.input = idm_cpu_input_ops;
+    cpu->ops.keys = &idm_cpu_key_ops;
     cpu->ops.store = &idm_cpu_store_ops;
     set->install(&cpu->ops);
     snprintf(cpu->base.description, sizeof cpu->base.description, "%s", set->name);

@@ -14,7 +14,7 @@ set(kernels
   clip.cu rounded/columns.cu rounded/fma_product.cu rounded/gemms.cu rounded/layer.cu
   layers/attention.cu layers/dropout.cu layers/mix.cu layers/norm.cu layers/pair_sum.cu layers/sums.cu
   ${forward_kernels} ${backward_kernels})
-list(APPEND kernels move_rows.cu)
+list(APPEND kernels keys.cu move_rows.cu)
 list(TRANSFORM kernels PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set(IDM_CUDA_KERNELS ${kernels} PARENT_SCOPE)
 

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "kernels/callers_memory.h"
 #include "kernels/cuda/cuda_stream.h"
+#include "kernels/cuda/keys.cuh"
 #include "kernels/cuda/ops.cuh"
 #include "kernels/store_ops.h"
 
@@ -268,6 +269,7 @@ idm_backend_ops make_ops() {
     install_forward(ops);
     install_backward(ops);
     install_input(ops.input);
+    ops.keys = key_ops();
     install_dense(ops.dense);
     ops.store = &idm_cuda_store_ops;
     ops.fill = fill;

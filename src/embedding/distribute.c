@@ -20,6 +20,7 @@ void *idm_leg_allocate(const idm_route *route, idm_routed *batch, int64_t size) 
                      .quotas = quotas};
     idm_packed_init(leg);
     idm_owned_init(&leg->owned, route, &batch->space);
+    if (route->mapping) leg->owned.slots = idm_slots_create(route->mapping, &batch->space);
     return leg;
 }
 
@@ -44,9 +45,15 @@ idm_status idm_routed_create(idm_embedding *embedding, int64_t stride, idm_route
     return status;
 }
 
+static void drop_batch(idm_routed *batch) {
+    idm_routed_stop_waiting(batch);
+    for (int i = 0; i < batch->tables->route_count; i++)
+        if (batch->legs[i]) idm_slots_drop(batch->legs[i]->owned.slots);
+}
+
 void idm_routed_destroy(idm_routed *batch) {
     if (!batch) return;
-    idm_routed_stop_waiting(batch);
+    drop_batch(batch);
     idm_workspace_destroy(&batch->space);
     free(batch);
 }
@@ -101,7 +108,7 @@ idm_status idm_check_vector_count(const idm_embedding *tables, int64_t samples, 
 void idm_routed_stage(idm_routed *batch, const idm_batch_ids *ids) {
     const idm_embedding *tables = batch->tables;
     idm_workspace *space = &batch->space;
-    idm_routed_stop_waiting(batch);
+    drop_batch(batch);
     idm_workspace_reuse(space);
     batch->ids = *ids;
     batch->samples = tables->spec->own_batches
@@ -140,7 +147,7 @@ static idm_status count_sends(idm_routed *batch, idm_error *error) {
 static idm_status exchange_ids(idm_routed *batch, idm_error *error) {
     const idm_embedding *tables = batch->tables;
     idm_workspace *space = &batch->space;
-    idm_transfer transfers[IDM_MAX_TRANSFERS];
+    idm_transfer transfers[3 * IDM_ROUTE_KINDS];
     int count = 0;
     for (int i = 0; i < tables->route_count; i++) {
         const idm_route_ops *ops = tables->routes[i]->ops;
@@ -148,7 +155,10 @@ static idm_status exchange_ids(idm_routed *batch, idm_error *error) {
     }
     if (count == 0) return IDM_OK;
     idm_stream_await(space->backend, space->routed);
-    IDM_TRY(space->channel->ops->exchange(space->channel, transfers, count, error));
+    for (int done = 0; done < count; done += IDM_MAX_TRANSFERS)
+        IDM_TRY(space->channel->ops->exchange(space->channel, transfers + done,
+                                              (int)idm_min(count - done, IDM_MAX_TRANSFERS),
+                                              error));
     for (int i = 0; i < tables->route_count; i++)
         if (tables->routes[i]->ops->unpack) tables->routes[i]->ops->unpack(batch->legs[i]);
     idm_record_on(space->backend, space->used);
@@ -164,7 +174,10 @@ idm_status idm_routed_distribute(idm_routed *batch, idm_status status, const idm
     IDM_TRY(idm_swap_counts(batch, status, carrier, error));
 
     IDM_TRY(exchange_ids(batch, error));
-    idm_routed_sort(batch, false);
+    for (int i = 0; i < tables->route_count; i++)
+        if (batch->legs[i]->owned.slots)
+            idm_owned_list_ids(&batch->legs[i]->owned, !batch->ids.inference_only);
+    idm_routed_sort(batch, IDM_WITH_DISTRIBUTION);
     tables->ahead = idm_routed_sorts(batch) ? batch : NULL;
     return IDM_OK;
 }

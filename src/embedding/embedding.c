@@ -7,10 +7,9 @@
 
 static idm_route *create_route(idm_embedding *self, idm_route_kind kind) {
     const int64_t tables = self->spec->table_count;
-    if (kind == IDM_ROUTE_ROWS || kind == IDM_ROUTE_REPLICAS)
-        return idm_row_route_create(self, kind);
+    if (kind >= IDM_ROUTE_ROWS) return idm_row_route_create(self, kind);
     if (self->device->alone && self->storage.first_slice[tables] == tables)
-        return idm_local_route_create(self);
+        return idm_local_route_create(self, kind);
     return idm_table_route_create(self, kind);
 }
 
@@ -35,9 +34,13 @@ static void build(idm_embedding *self) {
         self->weighted |= spec->features[f].weighted;
         used[idm_route_of(self, table)] = true;
     }
-    for (int kind = 0; kind < IDM_ROUTE_KINDS; kind++)
-        if (used[kind])
-            self->routes[self->route_count++] = create_route(self, (idm_route_kind)kind);
+    for (int kind = 0; kind < IDM_ROUTE_KINDS; kind++) {
+        idm_route *route = used[kind] ? create_route(self, (idm_route_kind)kind) : NULL;
+        if (!route) continue;
+        self->routes[self->route_count++] = route;
+        if (kind == IDM_ROUTE_MAPPED_TABLES || kind == IDM_ROUTE_MAPPED_ROWS)
+            route->mapping = idm_mapping_create(self, &route->own, idm_takes_requests(route));
+    }
     self->updater = idm_updater_create(self);
 }
 
@@ -68,6 +71,8 @@ idm_status idm_embedding_create(const idm_embedding_spec *spec, const idm_placem
 void idm_embedding_destroy(idm_embedding *embedding) {
     if (!embedding) return;
     idm_updater_destroy(embedding->updater);
+    for (int i = 0; i < embedding->route_count; i++)
+        idm_mapping_destroy(embedding->routes[i]->mapping);
     idm_storage_release(&embedding->storage);
     idm_memory_release(&embedding->memory);
     free(embedding);
@@ -81,6 +86,52 @@ bool idm_embedding_needs_whole_blocks(const idm_embedding *embedding) {
 
 const idm_shard *idm_embedding_shard(const idm_embedding *embedding, int64_t table, int64_t slice) {
     return idm_stored_shard(&embedding->storage, table, slice);
+}
+
+/* A route lists its tables in rising order. */
+static idm_mapping *mapping_of(const idm_embedding *embedding, int64_t table, int64_t *shard) {
+    for (int i = 0; i < embedding->route_count; i++) {
+        const idm_route *route = embedding->routes[i];
+        if (route->kind != idm_route_of(embedding, table)) continue;
+        int64_t end = route->own.shards.count;
+        for (*shard = 0; *shard < end;) {
+            const int64_t middle = *shard + (end - *shard) / 2;
+            if (route->own.tables[middle] == table) {
+                *shard = middle;
+                return route->mapping;
+            }
+            if (route->own.tables[middle] < table)
+                *shard = middle + 1;
+            else
+                end = middle;
+        }
+    }
+    return NULL;
+}
+
+idm_key_store *idm_embedding_keys(const idm_embedding *embedding, int64_t table, int64_t *shard) {
+    const idm_mapping *mapping = mapping_of(embedding, table, shard);
+    return mapping && embedding->spec->tables[table].keyed ? mapping->keys : NULL;
+}
+
+void idm_embedding_drop_holds(idm_embedding *embedding) {
+    for (int i = 0; i < embedding->route_count; i++)
+        if (embedding->routes[i]->mapping) idm_mapping_drop_holds(embedding->routes[i]->mapping);
+}
+
+idm_status idm_embedding_reseed(idm_embedding *embedding, idm_error *error) {
+    for (int i = 0; i < embedding->route_count; i++)
+        if (embedding->routes[i]->mapping)
+            IDM_TRY(idm_mapping_reseed(embedding->routes[i]->mapping, error));
+    return IDM_OK;
+}
+
+idm_status idm_embedding_find_keys(idm_embedding *embedding, int64_t table, const int64_t *keys,
+                                   int64_t count, int64_t step, int64_t *rows, idm_error *error) {
+    int64_t shard = 0;
+    idm_mapping *mapping = mapping_of(embedding, table, &shard);
+    if (!mapping || count == 0) return IDM_OK;
+    return idm_mapping_find(mapping, shard, keys, count, step, rows, error);
 }
 
 void idm_embedding_initialise(idm_embedding *embedding, uint64_t seed) {

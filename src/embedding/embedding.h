@@ -38,6 +38,9 @@ struct idm_key_store *idm_embedding_keys(const idm_embedding *embedding, int64_t
  * rows outside an update calls it first, and lets none of those lookups train. */
 void idm_embedding_drop_holds(idm_embedding *embedding);
 
+/* Local, and waits: follows a change of the spec's `seed`, and drops the holds. */
+IDM_NODISCARD idm_status idm_embedding_reseed(idm_embedding *embedding, idm_error *error);
+
 /* Local, and waits: finds the rows of `count` keys that this rank owns, with 0 for an unknown key.
  * With a `step` above 0, unknown keys are admitted and started, and all count as used in it. */
 IDM_NODISCARD idm_status idm_embedding_find_keys(idm_embedding *embedding, int64_t table,
@@ -121,7 +124,7 @@ IDM_NODISCARD idm_status idm_routed_distribute(idm_routed *batch, idm_status sta
 
 /* Queues the pooling, and starts the vectors on their way. After the end, a sample's vectors lie
  * side by side, in feature order, at out + sample * stride. The first half can also run out of
- * memory, with one status on all ranks, if column slices have max_norm. */
+ * memory, with one status on all ranks, if a table is keyed or column slices have max_norm. */
 IDM_NODISCARD idm_status idm_routed_begin_forward(idm_routed *batch, float *out, idm_error *error);
 IDM_NODISCARD idm_status idm_routed_end_forward(idm_routed *batch, idm_error *error);
 

@@ -8,11 +8,14 @@
 #include "embedding/workspace.h"
 
 /* A route is the way by which ids reach their rows and the vectors come back. The tables of one
- * kind share one. The first two kinds send whole bags to the owner. */
+ * kind share one. The first three kinds send whole bags to the owner. On the mapped ones, the owner
+ * turns ids into slots. */
 typedef enum idm_route_kind {
     IDM_ROUTE_TABLES, /* whole tables, and column slices that need nothing from each other */
+    IDM_ROUTE_MAPPED_TABLES,
     IDM_ROUTE_CROSSING,
     IDM_ROUTE_ROWS,
+    IDM_ROUTE_MAPPED_ROWS,
     IDM_ROUTE_REPLICAS,
     IDM_ROUTE_KINDS
 } idm_route_kind;

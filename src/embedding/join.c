@@ -88,6 +88,7 @@ static void reserve_leg(idm_join *self, int route_index) {
     joined_leg *leg = &self->legs[route_index];
     const idm_route *route = leg->rows.route;
     const idm_route_features *own = &route->own;
+    leg->rows.layout = own->layout;
     int64_t entries = 0;
     for (int64_t i = 0; i < self->count; i++)
         entries += entries_of(&self->summands[i], route_index).count;

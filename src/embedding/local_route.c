@@ -33,7 +33,8 @@ static void collect(idm_leg *leg) {
     const idm_routed *batch = leg->batch;
     const idm_embedding *tables = batch->tables;
     const int64_t floats = (idm_vectors_in(batch) - 1) * batch->stride + tables->width;
-    if (batch->keeps_gradient && idm_vectors_in(batch) > 0)
+    /* The first route is a local one, and copies for both if there are two. */
+    if (batch->keeps_gradient && idm_vectors_in(batch) > 0 && leg == batch->legs[0])
         tables->backend->ops->copy(tables->backend, batch->kept_gradient.data, batch->gradient,
                                    floats * IDM_SIZE_OF(float));
 }
@@ -45,7 +46,7 @@ static idm_arrivals arrivals(const idm_leg *leg) {
                           .stride = batch->stride};
 }
 
-idm_route *idm_local_route_create(idm_embedding *tables) {
+idm_route *idm_local_route_create(idm_embedding *tables, idm_route_kind kind) {
     static const idm_route_ops ops = {.create_leg = create_leg,
                                       .stage = idm_count_bags,
                                       .pack = pack,
@@ -58,8 +59,8 @@ idm_route *idm_local_route_create(idm_embedding *tables) {
     if (!self) return NULL;
     *self = (idm_route){.ops = &ops,
                         .tables = tables,
-                        .kind = IDM_ROUTE_TABLES,
-                        .own = idm_select(tables, IDM_ROUTE_TABLES, false),
+                        .kind = kind,
+                        .own = idm_select(tables, kind, false),
                         .vector_width = tables->width};
     self->packing = idm_packing_in_place(tables, &self->own);
     idm_list_moved_features(self, NULL);

@@ -4,6 +4,7 @@
 void idm_owned_init(idm_owned_rows *rows, const idm_route *route, idm_workspace *space) {
     *rows = (idm_owned_rows){
         .route = route,
+        .layout = route->own.layout,
         .terms = {.space = space, .own = &route->own, .atomics = route->tables->spec->atomics}};
     rows->published =
         idm_allocate_host(&space->memory, route->tables->partition->ranks, sizeof(int64_t));
@@ -56,8 +57,19 @@ static bool publishes(const idm_owned_rows *rows) {
     return rows->route->replicas && rows->route->tables->partition->ranks > 1;
 }
 
+void idm_owned_list_ids(idm_owned_rows *rows, bool trains) {
+    idm_slots_list(rows->slots, rows->bags.slots ? &rows->bags : NULL, trains);
+    rows->is_arranged = !trains;
+}
+
+void idm_owned_resolve(idm_owned_rows *rows) {
+    idm_slots_resolve(rows->slots, idm_takes_requests(rows->route));
+    rows->layout = rows->route->own.layout;
+    rows->bags.ids = rows->slots->out.data;
+}
+
 static void count_rows(idm_owned_rows *rows) {
-    rows->is_arranged = false;
+    if (!rows->slots) rows->is_arranged = false;
     if (rows->crossing) idm_crossing_count(rows->crossing, &rows->terms.groups);
     if (publishes(rows)) idm_owned_download_count(rows);
 }
@@ -70,7 +82,7 @@ void idm_owned_sort_bags(idm_owned_rows *rows, int64_t stride, bool trains) {
     if (!sorts_bags(rows, trains)) return;
     if (is_read(rows)) {
         const idm_sources sources = sources_in(rows, NULL, stride);
-        idm_group_bags(&rows->terms, &rows->bags, &rows->route->own.layout, &sources, 0,
+        idm_group_bags(&rows->terms, &rows->bags, &rows->layout, &sources, 0,
                        rows->group_of_id.data);
     }
     count_rows(rows);
@@ -78,8 +90,7 @@ void idm_owned_sort_bags(idm_owned_rows *rows, int64_t stride, bool trains) {
 
 void idm_owned_sort_keys(idm_owned_rows *rows, const uint64_t *keys) {
     const idm_workspace *space = rows->terms.space;
-    const idm_group_keys_args args = {keys, idm_key_bits(&rows->route->own.layout),
-                                      rows->terms.groups};
+    const idm_group_keys_args args = {keys, idm_key_bits(&rows->layout), rows->terms.groups};
     if (is_read(rows))
         space->routing->ops->embedding.group_keys(space->routing, &args,
                                                   idm_routing_scratch(space));
@@ -87,7 +98,7 @@ void idm_owned_sort_keys(idm_owned_rows *rows, const uint64_t *keys) {
 }
 
 bool idm_owned_awaits_room(const idm_owned_rows *rows) {
-    return publishes(rows) || (rows->crossing && !rows->is_arranged);
+    return publishes(rows) || ((rows->crossing || rows->slots) && !rows->is_arranged);
 }
 
 idm_status idm_owned_prepare(idm_owned_rows *const *rows, int count, int64_t *published,
@@ -99,6 +110,8 @@ idm_status idm_owned_prepare(idm_owned_rows *const *rows, int count, int64_t *pu
     for (int i = 0; i < count; i++) {
         if (rows[i]->crossing && !rows[i]->is_arranged)
             idm_crossing_arrange(rows[i]->crossing, &bytes);
+        if (rows[i]->slots && !rows[i]->is_arranged)
+            IDM_TRY(idm_slots_prepare(rows[i]->slots, error));
         if (publishes(rows[i])) *published = idm_owned_count(rows[i]);
     }
     idm_record_on(space->backend, space->used);
@@ -157,7 +170,7 @@ static void update_in_one_pass(const idm_owned_rows *rows, const idm_sources *so
     idm_backend *backend = space->backend;
     if (scatters(rows)) {
         const idm_scatter_args scatter = {.bags = rows->bags,
-                                          .layout = own->layout,
+                                          .layout = rows->layout,
                                           .sources = *sources,
                                           .shards = own->shards,
                                           .update = step->update,
@@ -167,7 +180,7 @@ static void update_in_one_pass(const idm_owned_rows *rows, const idm_sources *so
         return;
     }
     const idm_reduce_args reduce = {.groups = rows->terms.groups,
-                                    .layout = own->layout,
+                                    .layout = rows->layout,
                                     .sources = *sources,
                                     .shards = own->shards,
                                     .update = step->update,

@@ -6,11 +6,14 @@
 
 #include "embedding/crossing.h"
 #include "embedding/replicas.h"
+#include "embedding/slots.h"
 
 typedef struct idm_owned_rows {
     const idm_route *route;
     idm_terms terms;
     idm_crossing *crossing; /* or NULL */
+    idm_slots *slots;       /* for one batch on a mapped route; otherwise NULL */
+    idm_key_layout layout;  /* of the terms; a mapped route's own widens as its tables grow */
     idm_bags bags;          /* has no slots if the terms come from keys */
     idm_device_buffer group_of_id;
     int64_t *published; /* by rank: its distinct rows of replicated tables, or -1 if it failed */
@@ -24,6 +27,12 @@ void idm_owned_init(idm_owned_rows *rows, const idm_route *route, idm_workspace 
 void idm_owned_reserve_bags(idm_owned_rows *rows, const idm_bags *bags, bool trains);
 void idm_owned_reserve_keys(idm_owned_rows *rows, int64_t count);
 
+/* For a batch on a mapped route. The first queues the listing of its distinct ids, which must then
+ * be arranged if it trains. The second queues the finding of their slots, which take the place of
+ * the bags' ids, or are the keys of the requests. */
+void idm_owned_list_ids(idm_owned_rows *rows, bool trains);
+void idm_owned_resolve(idm_owned_rows *rows);
+
 /* Queue the sort on the routing stream, and the download of the counts that exchanges depend on.
  * The bags' gradients will be `stride` apart. */
 void idm_owned_sort_bags(idm_owned_rows *rows, int64_t stride, bool trains);
@@ -34,9 +43,9 @@ void idm_owned_download_count(const idm_owned_rows *rows);
 int64_t idm_owned_count(const idm_owned_rows *rows);
 
 /* Collective, with one status on all ranks. Crossing slices and replicas exchange a value for each
- * distinct row, so for them this makes room. `rows` holds `count` routes' rows in one workspace.
- * Unless they are arranged already, it waits for their sort, and takes one exchange between the
- * hosts. A rank that has already failed passes that `status`. */
+ * distinct row, and keyed tables may gain one, so for them this makes room. `rows` holds `count`
+ * routes' rows in one workspace. Unless they are arranged already, it waits for their sort, and
+ * takes one exchange between the hosts. A rank that has already failed passes that `status`. */
 IDM_NODISCARD idm_status idm_owned_arrange(idm_owned_rows *const *rows, int count,
                                            idm_status status, idm_error *error);
 

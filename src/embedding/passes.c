@@ -6,6 +6,7 @@ void idm_leg_reserve_bags(idm_leg *leg, const idm_bags *bags) {
     /* Under max pooling, the gradient of weights needs the backward buffers even with no sort. */
     const bool spreads = bags->any_max && !leg->batch->ids.inference_only;
     idm_owned_reserve_bags(&leg->owned, bags, idm_routed_sorts(leg->batch) || spreads);
+    if (leg->owned.slots) idm_slots_reserve(leg->owned.slots, bags->id_count);
 }
 
 idm_sources idm_leg_sources(const idm_leg *leg) {
@@ -16,12 +17,15 @@ idm_sources idm_leg_sources(const idm_leg *leg) {
     return idm_listed_sources(arrived.vectors, arrived.stride, arrived.blocks);
 }
 
-void idm_routed_sort(idm_routed *batch, bool is_late) {
-    for (int i = 0; i < batch->tables->route_count; i++) {
-        idm_leg *leg = batch->legs[i];
-        const bool waits = batch->ids.sorts_late && !leg->route->replicas && !leg->owned.crossing;
-        if (waits == is_late) leg->route->ops->sort(leg);
-    }
+static idm_sort_time sort_time_of(const idm_leg *leg) {
+    if (leg->batch->ids.sorts_late && !leg->route->replicas && !leg->owned.crossing)
+        return IDM_WITH_BACKWARD;
+    return leg->owned.slots ? IDM_WITH_FORWARD : IDM_WITH_DISTRIBUTION;
+}
+
+void idm_routed_sort(idm_routed *batch, idm_sort_time time) {
+    for (int i = 0; i < batch->tables->route_count; i++)
+        if (sort_time_of(batch->legs[i]) == time) batch->legs[i]->route->ops->sort(batch->legs[i]);
     idm_record_on(batch->space.routing, batch->space.sorted);
 }
 
@@ -58,11 +62,24 @@ static idm_status share_norms(idm_owned_rows *rows, idm_error *error) {
     return idm_crossing_share_norms(rows->crossing, error);
 }
 
+static idm_status find_slots(idm_routed *batch, idm_error *error) {
+    idm_owned_rows *rows[IDM_ROUTE_KINDS];
+    int count = 0;
+    for (int i = 0; i < batch->tables->route_count; i++)
+        if (batch->legs[i]->owned.slots) rows[count++] = &batch->legs[i]->owned;
+    if (count == 0) return IDM_OK;
+    IDM_TRY(idm_owned_arrange(rows, count, IDM_OK, error));
+    for (int i = 0; i < count; i++) idm_owned_resolve(rows[i]);
+    idm_routed_sort(batch, IDM_WITH_FORWARD);
+    return IDM_OK;
+}
+
 idm_status idm_routed_begin_forward(idm_routed *batch, float *out, idm_error *error) {
     const idm_embedding *tables = batch->tables;
     batch->out = out;
     idm_routed_stop_waiting(batch);
     idm_stream_await(batch->space.backend, batch->space.routed);
+    IDM_TRY(find_slots(batch, error));
     for (int i = 0; i < tables->route_count; i++) {
         IDM_TRY(share_norms(&batch->legs[i]->owned, error));
         tables->routes[i]->ops->serve(batch->legs[i]);
@@ -93,7 +110,7 @@ idm_status idm_routed_keep_gradient(idm_routed *batch, idm_error *error) {
 idm_status idm_routed_begin_backward(idm_routed *batch, const float *gradient, idm_error *error) {
     const idm_embedding *tables = batch->tables;
     batch->gradient = gradient;
-    if (batch->ids.sorts_late) idm_routed_sort(batch, true);
+    if (batch->ids.sorts_late) idm_routed_sort(batch, IDM_WITH_BACKWARD);
     for (int i = 0; i < tables->route_count; i++) tables->routes[i]->ops->collect(batch->legs[i]);
     return begin_exchange(batch, true, error);
 }

@@ -59,6 +59,7 @@ struct idm_route {
     idm_route_features own;
     idm_packing packing;
     idm_replicas *replicas; /* or NULL */
+    idm_mapping *mapping;   /* or NULL */
     bool pools_at_owner;
     int64_t vector_width;             /* the least stride of the vectors that arrive */
     idm_id_gradient_args id_gradient; /* only its lists are set */
@@ -84,14 +85,12 @@ struct idm_leg {
 /* NULL if memory runs out. The local route is for the whole tables of a rank that is alone. */
 idm_route *idm_table_route_create(idm_embedding *tables, idm_route_kind kind);
 idm_route *idm_row_route_create(idm_embedding *tables, idm_route_kind kind);
-idm_route *idm_local_route_create(idm_embedding *tables);
+idm_route *idm_local_route_create(idm_embedding *tables, idm_route_kind kind);
 
 /* Allocates `size` bytes for a leg, and fills in its base. NULL if memory runs out. */
 void *idm_leg_allocate(const idm_route *route, idm_routed *batch, int64_t size);
 
-IDM_INLINE bool idm_takes_requests(const idm_route *route) {
-    return route->kind == IDM_ROUTE_ROWS || route->kind == IDM_ROUTE_REPLICAS;
-}
+IDM_INLINE bool idm_takes_requests(const idm_route *route) { return route->kind >= IDM_ROUTE_ROWS; }
 
 /* Makes room for the owner's work on a leg's bags. */
 void idm_leg_reserve_bags(idm_leg *leg, const idm_bags *bags);
@@ -116,7 +115,14 @@ IDM_INLINE int64_t idm_planned_share(const idm_embedding *tables) {
     return idm_samples_of(partition, tables->device->comm->rank, idm_planned_batch(tables)).count;
 }
 
-/* Queues the sorts that belong to the distribution, or those that wait for the backward pass. */
-void idm_routed_sort(idm_routed *batch, bool is_late);
+typedef enum idm_sort_time {
+    IDM_WITH_DISTRIBUTION,
+    IDM_WITH_FORWARD,
+    IDM_WITH_BACKWARD
+} idm_sort_time;
+
+/* Queues the sorts that are due at this time. A mapped route sorts by slot, so not before the
+ * forward pass. */
+void idm_routed_sort(idm_routed *batch, idm_sort_time time);
 
 #endif

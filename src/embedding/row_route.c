@@ -1,7 +1,7 @@
 /* Row-wise sharding. A rank requests each row once for every subtree of its blocks that names it.
  * The row comes back forward; backward, that subtree's sum takes the same way to the owner, who
  * finishes the tree. A rank's own batch is one subtree. Replicated tables fetch nothing, and
- * publish the updated rows instead. */
+ * publish the updated rows instead. A request for a mapped table carries the whole id. */
 #include "embedding/routes.h"
 
 typedef struct block_range {
@@ -19,6 +19,7 @@ typedef struct row_leg {
     block_range share;                  /* the blocks that the layout is for */
     idm_device_buffer subtree_of_block; /* mirrored */
     idm_device_buffer request_of_id, keys, blocks, owner_starts, fetched;
+    idm_device_buffer named, set, sort_ids, requests; /* for mapped tables */
 
     /* As an owner. */
     idm_device_buffer served_keys, served_blocks, served;
@@ -82,6 +83,25 @@ static void split_by_subtree(row_leg *self) {
     self->share = share;
 }
 
+/* A key is too wide for the sort, so the place of an equal one stands for it there. */
+static idm_key_args reserve_sort_ids(row_leg *self) {
+    idm_workspace *space = &self->base.batch->space;
+    const int64_t ids = self->bags.id_count;
+    idm_grow(space, &self->named, idm_nameable(ids + 1), sizeof(idm_named_id));
+    idm_grow(space, &self->set, idm_id_set_size(ids), sizeof(uint32_t));
+    idm_grow(space, &self->sort_ids, ids, sizeof(int64_t));
+    idm_grow(space, &self->requests, ids, sizeof(idm_named_id));
+    self->layout.row_bits = idm_bits_for(ids);
+    return (idm_key_args){.ids = {.count = ids,
+                                  .tables = idm_key_store_tables(self->base.route->mapping->keys),
+                                  .named = self->named.data,
+                                  .set = self->set.data},
+                          .bags = self->bags,
+                          .groups = self->wanted.groups,
+                          .layout = self->layout,
+                          .out = self->sort_ids.data};
+}
+
 static bool make_requests(row_leg *self) {
     const idm_route *route = self->base.route;
     const bool own_batches = route->tables->spec->own_batches;
@@ -101,8 +121,14 @@ static bool make_requests(row_leg *self) {
     idm_grow(space, &self->request_of_id, ids, sizeof(int64_t));
     idm_grow(space, &self->keys, ids, sizeof(uint64_t));
     idm_grow(space, &self->blocks, ids, sizeof(uint32_t));
+    idm_key_args mapped = route->mapping ? reserve_sort_ids(self) : (idm_key_args){0};
     if (space->memory.refused_bytes) return false;
 
+    if (route->mapping) {
+        routing->ops->keys->name_ids(routing, &mapped);
+        routing->ops->keys->make_sort_ids(routing, &mapped);
+        self->bags.ids = self->sort_ids.data;
+    }
     idm_requests_args requests = {.groups = self->wanted.groups,
                                   .layout = self->layout,
                                   .sources = own_sources(self, NULL),
@@ -115,6 +141,8 @@ static bool make_requests(row_leg *self) {
     requests.one_block = own_batches;
     if (requests.one_block) requests.sources.first_block = self->base.batch->ids.part;
     routing->ops->embedding.requests(routing, &requests);
+    mapped.out = self->requests.data;
+    if (route->mapping) routing->ops->keys->name_requests(routing, &mapped);
     idm_mirror_download(routing, &self->owner_starts,
                         (self->layout.owners + 1) * IDM_SIZE_OF(int64_t));
     return true;
@@ -140,13 +168,16 @@ static int64_t reserve(idm_leg *leg) {
     row_leg *self = (row_leg *)leg;
     idm_workspace *space = &leg->batch->space;
     idm_grow(space, &self->served, idm_nameable(leg->received), row_bytes(leg));
-    idm_grow(space, &self->served_keys, leg->received, sizeof(uint64_t));
+    if (leg->owned.slots)
+        idm_slots_reserve(leg->owned.slots, leg->received);
+    else
+        idm_grow(space, &self->served_keys, leg->received, sizeof(uint64_t));
     idm_grow(space, &self->fetched, leg->sent, row_bytes(leg));
     if (!leg->batch->ids.inference_only)
         idm_grow(space, &self->served_blocks, leg->received, sizeof(uint32_t));
     if (idm_routed_sorts(leg->batch)) idm_owned_reserve_keys(&leg->owned, leg->received);
     return (leg->sent + leg->received) *
-           idm_max(row_bytes(leg), IDM_SIZE_OF(uint64_t) + IDM_SIZE_OF(uint32_t));
+           idm_max(row_bytes(leg), IDM_SIZE_OF(idm_named_id) + IDM_SIZE_OF(uint32_t));
 }
 
 static int id_transfers(idm_leg *leg, idm_transfer *transfers) {
@@ -154,21 +185,27 @@ static int id_transfers(idm_leg *leg, idm_transfer *transfers) {
     if (!makes_requests(leg)) return 0;
     transfers[0] = (idm_transfer){self->keys.data, leg->sends, self->served_keys.data,
                                   leg->receives, sizeof(uint64_t)};
+    if (leg->owned.slots)
+        transfers[0] = (idm_transfer){self->requests.data, leg->sends, leg->owned.slots->named.data,
+                                      leg->receives, sizeof(idm_named_id)};
     if (leg->batch->ids.inference_only) return 1;
     transfers[1] = (idm_transfer){self->blocks.data, leg->sends, self->served_blocks.data,
                                   leg->receives, sizeof(uint32_t)};
     return 2;
 }
 
+static const uint64_t *served_keys(const idm_leg *leg) {
+    return leg->owned.slots ? leg->owned.slots->out.data : ((const row_leg *)leg)->served_keys.data;
+}
+
 static void sort(idm_leg *leg) {
-    if (idm_routed_sorts(leg->batch))
-        idm_owned_sort_keys(&leg->owned, ((row_leg *)leg)->served_keys.data);
+    if (idm_routed_sorts(leg->batch)) idm_owned_sort_keys(&leg->owned, served_keys(leg));
 }
 
 static void serve(idm_leg *leg) {
     const row_leg *self = (row_leg *)leg;
     idm_backend *backend = leg->batch->space.backend;
-    const idm_gather_args args = {.keys = self->served_keys.data,
+    const idm_gather_args args = {.keys = served_keys(leg),
                                   .count = leg->received,
                                   .layout = leg->route->own.layout,
                                   .shards = leg->route->own.shards,
@@ -221,7 +258,7 @@ static void collect(idm_leg *leg) {
 
 static idm_arrivals arrivals(const idm_leg *leg) {
     const row_leg *self = (const row_leg *)leg;
-    return (idm_arrivals){self->served.data, leg->route->vector_width, self->served_keys.data,
+    return (idm_arrivals){self->served.data, leg->route->vector_width, served_keys(leg),
                           self->served_blocks.data};
 }
 

@@ -1,6 +1,9 @@
 #include "embedding/selection.h"
 
 idm_route_kind idm_route_of(const idm_embedding *tables, int64_t table) {
+    if (idm_is_mapped(tables->spec, tables->plan, table))
+        return idm_is_row_sharded(&tables->plan[table]) ? IDM_ROUTE_MAPPED_ROWS
+                                                        : IDM_ROUTE_MAPPED_TABLES;
     if (tables->plan[table].sharding == IDM_SHARD_ROW) return IDM_ROUTE_ROWS;
     if (tables->plan[table].sharding == IDM_SHARD_REPLICATED) return IDM_ROUTE_REPLICAS;
     return idm_slices_cross(tables->spec, tables->plan, table) ? IDM_ROUTE_CROSSING
@@ -11,13 +14,16 @@ idm_route_kind idm_route_of(const idm_embedding *tables, int64_t table) {
 static void select_shards(const idm_embedding *tables, idm_route_kind kind, idm_extent *shards_of,
                           idm_shard *shards, idm_route_features *selection) {
     idm_shards *chosen = &selection->shards;
+    const idm_comm *comm = tables->device->comm;
     int64_t most_rows = 1;
     for (int64_t t = 0; t < tables->spec->table_count; t++) {
         shards_of[t].first = chosen->count;
         if (idm_route_of(tables, t) != kind) continue;
         for (int64_t slice = 0; slice < idm_stored_slices(&tables->storage, t); slice++) {
             const idm_shard *shard = idm_stored_shard(&tables->storage, t, slice);
-            if (shard->rows == 0 && !idm_is_row_sharded(&tables->plan[t])) continue;
+            if (!idm_is_row_sharded(&tables->plan[t]) &&
+                idm_slice_owner(&tables->plan[t], slice, comm->size) != comm->rank)
+                continue;
             shards_of[t].count++;
             selection->tables[chosen->count] = t;
             shards[chosen->count++] = *shard;

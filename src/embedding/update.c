@@ -103,12 +103,37 @@ static idm_status update_from_one(idm_routed *batch, const idm_row_step *steps, 
     return IDM_OK;
 }
 
+static idm_status update_from_several(idm_embedding *tables, idm_routed *const *batches,
+                                      int64_t count, const idm_row_step *steps, idm_error *error) {
+    for (int i = 0; i < tables->route_count; i++)
+        for (int64_t b = 0; b < count && tables->routes[i]->kind == IDM_ROUTE_MAPPED_ROWS; b++)
+            idm_slots_follow_layout(batches[b]->legs[i]->owned.slots);
+    return idm_join_update(tables->updater->join, batches, count, steps, error);
+}
+
+/* Key maps keep steps in 32 bits. */
+static idm_status check_step(const idm_embedding *tables, int64_t step, idm_error *error) {
+    for (int64_t t = 0; step >= INT32_MAX && t < tables->spec->table_count; t++)
+        if (tables->spec->tables[t].keyed)
+            return idm_fail(error, IDM_ERR_INVALID, "keyed tables take at most 2^31 - 2 updates");
+    return IDM_OK;
+}
+
 idm_status idm_embedding_update(idm_embedding *embedding, idm_routed *const *batches, int64_t count,
                                 const idm_update *updates, int64_t update_count, idm_error *error) {
     idm_row_step steps[IDM_ROUTE_KINDS];
     if (count == 0 || embedding->route_count == 0) return IDM_OK;
+    IDM_TRY(check_step(embedding, updates->step, error));
     IDM_TRY(describe_steps(embedding, updates, update_count > 1, steps, error));
-    return count == 1 && idm_routed_sorts(*batches)
-               ? update_from_one(*batches, steps, error)
-               : idm_join_update(embedding->updater->join, batches, count, steps, error);
+    IDM_TRY(count == 1 && idm_routed_sorts(*batches)
+                ? update_from_one(*batches, steps, error)
+                : update_from_several(embedding, batches, count, steps, error));
+    for (int i = 0; i < embedding->route_count; i++) {
+        idm_mapping *mapping = embedding->routes[i]->mapping;
+        if (!mapping) continue;
+        for (int64_t b = 0; b < count; b++)
+            idm_slots_commit(batches[b]->legs[i]->owned.slots, (int32_t)updates->step);
+        IDM_TRY(idm_mapping_end_update(mapping, (int32_t)updates->step, error));
+    }
+    return IDM_OK;
 }

@@ -69,6 +69,12 @@ IDM_NODISCARD idm_status idm_key_store_evict(idm_key_store *store, int32_t step,
 IDM_NODISCARD idm_status idm_key_store_count(idm_key_store *store,
                                              const idm_key_counters **counters, idm_error *error);
 
+/* Makes the rows that are started from now on draw from other streams, one for each shard. */
+IDM_NODISCARD idm_status idm_key_store_reseed(idm_key_store *store,
+                                              uint64_t (*init_key)(const void *context,
+                                                                   int64_t shard),
+                                              const void *context, idm_error *error);
+
 /* Empties a shard's maps, and makes room for so many rows and waiting keys. Its totals become
  * `totals`, in which admitted - evicted must be the rows that will be put. No lookup may hold a
  * row: see idm_embedding_drop_holds. */

@@ -45,6 +45,7 @@ static idm_status refuse_calls(range calls, idm_error *error) {
                                         [IDM_CALL_WRITE_ROWS] = "write_rows",
                                         [IDM_CALL_TRACE] = "trace",
                                         [IDM_CALL_DIGEST] = "digest",
+                                        [IDM_CALL_KEY_COUNTS] = "key_counts",
                                         [IDM_CALL_SUM] = "sum",
                                         [IDM_CALL_READ_ROWS] = "read_rows",
                                         [IDM_CALL_SAVE] = "save",

@@ -21,6 +21,7 @@ typedef enum idm_tables_call {
     IDM_CALL_WRITE_ROWS,
     IDM_CALL_TRACE,
     IDM_CALL_DIGEST,
+    IDM_CALL_KEY_COUNTS,
     IDM_CALL_SAVE,
     IDM_CALL_LOAD
 } idm_tables_call;

@@ -138,8 +138,7 @@ static idm_status check_size(const idm_table *table, idm_error *error) {
         IDM_TRY(check_count("admit_after", table->admit_after, INT32_MAX, error));
     if (table->evict_after)
         IDM_TRY(check_count("evict_after", table->evict_after, INT64_MAX, error));
-    if (table->max_rows) IDM_TRY(check_count("max_rows", table->max_rows, IDM_MAX_ROWS, error));
-    return idm_fail(error, IDM_ERR_INVALID, "keyed tables are not supported");
+    return table->max_rows ? check_count("max_rows", table->max_rows, IDM_MAX_ROWS, error) : IDM_OK;
 }
 
 static idm_status read_table(const idm_table *array, int64_t t, json_t *names, idm_description *d,

@@ -7,12 +7,6 @@ void idm_refuse_unbuilt(idm_config_reader *reader, const idm_node *root, const i
 
         if (c->tables[t].keyed) what = "a table without rows";
     }
-    for (int64_t f = 0; f < c->feature_count; f++) {
-    }
-
-    if (c->lists_tasks) what = "tasks";
-
-    if (c->data.weight) what = "data.weight";
 
     if (c->data.format == IDM_FORMAT_PARQUET) what = "data.format parquet";
 

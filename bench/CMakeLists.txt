@@ -18,3 +18,7 @@ target_compile_options(score_rows PRIVATE -Wconversion)
 add_executable(keyed_worker keyed_worker.c)
 target_link_libraries(keyed_worker PRIVATE idm_headers idembed)
 target_compile_options(keyed_worker PRIVATE -Wconversion)
+
+add_executable(table_kernels table_kernels.c)
+target_link_libraries(table_kernels PRIVATE idm_headers idembed)
+target_compile_options(table_kernels PRIVATE -Wconversion)

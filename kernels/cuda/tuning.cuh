@@ -1,5 +1,5 @@
 /* The table kernels' constants that only a measurement can settle. None of them changes a bit. To
- * try a value, change it here and run `scripts/gpu-check tables`. */
+ * try a value, change it here and run `scripts/gpu-check --only tables`. */
 #ifndef IDM_KERNELS_CUDA_TUNING_CUH
 #define IDM_KERNELS_CUDA_TUNING_CUH
 

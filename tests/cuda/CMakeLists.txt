@@ -14,6 +14,10 @@ idm_test(test_tensor_cores SOURCES test_tensor_cores.c USES idm_cuda_standin idm
 
 if(IDM_STANDINS)
   idm_test(test_faults SOURCES test_faults.c USES idembed_standin MPI::MPI_C RANKS 2)
+  # The benchmark would otherwise run only where there is a GPU.
+  add_executable(table_kernels_on_standin ${PROJECT_SOURCE_DIR}/bench/table_kernels.c)
+  target_link_libraries(table_kernels_on_standin PRIVATE idm_headers idembed_standin)
+  add_test(NAME table_kernels_on_standin COMMAND table_kernels_on_standin 4096)
 endif()
 
 foreach(name ${path_tests})

@@ -242,7 +242,8 @@ IDM_API IDM_NODISCARD idm_status idm_tables_sum_blocks(idm_tables *tables, int64
 /* Collective: copies `count` rows of a table to `out`, [count][dim] in host memory.
  *
  * All ranks name one table, and each any rows, or none. They come as stored, widened to fp32 and
- * not scaled by max_norm. */
+ * not scaled by max_norm. A keyed table's rows are named by their keys, and an unknown key gives
+ * zeros. */
 IDM_API IDM_NODISCARD idm_status idm_tables_read_rows(idm_tables *tables, int64_t table,
                                                       const int64_t *rows, int64_t count,
                                                       float *out, idm_error *error);
@@ -251,10 +252,29 @@ IDM_API IDM_NODISCARD idm_status idm_tables_read_rows(idm_tables *tables, int64_
  *
  * All ranks pass the same arguments. Values are rounded to the nearest of the table's type, and
  * must be finite there. Of a row that is named twice, the last values count. The optimizer's state
- * stays. Returns IDM_ERR_INVALID while a gradient waits for its update. */
+ * stays. Returns IDM_ERR_INVALID while a gradient waits for its update.
+ *
+ * A keyed table admits the keys that it lacks, and all count as used in the last update. The next
+ * update enforces max_rows. If memory runs out meanwhile, only some rows may have been written. */
 IDM_API IDM_NODISCARD idm_status idm_tables_write_rows(idm_tables *tables, int64_t table,
                                                        const int64_t *rows, int64_t count,
                                                        const float *values, idm_error *error);
+
+/* Collective: gives every rank all of a keyed table's keys, in the order of a checkpoint. `count`
+ * must be the rows that idm_tables_key_counts gives. */
+IDM_API IDM_NODISCARD idm_status idm_tables_read_keys(idm_tables *tables, int64_t table,
+                                                      int64_t *keys, int64_t count,
+                                                      idm_error *error);
+
+/* Collective: takes a keyed table's rows and waiting ids away, and starts its totals anew. Returns
+ * IDM_ERR_INVALID while a gradient waits for its update. */
+IDM_API IDM_NODISCARD idm_status idm_tables_clear(idm_tables *tables, int64_t table,
+                                                  idm_error *error);
+
+/* Collective: from now on, the new rows of keyed tables start from `seed`, as after the load of a
+ * run that had it. Returns IDM_ERR_INVALID while a gradient waits for its update. */
+IDM_API IDM_NODISCARD idm_status idm_tables_reseed(idm_tables *tables, uint64_t seed,
+                                                   idm_error *error);
 
 /* A keyed table's counts over all ranks. An id is unknown if it had no row when its step began. */
 typedef struct idm_key_counts {
@@ -304,7 +324,10 @@ IDM_API IDM_NODISCARD idm_status idm_tables_load(idm_tables *tables, const char 
 /* Collective: takes pretrained rows from any safetensors file that has a tensor
  * "tables.NAME.weight" of each table's shape, in fp32, fp16 or bf16. They are rounded to the
  * nearest of the table's type. The optimizers' state and the step stay as they are. It fails as
- * idm_tables_load does. */
+ * idm_tables_load does.
+ *
+ * A keyed table needs "tables.NAME.keys" too, in the order of a checkpoint. Those keys take the
+ * place of its own, with a fresh optimizer's state. */
 IDM_API IDM_NODISCARD idm_status idm_tables_load_weights(idm_tables *tables, const char *path,
                                                          idm_error *error);
 

@@ -47,9 +47,16 @@ static void order_by_width(visit *v, const idm_tensor *tensors) {
         for (int64_t i = 0; i < v->job.count; i++) {
             if (idm_element_bytes(&tensors[i], v->found[i].dtype) != bytes) continue;
             v->tensors[placed] = tensors[i];
+            v->tensors[placed].rows = v->found[i].rows;
             v->stored[placed++] = v->found[i];
         }
     }
+}
+
+static void order_for_saving(visit *v, const idm_tensor *tensors) {
+    for (int64_t i = 0; i < v->job.count; i++)
+        v->found[i] = (idm_stored){.rows = tensors[i].rows, .dtype = tensors[i].dtype};
+    order_by_width(v, tensors);
 }
 
 static idm_status write_header(const idm_move_job *job, json_t *metadata, int64_t *bytes,
@@ -111,8 +118,7 @@ static idm_status sync_and_close(idm_move_job *job, idm_error *error) {
 static idm_status write_file(visit *v, const idm_tensor *tensors, const char *temporary,
                              json_t *metadata, idm_error *error) {
     idm_move_job *job = &v->job;
-    for (int64_t i = 0; i < job->count; i++) v->found[i].dtype = tensors[i].dtype;
-    order_by_width(v, tensors);
+    order_for_saving(v, tensors);
 
     idm_comm *comm = job->context->comm;
     const bool leads = comm->rank == 0;
@@ -156,8 +162,7 @@ idm_status idm_checkpoint_check_header(const idm_tensor *tensors, int64_t count,
     int64_t bytes = 0;
     idm_status status = IDM_OK;
     if (begin_visit(&v, NULL, NULL, count, true)) {
-        for (int64_t i = 0; i < count; i++) v.found[i].dtype = tensors[i].dtype;
-        order_by_width(&v, tensors);
+        order_for_saving(&v, tensors);
         status =
             idm_header_encode(v.tensors, count, v.job.checksums, metadata, &header, &bytes, error);
     } else {
@@ -218,8 +223,11 @@ static idm_status read_file(visit *v, const idm_tensor *tensors, idm_load_option
     if (step) IDM_TRY(idm_comm_broadcast(comm, step, sizeof *step, 0, error));
     order_by_width(v, tensors);
     if (options.check_first) IDM_TRY(check_values(*job, error));
+    const idm_located located = {job->path, job->fd, loaded->step, v->found};
+    if (options.prepare)
+        IDM_TRY(options.prepare(options.context, &located, &loaded->touched, error));
     status = idm_move_tensors(job, error);
-    loaded->touched = status != IDM_ERR_NOMEM;
+    loaded->touched |= status != IDM_ERR_NOMEM;
     IDM_TRY(status);
     for (int64_t i = 0; i < job->count; i++)
         loaded->digest += digest_term(job->tensors[i].name, job->checksums[i]);

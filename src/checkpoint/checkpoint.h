@@ -35,9 +35,21 @@ typedef struct idm_loaded {
     bool touched;    /* the tensors may have changed, even though the call failed */
 } idm_loaded;
 
+/* A file whose header has passed the checks, and where each of the caller's tensors is in it. */
+typedef struct idm_located {
+    const char *path;
+    int fd;
+    int64_t step; /* 0 unless it is needed */
+    const struct idm_stored *stored;
+} idm_located;
+
 typedef struct idm_load_options {
     bool needs_step;  /* the file's metadata must give the step */
     bool check_first; /* a first pass looks for damage, and touches nothing */
+    /* If set, this comes just before the values move. It is collective, with one status on all
+     * ranks, and sets `*touched` once it changes anything. */
+    idm_status (*prepare)(void *context, const idm_located *file, bool *touched, idm_error *error);
+    void *context;
 } idm_load_options;
 
 /* Collective, with one status on all ranks: reads the tensors from any safetensors file that has

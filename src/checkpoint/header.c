@@ -8,6 +8,7 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "checkpoint/header_checksum.h"
+#include "checkpoint/stored_table.h"
 #include "idembed/version.h"
 
 /* The data starts on a page, so that no two ranks write into one. */
@@ -200,8 +201,10 @@ static idm_status check_shape(const char *path, const idm_tensor *tensor, const 
     }
     json_decref(wanted);
     if (same) return IDM_OK;
-    return idm_fail(error, IDM_ERR_DATA, "%s: tensor '%s' has shape %s, but the config needs %s",
-                    path, tensor->name, shapes[0], shapes[1]);
+    return idm_fail(error, IDM_ERR_DATA, "%s: tensor '%s' has shape %s, but %s %s", path,
+                    tensor->name, shapes[0],
+                    tensor->rows_of ? "its keys and the config need" : "the config needs",
+                    shapes[1]);
 }
 
 static idm_status check_type(const char *path, const idm_tensor *tensor,
@@ -213,13 +216,31 @@ static idm_status check_type(const char *path, const idm_tensor *tensor,
                     found->name, tensor->convertible ? "F32, F16 or BF16" : own->name);
 }
 
+static idm_status check_fixed(const idm_reader *reader, const char *weights, idm_error *error) {
+    char *keys = idm_key_tensor_name(weights, IDM_KEYS);
+    if (!keys) return idm_out_of_memory(error, "the tensors' names");
+    const bool is_keyed = json_object_get(reader->parsed, keys) != NULL;
+    free(keys);
+    if (!is_keyed) return IDM_OK;
+    return idm_fail(error, IDM_ERR_DATA,
+                    "%s: tensor '%s' is of a keyed table, but the config gives the table rows",
+                    reader->path, weights);
+}
+
 static idm_status locate(const idm_reader *reader, const idm_tensor *tensor, idm_stored *stored,
                          idm_error *error) {
     idm_file_tensor found;
     IDM_TRY(idm_reader_require(reader, tensor->name, &found, error));
     IDM_TRY(check_type(reader->path, tensor, found.type, error));
-    IDM_TRY(check_shape(reader->path, tensor, found.shape, error));
-    *stored = (idm_stored){found.offset, found.checksum, found.has_checksum,
+    if (tensor->is_fixed_table) IDM_TRY(check_fixed(reader, tensor->name, error));
+    idm_tensor wanted = *tensor;
+    if (tensor->rows_of) {
+        idm_file_tensor keys;
+        IDM_TRY(idm_reader_require(reader, tensor->rows_of, &keys, error));
+        wanted.rows = keys.count;
+    }
+    IDM_TRY(check_shape(reader->path, &wanted, found.shape, error));
+    *stored = (idm_stored){found.offset, wanted.rows, found.checksum, found.has_checksum,
                            tensor->convertible ? found.type->dtype : tensor->dtype};
     return IDM_OK;
 }

@@ -8,6 +8,7 @@
 /* Where a tensor's bytes are, and their checksum. */
 typedef struct idm_stored {
     int64_t offset; /* from the start of the file */
+    int64_t rows;
     uint64_t checksum;
     int32_t has_checksum;
     idm_dtype dtype;

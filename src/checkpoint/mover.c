@@ -1,10 +1,12 @@
 #include "checkpoint/mover.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 
 #include "base/error.h"
 #include "base/files.h"
-#include "checkpoint/stripes.h"
+#include "checkpoint/shares.h"
 #include "checkpoint/weights.h"
 #include "runtime/memory.h"
 #include "runtime/partition.h"
@@ -18,7 +20,7 @@ typedef struct mover {
     int rank, ranks;
     idm_memory memory;
     int64_t *starts; /* of each tensor and the end, with all laid end to end */
-    int64_t chunk_bytes;
+    int64_t chunk_bytes, rounds;
     char *own;        /* this rank's bytes of a round's chunks, chunk after chunk */
     char *converted;  /* the same at twice the offsets, where the file has another type */
     char *parts;      /* this rank's chunk, holder after holder */
@@ -26,7 +28,9 @@ typedef struct mover {
     idm_extent *owns; /* by chunk */
     idm_extent *held; /* by holder */
     int64_t *cursors;
-    int64_t failed_at; /* where in the tensors the failure is, so that the first is reported */
+    bool drops_pages;
+    idm_extent last_part; /* of the file, which may still be in the page cache */
+    bool has_bad_value;   /* this rank's failure is a weight that is not finite */
 } mover;
 
 /* The values of one tensor that are in one chunk. */
@@ -40,6 +44,10 @@ typedef struct span {
 
 static int64_t stored_bytes(const idm_move_job *job, int64_t index) {
     return idm_tensor_bytes(&job->tensors[index], job->stored[index].dtype);
+}
+
+static int64_t chunk_of(const mover *m, int rank, int64_t round) {
+    return rank * m->rounds + round;
 }
 
 /* Steps through the tensors that `chunk` overlaps, but for empty ones; start with an index of -1.
@@ -79,55 +87,19 @@ static int holder_of(const mover *m, const span *s, int64_t stripe) {
 }
 
 /* Fills in `owns` and `held`. Neither takes a look at every tensor for every rank. */
-static void measure_round(const mover *m, int64_t first_chunk) {
+static void measure_round(const mover *m, int64_t round) {
     for (int rank = 0; rank < m->ranks; rank++) {
         m->owns[rank].count = m->held[rank].count = 0;
-        for (span s = {.index = -1}; next_span(m, first_chunk + rank, &s);)
+        for (span s = {.index = -1}; next_span(m, chunk_of(m, rank, round), &s);)
             for (int64_t i = idm_first_stripe_on(s.tensor, m->ranks, m->rank);
                  i < stripe_count(m, &s); i += m->ranks)
                 m->owns[rank].count += share_of(m, &s, i).count * s.size;
     }
-    for (span s = {.index = -1}; next_span(m, first_chunk + m->rank, &s);)
+    for (span s = {.index = -1}; next_span(m, chunk_of(m, m->rank, round), &s);)
         for (int64_t i = 0; i < stripe_count(m, &s); i++)
             m->held[holder_of(m, &s, i)].count += share_of(m, &s, i).count * s.size;
     idm_lay_end_to_end(m->owns, m->ranks);
     idm_lay_end_to_end(m->held, m->ranks);
-}
-
-/* Queues the copy between `buffer` and `bytes` of a tensor's memory. */
-static void copy_bytes(const mover *m, const idm_tensor *tensor, char *memory, char *buffer,
-                       int64_t bytes) {
-    idm_backend *backend = m->job->context->backend;
-    if (tensor->on_host)
-        memcpy(m->job->saving ? buffer : memory, m->job->saving ? memory : buffer, (size_t)bytes);
-    else if (m->job->saving)
-        backend->ops->download(backend, buffer, memory, bytes);
-    else
-        backend->ops->upload(backend, memory, buffer, bytes);
-}
-
-/* Queues the copies between `buffer` and a share of a stripe, in the tensor's type. Only padded
- * rows need one each. */
-static void copy_share(const mover *m, const idm_tensor *tensor, int64_t stripe, idm_extent share,
-                       char *buffer) {
-    const int64_t size = idm_element_bytes(tensor, tensor->dtype), cols = tensor->cols;
-    if (tensor->slices > 1) {
-        const int64_t end =
-            idm_tensor_has_copies(tensor) && !m->job->saving ? tensor->slices : stripe + 1;
-        for (int64_t i = stripe; i < end; i += m->ranks)
-            copy_bytes(m, tensor, (char *)tensor->slice_data[i] + share.first * size, buffer,
-                       share.count * size);
-        return;
-    }
-    for (int64_t at = share.first, end = at + share.count; at < end;) {
-        const int64_t count =
-            tensor->stride == cols ? end - at : idm_min(end - at, cols - at % cols);
-        copy_bytes(m, tensor,
-                   (char *)tensor->data + (at / cols * tensor->stride + at % cols) * size, buffer,
-                   count * size);
-        at += count;
-        buffer += count * size;
-    }
 }
 
 /* `count` of the file's values from `own`, in the tensor's type. */
@@ -139,22 +111,25 @@ static char *in_own_type(const mover *m, const span *s, char *values, int64_t co
 }
 
 /* Queues the copies between this rank's values in `chunk` and `buffer`. */
-static void copy_own_values(const mover *m, int64_t chunk, char *buffer) {
+static idm_status copy_own_values(const mover *m, int64_t chunk, char *buffer, idm_error *error) {
     for (span s = {.index = -1}; next_span(m, chunk, &s);) {
         for (int64_t i = idm_first_stripe_on(s.tensor, m->ranks, m->rank); i < stripe_count(m, &s);
              i += m->ranks) {
             const idm_extent share = share_of(m, &s, i);
             if (share.count == 0) continue;
-            copy_share(m, s.tensor, i, share, in_own_type(m, &s, buffer, share.count));
+            IDM_TRY(idm_copy_share(m->job->context, s.tensor, i, share,
+                                   in_own_type(m, &s, buffer, share.count), m->job->saving, error));
             buffer += share.count * s.size;
         }
     }
+    return IDM_OK;
 }
 
 /* Between a stripe's place in `parts` and the span's values `in_order`. */
 static void interleave_stripe(const mover *m, const span *s, int64_t index, char *in_order) {
     const idm_stripe stripe = idm_stripe_of(s->tensor, m->ranks, index);
     const idm_extent share = idm_stripe_share(stripe, s->values);
+    if (share.count == 0) return;
     int64_t *cursor = &m->cursors[holder_of(m, s, index)];
     char *part = m->parts + *cursor;
     *cursor += share.count * s->size;
@@ -192,11 +167,29 @@ static idm_status check_weights(const mover *m, const span *s, const char *weigh
                     index % tensor->cols);
 }
 
+/* Starts `part` on its way to the disk, and takes the part before it out of the page cache. Returns
+ * 0 or an errno. */
+static int drop_pages(mover *m, idm_extent part) {
+    const int fd = m->job->fd;
+    const idm_extent last = m->last_part;
+    m->last_part = part;
+    if (m->job->saving && sync_file_range(fd, part.first, part.count, SYNC_FILE_RANGE_WRITE) != 0)
+        return errno;
+    if (last.count == 0) return 0;
+    if (m->job->saving && sync_file_range(fd, last.first, last.count,
+                                          SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE |
+                                              SYNC_FILE_RANGE_WAIT_AFTER) != 0)
+        return errno;
+    (void)posix_fadvise(fd, last.first, last.count, POSIX_FADV_DONTNEED);
+    return 0;
+}
+
 /* Reads or writes `part` of the file at `*values`, and moves that past it. */
-static idm_status move_part(const idm_move_job *job, idm_extent part, char **values,
-                            idm_error *error) {
-    const int failure = job->saving ? idm_write_at(job->fd, *values, part.count, part.first)
-                                    : idm_read_at(job->fd, *values, part.count, part.first);
+static idm_status move_part(mover *m, idm_extent part, char **values, idm_error *error) {
+    const idm_move_job *job = m->job;
+    int failure = job->saving ? idm_write_at(job->fd, *values, part.count, part.first)
+                              : idm_read_at(job->fd, *values, part.count, part.first);
+    if (!failure && m->drops_pages && part.count > 0) failure = drop_pages(m, part);
     *values += part.count;
     if (!failure) return IDM_OK;
     return idm_fail(error, job->saving ? IDM_ERR_IO : IDM_ERR_DATA, "%s: cannot %s: %s", job->path,
@@ -204,27 +197,29 @@ static idm_status move_part(const idm_move_job *job, idm_extent part, char **val
 }
 
 /* Tensors that are neighbours in the file take one call. */
-static idm_status move_chunk(const mover *m, int64_t chunk, idm_error *error) {
+static idm_status move_chunk(mover *m, int64_t chunk, idm_error *error) {
     char *values = m->chunk;
     idm_extent part = {0, 0};
     for (span s = {.index = -1}; next_span(m, chunk, &s);) {
         const int64_t offset = m->job->stored[s.index].offset + s.values.first * s.size;
         if (offset != part.first + part.count) {
-            IDM_TRY(move_part(m->job, part, &values, error));
+            IDM_TRY(move_part(m, part, &values, error));
             part = (idm_extent){offset, 0};
         }
         part.count += s.values.count * s.size;
     }
-    return move_part(m->job, part, &values, error);
+    return move_part(m, part, &values, error);
 }
 
 /* Reads or writes this rank's chunk, and adds it to the checksums. */
 static idm_status visit_file(mover *m, int64_t chunk, idm_error *error) {
-    m->failed_at = chunk * m->chunk_bytes;
     IDM_TRY(move_chunk(m, chunk, error));
     const char *values = m->chunk;
     for (span s = {.index = -1}; next_span(m, chunk, &s); values += s.values.count * s.size) {
-        if (s.tensor->kind == IDM_WEIGHTS) IDM_TRY(check_weights(m, &s, values, error));
+        const idm_status status =
+            s.tensor->kind == IDM_WEIGHTS ? check_weights(m, &s, values, error) : IDM_OK;
+        m->has_bad_value = status != IDM_OK;
+        IDM_TRY(status);
         m->job->checksums[s.index] +=
             idm_checksum_part(idm_tensor_type(s.tensor, s.dtype), values, s.values.first * s.size,
                               s.values.count * s.size);
@@ -232,34 +227,35 @@ static idm_status visit_file(mover *m, int64_t chunk, idm_error *error) {
     return IDM_OK;
 }
 
-static idm_status move_own_values(const mover *m, int64_t first_chunk, idm_error *error) {
+static idm_status move_own_values(const mover *m, int64_t round, idm_error *error) {
     idm_channel *channel = m->job->context->channel;
-    for (int rank = 0; rank < m->ranks; rank++)
-        copy_own_values(m, first_chunk + rank, m->own + m->owns[rank].first);
-    return channel->ops->wait(channel, error);
+    idm_status status = IDM_OK;
+    for (int rank = 0; rank < m->ranks && status == IDM_OK; rank++)
+        status = copy_own_values(m, chunk_of(m, rank, round), m->own + m->owns[rank].first, error);
+    const idm_status waited = channel->ops->wait(channel, status == IDM_OK ? error : NULL);
+    return status == IDM_OK ? waited : status;
 }
 
-static idm_status move_round(mover *m, int64_t first_chunk, idm_error *error) {
+/* Fails only if the exchange does. A rank whose `*status` is a failure leaves the file alone. */
+static idm_status move_round(mover *m, int64_t round, idm_status *status, idm_error *error) {
     idm_comm *comm = m->job->context->comm;
-    const int64_t mine = first_chunk + m->rank;
-    measure_round(m, first_chunk);
-    idm_status status = IDM_OK;
-    if (m->job->only_checks) {
-        status = visit_file(m, mine, error);
-    } else if (m->job->saving) {
-        status = move_own_values(m, first_chunk, error);
+    const int64_t mine = chunk_of(m, m->rank, round);
+    measure_round(m, round);
+    if (m->job->saving) {
+        /* The other ranks need the true values, in which they may find an earlier fault. */
+        const idm_status copied = move_own_values(m, round, *status == IDM_OK ? error : NULL);
+        if (*status == IDM_OK) *status = copied;
         IDM_TRY(idm_comm_exchange(comm, &(idm_transfer){m->own, m->owns, m->parts, m->held, 1}, 1,
                                   error));
         interleave(m, mine);
-        if (status == IDM_OK) status = visit_file(m, mine, error);
-    } else {
-        status = visit_file(m, mine, error);
-        interleave(m, mine);
-        IDM_TRY(idm_comm_exchange(comm, &(idm_transfer){m->parts, m->held, m->own, m->owns, 1}, 1,
-                                  error));
-        if (status == IDM_OK) status = move_own_values(m, first_chunk, error);
     }
-    return idm_comm_agree_at(comm, status, m->failed_at, error);
+    if (*status == IDM_OK) *status = visit_file(m, mine, error);
+    if (m->job->saving || m->job->only_checks) return IDM_OK;
+    interleave(m, mine);
+    IDM_TRY(
+        idm_comm_exchange(comm, &(idm_transfer){m->parts, m->held, m->own, m->owns, 1}, 1, error));
+    if (*status == IDM_OK) *status = move_own_values(m, round, error);
+    return IDM_OK;
 }
 
 /* Adds the ranks' checksums up a tree, toward rank 0. `theirs` has room for one rank's. */
@@ -282,6 +278,20 @@ static idm_status add_checksums(const mover *m, uint64_t *theirs, idm_error *err
     return IDM_OK;
 }
 
+/* The bad value to report is the first in the file, so the ranks before one that has found any go
+ * on looking. Every other failure ends the rounds at once, and comes before a bad value. */
+static idm_status move_rounds(mover *m, idm_error *error) {
+    idm_comm *comm = m->job->context->comm;
+    idm_status status = IDM_OK;
+    int64_t goes_on = true;
+    for (int64_t round = 0; round < m->rounds && goes_on; round++) {
+        IDM_TRY(move_round(m, round, &status, error));
+        goes_on = status == IDM_OK || (m->has_bad_value && m->rank > 0);
+        IDM_TRY(idm_comm_minimum(comm, &goes_on, 1, error));
+    }
+    return idm_comm_agree_at(comm, status, m->has_bad_value, error);
+}
+
 static idm_status move_all(mover *m, idm_error *error) {
     const idm_move_job *job = m->job;
     idm_memory *memory = &m->memory;
@@ -289,6 +299,7 @@ static idm_status move_all(mover *m, idm_error *error) {
     bool converts = false;
     for (int64_t i = 0; i < job->count; i++) {
         total += stored_bytes(job, i);
+        m->drops_pages |= job->tensors[i].exceeds_memory;
         converts |= job->stored[i].dtype != job->tensors[i].dtype;
         if (idm_tensor_has_copies(&job->tensors[i]))
             most_copies =
@@ -316,8 +327,8 @@ static idm_status move_all(mover *m, idm_error *error) {
         m->starts[i + 1] = m->starts[i] + stored_bytes(job, i);
         job->checksums[i] = 0;
     }
-    for (int64_t chunk = 0; chunk * m->chunk_bytes < m->starts[job->count]; chunk += m->ranks)
-        IDM_TRY(move_round(m, chunk, error));
+    m->rounds = idm_ceil_div(m->starts[job->count], m->chunk_bytes * m->ranks);
+    IDM_TRY(move_rounds(m, error));
     return add_checksums(m, theirs, error);
 }
 

@@ -1,7 +1,9 @@
 /* Moves tensors between the ranks that hold their rows and a file.
  *
  * The tensors, end to end, are cut into large chunks, and in each round every rank reads or writes
- * one. So a page of the file has one writer, and no rank holds more than a round's bytes. */
+ * one. So a page of the file has one writer, and no rank holds more than a round's bytes.
+ * Each rank has a run of chunks, so a round draws on all ranks even if each holds a range of rows.
+ */
 #ifndef IDM_CHECKPOINT_MOVER_H
 #define IDM_CHECKPOINT_MOVER_H
 

@@ -1,6 +1,7 @@
 /* Every placement of a tensor, as one pattern: stripe i is on rank (owner + i) % ranks, and has the
  * same few of each `period` of the tensor's values. A period is a row if the tensor is in slices,
- * one row for each rank if it is spread, and otherwise all of it. */
+ * one row for each rank if it is spread, and otherwise all of it. A tensor in ranges has a stripe,
+ * perhaps empty, for each rank, and its owner is rank 0. */
 #ifndef IDM_CHECKPOINT_STRIPES_H
 #define IDM_CHECKPOINT_STRIPES_H
 
@@ -18,6 +19,7 @@ IDM_INLINE bool idm_tensor_has_copies(const idm_tensor *tensor) {
 /* Returns the number of stripes to transfer: one replica when saving, and every replica when
  * loading. */
 IDM_INLINE int64_t idm_stripe_count(const idm_tensor *tensor, int ranks, bool saving) {
+    if (tensor->ranges) return ranks;
     if (idm_tensor_has_copies(tensor)) return saving ? 1 : idm_min(tensor->slices, ranks);
     if (tensor->slices > 1) return tensor->slices;
     return tensor->spread ? idm_min(tensor->rows, ranks) : 1;
@@ -25,6 +27,9 @@ IDM_INLINE int64_t idm_stripe_count(const idm_tensor *tensor, int ranks, bool sa
 
 IDM_INLINE idm_stripe idm_stripe_of(const idm_tensor *tensor, int ranks, int64_t index) {
     const int64_t cols = tensor->cols, all = tensor->rows * cols;
+    if (tensor->ranges)
+        return (idm_stripe){all, tensor->ranges[index].first * cols,
+                            tensor->ranges[index].count * cols};
     if (tensor->slices > 1 && tensor->slice_cols > 0) {
         const int64_t first = index * tensor->slice_cols;
         return (idm_stripe){cols, first, idm_min(tensor->slice_cols, cols - first)};

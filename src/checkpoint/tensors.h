@@ -13,9 +13,16 @@ typedef enum idm_tensor_kind {
     IDM_RAW         /* any type and shape, and any bits */
 } idm_tensor_kind;
 
+typedef struct idm_tensor idm_tensor;
+
+/* Copies whole rows of one of this rank's slices to `values`, or from there. They are in the
+ * tensor's type, and `rows` counts among this rank's own. The copy is complete on return. */
+typedef idm_status idm_row_copier(const idm_tensor *tensor, int64_t slice, idm_extent rows,
+                                  void *values, bool saving, idm_error *error);
+
 /* One tensor of a checkpoint. A vector is a matrix of one row, or of one column if it is sharded by
  * rows. */
-typedef struct idm_tensor {
+struct idm_tensor {
     char *name;
     idm_tensor_kind kind;
     idm_dtype dtype;
@@ -23,22 +30,30 @@ typedef struct idm_tensor {
     bool on_host;     /* `data` is host memory, not the backend's */
     bool is_copied;   /* every rank has a copy, which a public read fills from that of rank 0 */
     bool is_vector;
-    bool spread; /* row r is on rank (owner + r) % ranks; otherwise all are on the owner */
-    int owner;   /* the rank of row 0 */
+    bool exceeds_memory; /* so the file's pages must not fill the page cache either */
+    bool spread;         /* row r is on rank (owner + r) % ranks; otherwise all are on the owner */
+    int owner;           /* the rank of row 0 */
     int64_t rows, cols;
     void *data; /* this rank's rows, `stride` elements apart */
     int64_t stride;
-    /* With more than one slice, slice i is on rank (owner + i) % ranks, where slice_data[i] has its
-     * rows end to end; `data` and `stride` do not count. It has the columns from i * slice_cols, or
-     * with no slice_cols, a copy of the whole tensor. */
+    /* With more than one slice, slice i is on rank (owner + i) % ranks, and needs `copy_rows`. It
+     * has the columns from i * slice_cols, or with no slice_cols, a copy of the whole tensor. */
     int64_t slices, slice_cols;
-    void *const *slice_data;
-    /* A raw tensor has these in the file, and no `dtype`. It moves as one row of its values, or of
-     * its bytes if the values are smaller. */
+    /* If set, rank r has the rows ranges[r], and `owner` must be 0. */
+    const idm_extent *ranges;
+    /* If set, this takes the place of `data`. It finds the rows by `source` and `array`. */
+    idm_row_copier *copy_rows;
+    void *source;
+    int array;
+    /* If set, a load takes `rows` from the file, where the tensor of this name has as many. */
+    const char *rows_of;
+    bool is_fixed_table; /* a load refuses the weights of a keyed one in its place */
+    /* A raw tensor has these in the file, and no `dtype`. Unless it is a vector, which needs only
+     * the type, it moves as one row of its values, or of its bytes if the values are smaller. */
     const idm_stored_type *type;
     const int64_t *shape;
     int64_t axes;
-} idm_tensor;
+};
 
 /* The tensor's type where its weights are `dtype`, which a load may convert. */
 static inline const idm_stored_type *idm_tensor_type(const idm_tensor *tensor, idm_dtype dtype) {
@@ -51,12 +66,12 @@ static inline int64_t idm_element_bytes(const idm_tensor *tensor, idm_dtype dtyp
 }
 
 static inline int64_t idm_tensor_axes(const idm_tensor *tensor) {
-    return tensor->kind == IDM_RAW ? tensor->axes : tensor->is_vector ? 1 : 2;
+    return tensor->is_vector ? 1 : tensor->kind == IDM_RAW ? tensor->axes : 2;
 }
 
 static inline int64_t idm_tensor_extent(const idm_tensor *tensor, int64_t axis) {
-    if (tensor->kind == IDM_RAW) return tensor->shape[axis];
-    return tensor->is_vector ? tensor->rows * tensor->cols : axis ? tensor->cols : tensor->rows;
+    if (tensor->is_vector) return tensor->rows * tensor->cols;
+    return tensor->kind == IDM_RAW ? tensor->shape[axis] : axis ? tensor->cols : tensor->rows;
 }
 
 /* Start it zeroed. A lack of memory sets `incomplete`. */

@@ -138,10 +138,7 @@ void idm_embedding_initialise(idm_embedding *embedding, uint64_t seed) {
     idm_storage_draw(&embedding->storage, seed);
 }
 
-void idm_embedding_list_tensors(const idm_embedding *embedding, const char *const *names, int state,
-                                idm_tensor_list *list) {
-    idm_storage_list_tensors(&embedding->storage, names, state, list);
-}
+idm_storage *idm_embedding_storage(idm_embedding *embedding) { return &embedding->storage; }
 
 idm_status idm_embedding_refresh(idm_embedding *embedding, idm_error *error) {
     for (int i = 0; i < embedding->route_count; i++) {

@@ -54,9 +54,8 @@ IDM_NODISCARD idm_status idm_embedding_refresh(idm_embedding *embedding, idm_err
 /* From now on, updates add the new weights of this rank's rows to `digest`, unless it is NULL. */
 void idm_embedding_set_digest(idm_embedding *embedding, uint64_t *digest);
 
-/* Adds every table's weights to `list`, or that `state` of theirs if their optimizer has it. */
-void idm_embedding_list_tensors(const idm_embedding *embedding, const char *const *names, int state,
-                                idm_tensor_list *list);
+/* The rows of this rank, for whoever reads or writes them outside a lookup. */
+struct idm_storage *idm_embedding_storage(idm_embedding *embedding);
 
 typedef enum idm_ids_place {
     IDM_IDS_ON_BACKEND, /* read in place, until the batch's update has run */

@@ -7,13 +7,11 @@
 #include "base/error.h"
 #include "base/files.h"
 
-#define WEIGHTS_NAME "tables.%s.weight"
-
 enum { ARRAY_ALIGNMENT = 256 };
 
 uint64_t idm_table_key(uint64_t seed, idm_purpose purpose, const idm_table_spec *table) {
-    char tensor[sizeof WEIGHTS_NAME + IDM_MAX_TABLE_NAME];
-    snprintf(tensor, sizeof tensor, WEIGHTS_NAME, table->name);
+    char tensor[sizeof IDM_WEIGHTS_NAME + IDM_MAX_TABLE_NAME];
+    snprintf(tensor, sizeof tensor, IDM_WEIGHTS_NAME, table->name);
     return idm_stream_key(seed, purpose, tensor);
 }
 
@@ -63,13 +61,11 @@ static void *take_weights(slab *from, const idm_shard *shard) {
 }
 
 static void lay_out_shard(idm_storage *self, int64_t table, int64_t slice, slab *from) {
-    const int64_t slices = self->first_slice[self->spec->table_count];
     idm_shard *shard = &self->shards[slice];
-    self->arrays[slice] = shard->weights = take_weights(from, shard);
+    shard->weights = take_weights(from, shard);
     for (int i = 0; i < IDM_MAX_STATES; i++) {
         const int64_t width = idm_state_width(idm_optimizer_of(self->spec, table), i, shard->dim);
         if (width) shard->state[i] = take_rows(from, shard, width * IDM_SIZE_OF(float));
-        self->arrays[(i + 1) * slices + slice] = shard->state[i];
     }
     if (shard->table_dim && shard->max_norm > 0.0f)
         shard->squares = take_rows(from, shard, sizeof(float));
@@ -101,9 +97,7 @@ void idm_storage_init(idm_storage *self, const idm_embedding_spec *spec, const i
     self->copies = idm_allocate_host(memory, tables, sizeof(idm_shard));
     self->growing = idm_allocate_host(memory, tables * (1 + IDM_MAX_STATES), sizeof(idm_growing));
     self->cached = idm_allocate_host(memory, tables, sizeof(idm_cached_shard *));
-    self->arrays =
-        idm_allocate_host(memory, self->first_slice[tables] * (1 + IDM_MAX_STATES), sizeof(void *));
-    if (!self->arrays) return;
+    if (!self->cached) return;
 
     for (int64_t t = 0; t < tables; t++) describe_table(self, t);
     /* One allocation, so that small tables share huge pages. */
@@ -252,28 +246,5 @@ void idm_storage_draw(const idm_storage *self, uint64_t seed) {
         for (int64_t slice = 0; slice < idm_stored_slices(self, t); slice++)
             draw_shard(backend, idm_stored_shard(self, t, slice), key, range);
         if (self->device->comm->size > 1) draw_shard(backend, &self->copies[t], key, range);
-    }
-}
-
-void idm_storage_list_tensors(const idm_storage *self, const char *const *names, int state,
-                              idm_tensor_list *list) {
-    void *const *arrays =
-        self->arrays + (state - IDM_THE_WEIGHTS) * self->first_slice[self->spec->table_count];
-    for (int64_t t = 0; t < self->spec->table_count; t++) {
-        const idm_table_spec *table = &self->spec->tables[t];
-        if (names && !names[t]) continue;
-        const idm_tensor tensor = {.dtype = table->dtype,
-                                   .rows = table->rows,
-                                   .cols = table->dim,
-                                   .owner = self->plan[t].owner,
-                                   .spread = idm_is_row_sharded(&self->plan[t]),
-                                   .data = arrays[self->first_slice[t]],
-                                   .stride = table->dim,
-                                   .slices = idm_stored_slices(self, t),
-                                   .slice_cols = idm_stored_shard(self, t, 0)->dim,
-                                   .slice_data = arrays + self->first_slice[t]};
-        idm_list_parameter(list, tensor,
-                           names ? strdup(names[t]) : idm_format(WEIGHTS_NAME, table->name),
-                           idm_optimizer_of(self->spec, t), state);
     }
 }

@@ -6,6 +6,9 @@
 #include "embedding/placement.h"
 #include "store/cache.h"
 
+/* The name of a table's weights in a checkpoint, which also keys its random streams. */
+#define IDM_WEIGHTS_NAME "tables.%s.weight"
+
 typedef struct idm_storage {
     const idm_embedding_spec *spec;
     const idm_placement *plan;
@@ -13,7 +16,6 @@ typedef struct idm_storage {
     int64_t *first_slice; /* by table, and last the count of slices */
     idm_shard *shards;    /* by slice; those of other ranks have no rows */
     idm_shard *copies;    /* by table: all of the weights, if it is replicated */
-    void **arrays;        /* [the weights, then each state][slice], for checkpoints */
     idm_growing *growing; /* [table][the weights, then each state], for keyed tables */
     idm_staging staging;
     idm_cache *cache;          /* NULL unless this rank holds rows of a cached table */
@@ -63,10 +65,5 @@ IDM_INLINE const idm_shard *idm_stored_shard(const idm_storage *self, int64_t ta
 }
 
 void idm_storage_draw(const idm_storage *self, uint64_t seed);
-
-/* `names` are those of the weights, by table, with NULL for a table to leave out. Without any, they
- * are tables.NAME.weight. */
-void idm_storage_list_tensors(const idm_storage *self, const char *const *names, int state,
-                              idm_tensor_list *list);
 
 #endif

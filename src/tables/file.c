@@ -88,8 +88,10 @@ static idm_status load(const idm_context *context, const char *path,
                        const idm_listed_contents *listed, uint64_t *digest, idm_error *error) {
     const idm_tensor_list *list = &listed->list;
     idm_tables *tables = listed->given.tables;
-    const idm_load_options options = {tables && !listed->given.weights_only,
-                                      listed->given.check_first};
+    const idm_load_options options = {.needs_step = tables && !listed->given.weights_only,
+                                      .check_first = listed->given.check_first,
+                                      .prepare = idm_load_keys,
+                                      .context = (void *)&listed->tables};
     idm_loaded loaded;
     idm_status status =
         idm_checkpoint_load(context, path, list->items, list->count, options, &loaded, error);
@@ -124,6 +126,8 @@ static idm_status visit_listed(const idm_context *context, idm_tables_call call,
     const bool same_sets = status == IDM_OK;
     /* A copy to the host would block behind a failed transfer, so any fault is agreed on first. */
     if (status == IDM_OK) status = idm_context_sync_and_agree(context, IDM_OK, error);
+    if (status == IDM_OK && call == IDM_CALL_SAVE)
+        status = idm_prepare_keys_to_save(&listed->tables, error);
     if (status == IDM_OK)
         status = call == IDM_CALL_SAVE
                      ? idm_checkpoint_save(context, path, list->items, list->count, metadata, error)

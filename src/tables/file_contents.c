@@ -132,15 +132,24 @@ static void list_raw(const idm_checkpoint_tensor *given, idm_tensor_list *list) 
     idm_list_tensor(list, tensor, strdup(given->name));
 }
 
-static void list_set(idm_listed_contents *listed, int64_t index, int state) {
+/* `*next` is the set's first among the listed tables, and moves past its last. */
+static void list_set(idm_listed_contents *listed, int64_t index, int state,
+                     idm_saved_table **next) {
     const idm_checkpoint_tables *set = &listed->sets[index];
     idm_tensor_list *list = &listed->list;
     const bool has_state = set->names ? set->updates_name != NULL : !listed->given.weights_only;
-    if (state != IDM_THE_WEIGHTS && !has_state) return;
-    const int64_t first = list->count;
-    idm_embedding_list_tensors(set->tables->embedding, set->names, state, list);
-    for (int64_t i = first; i < list->count; i++) list->items[i].convertible = !has_state;
+    idm_saved_table *first = *next;
+    for (int64_t t = 0; t < set->tables->description.spec.table_count; t++) {
+        if (set->names && !set->names[t]) continue;
+        if (state == IDM_THE_WEIGHTS) {
+            **next = (idm_saved_table){
+                .tables = set->tables, .table = t, .has_state = has_state, .updates_tensor = -1};
+            listed->tables.count++;
+        }
+        idm_list_table((*next)++, set->names ? set->names[t] : NULL, state, list);
+    }
     if (state != IDM_THE_WEIGHTS || !set->updates_name) return;
+    for (; first < *next; first++) first->updates_tensor = list->count;
     list_raw(&(idm_checkpoint_tensor){.name = set->updates_name,
                                       .values = &listed->updates[index],
                                       .type = "I64"},
@@ -187,8 +196,14 @@ idm_status idm_contents_list(const idm_checkpoint_contents *contents, idm_listed
     IDM_TRY(idm_read_sized("idm_checkpoint_contents", contents, given, sizeof *given, error));
     IDM_TRY(read_sets(listed, error));
     IDM_TRY(read_tensors(listed, error));
+    int64_t tables = 0;
+    for (int64_t i = 0; i < listed->set_count; i++)
+        tables += listed->sets[i].tables->description.spec.table_count;
+    listed->tables = (idm_saved_tables){idm_calloc(tables, sizeof(idm_saved_table)), 0, list};
+    if (!listed->tables.items) return idm_out_of_memory(error, "the list of tensors");
     for (int state = IDM_THE_WEIGHTS; state < (given->weights_only ? 0 : IDM_MAX_STATES); state++) {
-        for (int64_t i = 0; i < listed->set_count; i++) list_set(listed, i, state);
+        idm_saved_table *next = listed->tables.items;
+        for (int64_t i = 0; i < listed->set_count; i++) list_set(listed, i, state, &next);
         for (int64_t i = 0; i < given->tensor_count; i++)
             list_tensor(&listed->tensors[i], state, list);
     }
@@ -199,6 +214,9 @@ idm_status idm_contents_list(const idm_checkpoint_contents *contents, idm_listed
 
 void idm_contents_release(idm_listed_contents *listed) {
     idm_tensor_list_release(&listed->list);
+    for (int64_t i = 0; i < listed->tables.count; i++)
+        idm_saved_table_release(&listed->tables.items[i]);
+    free(listed->tables.items);
     free(listed->tensors);
     free(listed->sets);
     free(listed->updates);

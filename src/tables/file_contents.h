@@ -4,8 +4,8 @@
 
 #include <jansson.h>
 
-#include "checkpoint/tensors.h"
 #include "idembed/checkpoint.h"
+#include "tables/file_tables.h"
 
 #define IDM_MAX_SAVED_STEP INT64_C(999999999999999999)
 
@@ -15,8 +15,9 @@ typedef struct idm_listed_contents {
     idm_checkpoint_tensor *tensors; /* the caller's, in this version's layout */
     idm_checkpoint_tables *sets;    /* likewise; `given.tables` is a set with no names */
     int64_t set_count;
-    int64_t *updates;     /* by set: what its tensor `updates_name` holds */
-    idm_tensor_list list; /* in the file's order: all weights, and then each state */
+    int64_t *updates;        /* by set: what its tensor `updates_name` holds */
+    idm_saved_tables tables; /* those of all sets, but the ones left out */
+    idm_tensor_list list;    /* in the file's order: all weights, and then each state */
 } idm_listed_contents;
 
 /* All three functions are local. */

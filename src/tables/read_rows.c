@@ -3,6 +3,9 @@
 #include <inttypes.h>
 
 #include "base/error.h"
+#include "checkpoint/weights.h"
+#include "embedding/storage.h"
+#include "kernels/common/key_order.h"
 #include "tables/tables.h"
 
 #define ROUND_BYTES ((int64_t)32 << 20)
@@ -10,20 +13,20 @@
 typedef struct reader {
     const idm_tables *tables;
     const idm_placement *placement;
-    int64_t slice;
+    int64_t table, slice;
     const idm_shard *shard;
-    int64_t row_bytes;
+    int64_t row_bytes; /* as stored */
     int64_t per_round; /* the most rows that one rank asks for */
     idm_memory memory;
 
     /* As the rank that asks. */
-    uint64_t *keys; /* owner after owner */
-    int64_t *slot_of_row;
-    float *answers;
+    int64_t *keys; /* owner after owner: a keyed table's keys, or the owner's row numbers */
+    int64_t *place_of_row;
+    char *answers;
 
     /* As an owner. */
-    idm_gather_args gather;
-    idm_device_buffer served_keys, served;
+    int64_t *served_keys, *slots;
+    char *served;
     idm_extent *told;
 } reader;
 
@@ -38,7 +41,7 @@ idm_status idm_tables_check_rows(const idm_tables *tables, int64_t table, const 
         return idm_fail(error, IDM_ERR_INVALID, "count is %" PRId64 ", which no array can hold",
                         count);
     if (count > 0 && !rows) return idm_fail(error, IDM_ERR_INVALID, "rows is NULL");
-    for (int64_t i = 0; i < count; i++)
+    for (int64_t i = 0; i < count && !source->keyed; i++)
         if (rows[i] < 0 || rows[i] >= source->rows)
             return idm_fail(error, IDM_ERR_INVALID,
                             "rows[%" PRId64 "] is %" PRId64 ", but table '%s' has %" PRId64 " rows",
@@ -46,36 +49,30 @@ idm_status idm_tables_check_rows(const idm_tables *tables, int64_t table, const 
     return IDM_OK;
 }
 
-idm_shards idm_one_shard(idm_memory *memory, const idm_shard *shard) {
-    return (idm_shards){.items = idm_allocate_copy(memory, shard, 1, sizeof *shard),
-                        .count = 1,
-                        .max_dim = shard->dim,
-                        .unit = shard->dim,
-                        .any_fp16 = shard->dtype == IDM_FP16,
-                        .any_bf16 = shard->dtype == IDM_BF16,
-                        .any_max_norm = shard->max_norm > 0.0f};
+int idm_rank_of_key(const idm_tables *tables, int64_t table, int64_t key) {
+    const idm_placement *placement = &tables->plan[table];
+    if (!idm_is_row_sharded(placement)) return placement->owner;
+    return (int)idm_key_owner(idm_key_order(key), tables->partition.ranks);
 }
+
+static bool is_keyed(const reader *r) { return r->tables->description.tables[r->table].keyed; }
 
 static idm_status allocate(reader *r, idm_error *error) {
     const int ranks = r->tables->partition.ranks;
-    const idm_shard *shard = r->shard;
-    const int64_t most_served = shard->rows > 0 ? r->per_round * ranks : 0;
+    const int64_t most_served = r->shard->rows > 0 || is_keyed(r) ? r->per_round * ranks : 0;
     r->keys = idm_allocate_host(&r->memory, r->per_round, sizeof *r->keys);
-    r->slot_of_row = idm_allocate_host(&r->memory, r->per_round, sizeof *r->slot_of_row);
+    r->place_of_row = idm_allocate_host(&r->memory, r->per_round, sizeof *r->place_of_row);
     r->answers = idm_allocate_host(&r->memory, r->per_round, r->row_bytes);
     r->told = idm_allocate_host(&r->memory, ranks, sizeof(idm_extent));
-    idm_reserve_mirrored(&r->memory, &r->served_keys, most_served, sizeof(uint64_t));
-    idm_reserve_mirrored(&r->memory, &r->served, most_served, r->row_bytes);
-    const idm_shards shards = idm_one_shard(&r->memory, shard);
-    IDM_TRY(idm_memory_status(&r->memory, "the rows to read", error));
-    r->gather = (idm_gather_args){.keys = r->served_keys.data,
-                                  .layout = {.owners = 1, .row_bits = idm_bits_for(shard->rows)},
-                                  .shards = shards,
-                                  .out = r->served.data};
-    return IDM_OK;
+    r->served_keys = idm_allocate_host(&r->memory, most_served, sizeof *r->served_keys);
+    r->slots =
+        is_keyed(r) ? idm_allocate_host(&r->memory, most_served, sizeof *r->slots) : r->served_keys;
+    r->served = idm_allocate_host(&r->memory, most_served, r->row_bytes);
+    return idm_memory_status(&r->memory, "the rows to read", error);
 }
 
 static idm_extent *owner_of(const reader *r, int64_t row) {
+    if (is_keyed(r)) return &r->tables->sends[idm_rank_of_key(r->tables, r->table, row)];
     const int64_t step = idm_is_row_sharded(r->placement) ? row : r->slice;
     return &r->tables->sends[(r->placement->owner + step) % r->tables->partition.ranks];
 }
@@ -89,28 +86,34 @@ static void sort_by_owner(const reader *r, const int64_t *rows, int64_t count) {
     for (int rank = 0; rank < ranks; rank++) sends[rank].count = 0;
     for (int64_t i = 0; i < count; i++) {
         idm_extent *owner = owner_of(r, rows[i]);
-        r->slot_of_row[i] = owner->first + owner->count++;
-        r->keys[r->slot_of_row[i]] = (uint64_t)(rows[i] / r->shard->row_step);
+        r->place_of_row[i] = owner->first + owner->count++;
+        r->keys[r->place_of_row[i]] = is_keyed(r) ? rows[i] : rows[i] / r->shard->row_step;
     }
+}
+
+/* Local. An unknown key finds row 0, which is zeros. */
+static idm_status serve(const reader *r, int64_t count, idm_error *error) {
+    idm_embedding *embedding = r->tables->embedding;
+    if (count == 0) return IDM_OK;
+    if (is_keyed(r))
+        IDM_TRY(idm_embedding_find_keys(embedding, r->table, r->served_keys, count, 0, r->slots,
+                                        error));
+    return idm_storage_read(idm_embedding_storage(embedding), r->table, r->slice, IDM_THE_WEIGHTS,
+                            r->slots, 0, count, r->served, error);
 }
 
 /* Collective: brings the rows that `keys` names to `answers`. */
 static idm_status fetch(reader *r, idm_error *error) {
-    const idm_context *context = r->tables->context;
-    idm_comm *comm = context->comm;
+    idm_comm *comm = r->tables->context->comm;
     const idm_extent *sends = r->tables->sends;
     const idm_transfer counts = {sends, r->tables->one_each, r->told, r->tables->one_each,
                                  sizeof(idm_extent)};
     IDM_TRY(idm_comm_exchange(comm, &counts, 1, error));
-    const int64_t asked = r->gather.count = idm_lay_end_to_end(r->told, comm->size);
-    const idm_transfer keys = {r->keys, sends, r->served_keys.host, r->told, sizeof(uint64_t)};
+    const int64_t asked = idm_lay_end_to_end(r->told, comm->size);
+    const idm_transfer keys = {r->keys, sends, r->served_keys, r->told, sizeof *r->keys};
     IDM_TRY(idm_comm_exchange(comm, &keys, 1, error));
-
-    idm_mirror_upload(context->backend, &r->served_keys, asked * IDM_SIZE_OF(uint64_t));
-    context->backend->ops->embedding.gather(context->backend, &r->gather);
-    idm_mirror_download(context->backend, &r->served, asked * r->row_bytes);
-    IDM_TRY(idm_context_sync_and_agree(context, IDM_OK, error));
-    const idm_transfer answers = {r->served.host, r->told, r->answers, sends, r->row_bytes};
+    IDM_TRY(idm_context_sync_and_agree(r->tables->context, serve(r, asked, error), error));
+    const idm_transfer answers = {r->served, r->told, r->answers, sends, r->row_bytes};
     return idm_comm_exchange(comm, &answers, 1, error);
 }
 
@@ -119,17 +122,18 @@ static idm_status read_slice(reader *r, const int64_t *rows, int64_t count, int6
                              float *out, int64_t stride, idm_error *error) {
     idm_comm *comm = r->tables->context->comm;
     const int64_t dim = r->shard->dim;
-    r->row_bytes = dim * IDM_SIZE_OF(float);
+    r->row_bytes = dim * idm_dtype_bytes(r->shard->dtype);
     r->per_round = idm_min(
-        most, idm_ceil_div(ROUND_BYTES, comm->size * (r->row_bytes + IDM_SIZE_OF(uint64_t))));
-    IDM_TRY(idm_agree(comm, allocate(r, error), error));
+        most, idm_ceil_div(ROUND_BYTES, comm->size * (r->row_bytes + 2 * IDM_SIZE_OF(int64_t))));
+    IDM_TRY(idm_context_sync_and_agree(r->tables->context, allocate(r, error), error));
     for (int64_t done = 0; done < most; done += r->per_round) {
         const int64_t now = idm_min(r->per_round, count - done);
         sort_by_owner(r, now > 0 ? rows + done : NULL, now);
         IDM_TRY(fetch(r, error));
         for (int64_t i = 0; i < now; i++)
-            memcpy(out + (done + i) * stride + r->shard->first_column,
-                   r->answers + r->slot_of_row[i] * dim, (size_t)r->row_bytes);
+            idm_convert_weights(r->answers + r->place_of_row[i] * r->row_bytes, r->shard->dtype,
+                                dim, (char *)(out + (done + i) * stride + r->shard->first_column),
+                                IDM_FP32);
     }
     return IDM_OK;
 }
@@ -148,6 +152,7 @@ static idm_status read_rows(idm_tables *tables, int64_t table, const int64_t *ro
     for (int64_t slice = 0; slice < idm_slice_count(&tables->plan[table], dim); slice++) {
         reader r = {.tables = tables,
                     .placement = &tables->plan[table],
+                    .table = table,
                     .slice = slice,
                     .shard = idm_embedding_shard(tables->embedding, table, slice),
                     .memory.backend = tables->context->backend};

@@ -70,8 +70,11 @@ IDM_NODISCARD idm_status idm_tables_check_rows(const idm_tables *tables, int64_t
                                                const int64_t *rows, int64_t count,
                                                idm_error *error);
 
-/* A list of this one shard in backend memory. After a failure, `memory` has the status. */
-idm_shards idm_one_shard(idm_memory *memory, const idm_shard *shard);
+/* Local: refuses to write rows while a lookup is under way, or a gradient waits. */
+IDM_NODISCARD idm_status idm_tables_check_writable(const idm_tables *tables, idm_error *error);
+
+/* The rank that owns a key of a keyed table. It never falls along the canonical order. */
+int idm_rank_of_key(const idm_tables *tables, int64_t table, int64_t key);
 
 /* These two bracket a collective call. The first refuses tables that cannot take it, and sets the
  * floating-point mode. The second lets queued transfers end, remembers a failure that lasts, and

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "checkpoint/weights.h"
+#include "embedding/storage.h"
 #include "tables/lookup.h"
 
 /* A row, and where the caller named it. */
@@ -23,14 +24,19 @@ static int by_row_then_index(const void *left, const void *right) {
     return (a->index > b->index) - (a->index < b->index);
 }
 
-static idm_status check(const idm_tables *tables, request r, int64_t *digest, idm_error *error) {
-    IDM_TRY(idm_tables_check_rows(tables, r.table, r.rows, r.count, error));
-    if (r.count > 0 && !r.values) return idm_fail(error, IDM_ERR_INVALID, "values is NULL");
+idm_status idm_tables_check_writable(const idm_tables *tables, idm_error *error) {
     IDM_TRY(idm_tables_check_idle(tables, error));
     for (const idm_lookup *lookup = tables->lookups; lookup; lookup = lookup->next)
         if (lookup->state == IDM_AWAITS_UPDATE)
             return idm_fail(error, IDM_ERR_INVALID,
                             "a gradient waits for its update; apply or discard it first");
+    return IDM_OK;
+}
+
+static idm_status check(const idm_tables *tables, request r, int64_t *digest, idm_error *error) {
+    IDM_TRY(idm_tables_check_rows(tables, r.table, r.rows, r.count, error));
+    if (r.count > 0 && !r.values) return idm_fail(error, IDM_ERR_INVALID, "values is NULL");
+    IDM_TRY(idm_tables_check_writable(tables, error));
     const idm_table_spec *table = &tables->description.tables[r.table];
     const int64_t floats = r.count * table->dim;
     const int64_t bad =
@@ -45,61 +51,73 @@ static idm_status check(const idm_tables *tables, request r, int64_t *digest, id
     return IDM_OK;
 }
 
-static float nearest(float value, idm_dtype dtype) {
-    return dtype == IDM_FP16   ? idm_from_fp16(idm_to_fp16(value))
-           : dtype == IDM_BF16 ? idm_from_bf16(idm_to_bf16(value))
-                               : value;
-}
+/* What this rank stores of one slice. */
+typedef struct own_rows {
+    int64_t count;
+    int64_t *keys; /* a keyed table's keys, or this rank's row numbers */
+    int64_t *slots;
+    char *values; /* as stored */
+} own_rows;
 
-static bool holds(const idm_shard *shard, int64_t row) {
+static bool holds(const idm_tables *tables, int64_t table, const idm_shard *shard, int64_t row) {
+    if (tables->description.tables[table].keyed)
+        return idm_rank_of_key(tables, table, row) == tables->context->comm->rank;
     return shard->rows > 0 && row % shard->row_step == shard->first_row;
 }
 
-/* Brings a shard's part of the sorted rows to the backend. Check the memory's status. */
-static idm_store_args prepare_store(idm_memory *memory, const idm_shard *shard, request r,
-                                    int64_t table_dim, const named_row *sorted) {
-    int64_t count = 0;
-    for (int64_t i = 0; i < r.count; i++) count += holds(shard, sorted[i].row);
-    uint64_t *keys = idm_allocate_host(memory, count, sizeof *keys);
-    float *rows = idm_allocate_host(memory, count, shard->dim * IDM_SIZE_OF(float));
-    if (!keys || !rows) return (idm_store_args){0};
-    count = 0;
-    for (int64_t i = 0; i < r.count; i++) {
-        if (!holds(shard, sorted[i].row) || (i + 1 < r.count && sorted[i + 1].row == sorted[i].row))
+/* Check the memory's status. */
+static own_rows pick_rows(const idm_tables *tables, idm_memory *memory, request r, int64_t slice,
+                          const named_row *sorted) {
+    const idm_table_spec *table = &tables->description.tables[r.table];
+    const idm_shard *shard = idm_embedding_shard(tables->embedding, r.table, slice);
+    const int64_t row_bytes = shard->dim * idm_dtype_bytes(shard->dtype);
+    int64_t most = 0;
+    for (int64_t i = 0; i < r.count; i++) most += holds(tables, r.table, shard, sorted[i].row);
+    own_rows own = {.keys = idm_allocate_host(memory, most, sizeof *own.keys)};
+    own.slots = table->keyed ? idm_allocate_host(memory, most, sizeof *own.slots) : own.keys;
+    own.values = idm_allocate_host(memory, most, row_bytes);
+    for (int64_t i = 0; i < r.count && own.values; i++) {
+        const int64_t row = sorted[i].row;
+        if (!holds(tables, r.table, shard, row) || (i + 1 < r.count && sorted[i + 1].row == row))
             continue;
-        const float *values = r.values + sorted[i].index * table_dim + shard->first_column;
-        for (int64_t c = 0; c < shard->dim; c++)
-            rows[count * shard->dim + c] = nearest(values[c], shard->dtype);
-        keys[count++] = (uint64_t)(sorted[i].row / shard->row_step);
+        idm_convert_weights(
+            (const char *)(r.values + sorted[i].index * table->dim + shard->first_column), IDM_FP32,
+            shard->dim, own.values + own.count * row_bytes, shard->dtype);
+        own.keys[own.count++] = table->keyed ? row : row / shard->row_step;
     }
-    return (idm_store_args){
-        .keys = idm_allocate_copy(memory, keys, count, sizeof *keys),
-        .count = count,
-        .layout = {.owners = 1, .row_bits = idm_bits_for(shard->rows)},
-        .shards = idm_one_shard(memory, shard),
-        .rows = idm_allocate_copy(memory, rows, count, shard->dim * IDM_SIZE_OF(float))};
+    return own;
+}
+
+static idm_status store_slice(const idm_tables *tables, int64_t table, int64_t slice,
+                              const own_rows *own, idm_error *error) {
+    if (own->count == 0) return IDM_OK;
+    if (tables->description.tables[table].keyed)
+        IDM_TRY(idm_embedding_find_keys(tables->embedding, table, own->keys, own->count,
+                                        idm_max(tables->steps_done, 1), own->slots, error));
+    return idm_storage_write(idm_embedding_storage(tables->embedding), table, slice,
+                             IDM_THE_WEIGHTS, own->slots, 0, own->count, own->values, error);
 }
 
 static idm_status store(idm_tables *tables, request r, idm_memory *memory, idm_error *error) {
     const int64_t dim = tables->description.tables[r.table].dim;
     const int64_t slices = idm_slice_count(&tables->plan[r.table], dim);
     named_row *sorted = idm_allocate_host(memory, r.count, sizeof *sorted);
-    idm_store_args *stores = idm_allocate_host(memory, slices, sizeof *stores);
-    if (sorted && stores) {
+    own_rows *own = idm_allocate_host(memory, slices, sizeof *own);
+    if (sorted && own) {
         for (int64_t i = 0; i < r.count; i++) sorted[i] = (named_row){r.rows[i], i};
         qsort(sorted, (size_t)r.count, sizeof *sorted, by_row_then_index);
         for (int64_t slice = 0; slice < slices; slice++)
-            stores[slice] = prepare_store(
-                memory, idm_embedding_shard(tables->embedding, r.table, slice), r, dim, sorted);
+            own[slice] = pick_rows(tables, memory, r, slice, sorted);
     }
     /* No row changes unless every rank has the memory. */
     IDM_TRY(idm_context_sync_and_agree(
         tables->context, idm_memory_status(memory, "the rows to write", error), error));
     tables->version++;
-    for (int64_t slice = 0; stores && slice < slices; slice++)
-        if (stores[slice].count > 0)
-            memory->backend->ops->embedding.store(memory->backend, &stores[slice]);
-    IDM_TRY(idm_context_sync_and_agree(tables->context, IDM_OK, error));
+    idm_embedding_drop_holds(tables->embedding);
+    idm_status status = IDM_OK;
+    for (int64_t slice = 0; own && slice < slices && status == IDM_OK; slice++)
+        status = store_slice(tables, r.table, slice, &own[slice], error);
+    IDM_TRY(idm_context_sync_and_agree(tables->context, status, error));
     if (tables->plan[r.table].sharding != IDM_SHARD_REPLICATED) return IDM_OK;
     return idm_embedding_refresh(tables->embedding, error);
 }

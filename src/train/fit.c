@@ -33,6 +33,32 @@ static bool reduce_features(json_t *settings, idm_use use, bool has_text) {
     return done;
 }
 
+/* Takes out the settings that only steer training, and that a stored model therefore leaves open. A
+ * continued run needs each table's type of optimizer, for its state, and each task's target. */
+static bool forget_training(json_t *settings, bool trains) {
+    const json_t *usual = json_object_get(member(settings, "optimizer", "tables"), "type");
+    const char *name = NULL;
+    json_t *table = NULL, *tasks = json_object_get(settings, "tasks");
+    bool done = true;
+    json_object_foreach(json_object_get(settings, "tables"), name, table) {
+        json_object_del(table, "max_rows");
+        json_object_del(table, "admit_after");
+        json_object_del(table, "evict_after");
+        json_t *type = member(table, "optimizer", "type");
+        if (trains && type && !json_equal(type, usual))
+            done &= !json_object_set_new(table, "optimizer", json_pack("{sO}", "type", type));
+        else
+            json_object_del(table, "optimizer");
+    }
+    for (size_t i = 0; i < json_array_size(tasks); i++) {
+        json_object_del(json_array_get(tasks, i), "weight");
+        if (!trains) json_object_del(json_array_get(tasks, i), "positive");
+    }
+    json_object_del(json_object_get(settings, "model"), "init");
+    json_object_del(json_object_get(settings, "model"), "dropout");
+    return done;
+}
+
 /* Picks what must match from a run's settings and its checkpoint's metadata. It changes `settings`,
  * and gives NULL without memory. */
 static json_t *essentials(json_t *settings, const json_t *metadata, idm_use use, bool has_text) {
@@ -45,8 +71,8 @@ static json_t *essentials(json_t *settings, const json_t *metadata, idm_use use,
                            json_object_get(metadata, "nondeterministic"));
         failures |= json_object_update(picked, settings);
     } else {
-        json_object_del(json_object_get(settings, "model"), "init");
         const bool whole = use >= IDM_USE_PREDICTION, trains = use == IDM_USE_CONTINUING;
+        failures |= !forget_training(settings, trains);
         const json_t *optimizers = trains ? json_object_get(settings, "optimizer") : NULL;
         picked = json_pack("{sO* s{sO* sO*} sO* sO* sO* s{s{sO*} s{sO*}}}", "numerics_version",
                            whole ? version : NULL, "data", "numeric",
@@ -57,6 +83,8 @@ static json_t *essentials(json_t *settings, const json_t *metadata, idm_use use,
                            whole ? json_object_get(settings, "model") : NULL, "optimizer", "tables",
                            "type", member(optimizers, "tables", "type"), "dense", "type",
                            member(optimizers, "dense", "type"));
+        json_t *tasks = whole ? json_object_get(settings, "tasks") : NULL;
+        if (tasks) failures |= json_object_set(picked, "tasks", tasks);
     }
     /* Other products would give other scores, but a new run may train with them. */
     if (use == IDM_USE_PREDICTION || use == IDM_USE_RESUMING) {

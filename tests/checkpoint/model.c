@@ -55,6 +55,23 @@ static void *add_array(model *m, idm_dtype drawn, int64_t first, int64_t step, i
     return array->memory;
 }
 
+static idm_status copy_slice(const idm_tensor *t, int64_t slice, idm_extent rows, void *values,
+                             bool saving, idm_error *error) {
+    const model *m = t->source;
+    idm_backend *backend = m->device->backend;
+    const int64_t width =
+        t->slice_cols ? idm_min(t->slice_cols, t->cols - slice * t->slice_cols) : t->cols;
+    const int64_t row_bytes = width * idm_dtype_bytes(t->dtype), bytes = rows.count * row_bytes;
+    char *memory = (char *)m->slice_data[t->array][slice] + rows.first * row_bytes;
+    if (t->on_host)
+        memcpy(saving ? values : memory, saving ? memory : values, (size_t)bytes);
+    else if (saving)
+        backend->ops->download(backend, values, memory, bytes);
+    else
+        backend->ops->upload(backend, memory, values, bytes);
+    return backend->ops->synchronize(backend, error);
+}
+
 void model_add(model *m, idm_tensor tensor, idm_dtype drawn, layout how, rng *r) {
     const int ranks = m->device->comm->size, rank = m->device->comm->rank;
     idm_tensor *t = &m->tensors[m->count];
@@ -70,7 +87,9 @@ void model_add(model *m, idm_tensor tensor, idm_dtype drawn, layout how, rng *r)
         t->slices = idm_ceil_div(t->cols, t->slice_cols);
     }
     if (t->slices > 1) {
-        t->slice_data = m->slice_data[m->count];
+        t->copy_rows = copy_slice;
+        t->source = m;
+        t->array = m->count;
         for (int64_t i = 0; i < t->slices; i++) {
             const int64_t first = i * t->slice_cols,
                           width = how == COPIED ? t->cols : idm_min(t->slice_cols, t->cols - first);

@@ -148,7 +148,7 @@ static void a_weight_that_is_not_finite_leaves_the_old_file(void **state) {
     (void)state;
     model *m = saved_model();
     const idm_tensor *t = &m->tensors[0];
-    float *second_slice = t->slice_data[1];
+    float *second_slice = m->slice_data[t->array][1];
     if (second_slice) second_slice[2999 * idm_min(t->slice_cols, 20 - t->slice_cols) + 1] = NAN;
     char place[64];
     snprintf(place, sizeof place, "not finite at row 2999, column %d", (int)t->slice_cols + 1);

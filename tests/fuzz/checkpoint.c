@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "checkpoint/header.h"
+#include "checkpoint/stored_table.h"
 #include "checkpoint/weights.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -42,9 +43,9 @@ static bool load(idm_tensor *tensors, int64_t count, bool resuming) {
     const idm_context *device = copying_device();
     idm_loaded loaded;
     idm_error error = {""};
-    const idm_status status =
-        idm_checkpoint_load(device, FILE_NAME, tensors, count,
-                            (idm_load_options){resuming, count % 2}, &loaded, &error);
+    const idm_status status = idm_checkpoint_load(
+        device, FILE_NAME, tensors, count,
+        (idm_load_options){.needs_step = resuming, .check_first = count % 2}, &loaded, &error);
     if (status != IDM_OK) require_refusal(status, IDM_ERR_DATA, &error);
     for (idm_tensor *t = tensors; t < tensors + count; t++) {
         const int64_t values = t->rows * t->cols;
@@ -76,6 +77,22 @@ static idm_tensor wanting(const idm_file_tensor *found, int64_t turn) {
                         .cols = found->count / rows};
 }
 
+static void read_as_table(const idm_reader *reader, const idm_file_tensor *weights) {
+    idm_stored_table table;
+    idm_error error = {""};
+    idm_status status = idm_stored_table_find(reader, weights, &table, &error);
+    if (status == IDM_OK) status = idm_stored_table_check(&table, &error);
+    if (status != IDM_OK) {
+        require_refusal(status, IDM_ERR_DATA, &error);
+        return;
+    }
+    idm_row_cursor rows = {.table = &table};
+    do require(idm_read_next_rows(&rows, NULL) == IDM_OK);
+    while (rows.count > 0);
+    require(rows.first == table.rows);
+    idm_row_cursor_release(&rows);
+}
+
 static void use_every_tensor(const idm_reader *reader) {
     idm_tensor tensors[MOST_TENSORS];
     int64_t count = 0;
@@ -84,6 +101,7 @@ static void use_every_tensor(const idm_reader *reader) {
         require(idm_reader_find(reader, found->name) == found);
         uint64_t checksum = 0;
         require(idm_reader_scan(reader, found, decode_values, found, &checksum, NULL) == IDM_OK);
+        if (idm_could_be_table(found)) read_as_table(reader, found);
         if (found->count > 0 && count < MOST_TENSORS)
             tensors[count++] = wanting(found, found->offset + reader->file_bytes / 8);
     }

@@ -74,7 +74,7 @@ typedef struct idm_command {
 
 extern const idm_command idm_init_command, idm_prepare_command, idm_train_command, idm_eval_command,
     idm_predict_command, idm_report_command, idm_plan_command, idm_diff_command, idm_verify_command,
-    idm_inspect_command, idm_selftest_command, idm_bench_command;
+    idm_inspect_command, idm_export_command, idm_selftest_command, idm_bench_command;
 
 /* clang-format off */
 #define IDM_TRAINER_USAGE \

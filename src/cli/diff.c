@@ -162,6 +162,15 @@ static void print_unmatched(const json_t *tensor) {
     putchar('\n');
 }
 
+static void print_keyed_table(const json_t *table) {
+    const json_t *only = json_object_get(table, "only_in");
+    fputs("  by key, ", stdout);
+    idm_put_text(idm_json_text(table, "name"));
+    printf(": %lld only in A, %lld only in B; the rows of %lld of the %lld in both differ\n",
+           idm_json_integer(only, "a"), idm_json_integer(only, "b"),
+           idm_json_integer(table, "differing"), idm_json_integer(table, "shared"));
+}
+
 static void print_checkpoints(const json_t *section) {
     if (!begin_section(section, "checkpoint")) return;
     const json_t *tensors = json_object_get(section, "tensors"),
@@ -174,6 +183,8 @@ static void print_checkpoints(const json_t *section) {
     print_tensors(tensors);
     for (size_t i = 0; i < json_array_size(unmatched); i++)
         print_unmatched(json_array_get(unmatched, i));
+    const json_t *keyed = json_object_get(section, "keyed_tables");
+    for (size_t i = 0; i < json_array_size(keyed); i++) print_keyed_table(json_array_get(keyed, i));
 }
 
 static void print_settings(const json_t *settings) {

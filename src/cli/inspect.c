@@ -186,6 +186,13 @@ static void print_report(json_t *report) {
     print_torch_state(json_object_get(report, "metadata"));
     print_section(report, "metadata");
     print_tensors(json_object_get(report, "tensors"));
+    const json_t *keyed = json_object_get(report, "keyed_tables");
+    for (size_t i = 0; i < json_array_size(keyed); i++) {
+        const json_t *table = json_array_get(keyed, i);
+        idm_put_text(idm_json_text(table, "name"));
+        printf(" is keyed: %lld with a row, %lld waiting for one\n",
+               idm_json_integer(table, "rows"), idm_json_integer(table, "waiting"));
+    }
     const json_t *damage = json_object_get(report, "damage");
     for (size_t i = 0; i < json_array_size(damage); i++)
         print_entry("damaged", json_array_get(damage, i), 0);

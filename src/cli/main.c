@@ -14,19 +14,13 @@
 
 enum { SYNOPSIS_WIDTH = 25 };
 
-static const idm_command *const commands[] = {&idm_init_command,
-                                              &idm_prepare_command,
-                                              &idm_train_command,
-                                              &idm_eval_command,
-                                              &idm_predict_command,
-                                              &idm_report_command,
-                                              &idm_plan_command,
-                                              &idm_diff_command,
-                                              &idm_verify_command,
-                                              &idm_inspect_command,
-                                              &idm_selftest_command,
-                                              &idm_bench_command,
-                                              NULL};
+static const idm_command *const commands[] = {&idm_init_command,    &idm_prepare_command,
+                                              &idm_train_command,   &idm_eval_command,
+                                              &idm_predict_command, &idm_export_command,
+                                              &idm_report_command,  &idm_plan_command,
+                                              &idm_diff_command,    &idm_verify_command,
+                                              &idm_inspect_command, &idm_selftest_command,
+                                              &idm_bench_command,   NULL};
 
 static const idm_command *find_command(const char *name) {
     const idm_command *const *command = commands;

@@ -54,6 +54,7 @@ def test_a_runs_directory():
         "parent_step": None,
         "config": json.loads(metadata["config"]),
         "metadata": {},
+        "keyed_tables": [],
         "damage": [],
     }
     assert [entry["name"] for entry in entries[1:3]] == ["numeric.deviation", "tables.item.weight"]

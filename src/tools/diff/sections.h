@@ -22,6 +22,9 @@ IDM_NODISCARD idm_status idm_diff_logs(const idm_run_files runs[2], idm_run_file
 IDM_NODISCARD idm_status idm_diff_tensors(idm_reader *const files[2], json_t **section,
                                           idm_error *error);
 
+/* Adds an entry to `list` for each keyed table of both files whose keys or weights differ. */
+IDM_NODISCARD idm_status idm_diff_keys(idm_reader *const files[2], json_t *list, idm_error *error);
+
 /* Lists what differs in two runs' run.json and in their checkpoints' metadata. */
 IDM_NODISCARD idm_status idm_diff_settings(const idm_run_files runs[2], idm_reader *const files[2],
                                            json_t **section, idm_error *error);

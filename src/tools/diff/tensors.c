@@ -165,8 +165,13 @@ static json_t *describe_file(const idm_reader *file) {
 }
 
 idm_status idm_diff_tensors(idm_reader *const files[2], json_t **section, idm_error *error) {
-    *section = json_pack("{so so s[] s[]}", "a", describe_file(files[0]), "b",
-                         describe_file(files[1]), "tensors", "unmatched");
+    *section = json_pack("{so so s[] s[] s[]}", "a", describe_file(files[0]), "b",
+                         describe_file(files[1]), "tensors", "unmatched", "keyed_tables");
     IDM_TRY(idm_diff_built(*section != NULL, error));
-    return files[0] && files[1] ? compare_all(*section, files, error) : IDM_OK;
+    if (!files[0] || !files[1]) return IDM_OK;
+    IDM_TRY(compare_all(*section, files, error));
+    if (json_array_size(json_object_get(*section, "tensors")) == 0 &&
+        json_array_size(json_object_get(*section, "unmatched")) == 0)
+        return IDM_OK;
+    return idm_diff_keys(files, json_object_get(*section, "keyed_tables"), error);
 }

@@ -9,6 +9,7 @@
 #include "base/files.h"
 #include "checkpoint/header.h"
 #include "checkpoint/header_checksum.h"
+#include "checkpoint/stored_table.h"
 #include "config/config.h"
 #include "tools/inspect/figures.h"
 
@@ -55,6 +56,30 @@ static idm_status add_tensor(inspection *in, const idm_file_tensor *tensor, idm_
         "not_finite", (json_int_t)f.not_finite, "checksum", verdict);
     in->incomplete |= json_array_append_new(in->tensors, entry) != 0;
     return IDM_OK;
+}
+
+/* Lists the keyed tables, and notes keys that are out of order or do not fit their rows. */
+static json_t *keyed_tables(inspection *in) {
+    const idm_reader *file = in->reader;
+    json_t *list = json_array();
+    for (const idm_file_tensor *t = file->tensors; t < file->tensors + file->count; t++) {
+        if (!idm_could_be_table(t)) continue;
+        idm_stored_table table;
+        idm_error why;
+        idm_status status = idm_stored_table_find(file, t, &table, &why);
+        if (status == IDM_OK) status = idm_stored_table_check(&table, &why);
+        in->incomplete |= status == IDM_ERR_NOMEM;
+        if (status == IDM_ERR_DATA) {
+            const size_t prefix = strlen(file->path) + strlen(": ");
+            note_damage(in, idm_path_as_json(why.message + strnlen(why.message, prefix)));
+        }
+        if (status != IDM_OK || !table.of_keys[IDM_KEYS]) continue;
+        const idm_file_tensor *waiting = table.of_keys[IDM_WAITING_KEYS];
+        json_t *entry = json_pack("{ss sI sI}", "name", t->name, "rows", (json_int_t)table.rows,
+                                  "waiting", (json_int_t)(waiting ? waiting->count : 0));
+        in->incomplete |= json_array_append_new(list, entry) != 0;
+    }
+    return list;
 }
 
 static bool is_own_key(const char *key) {
@@ -109,6 +134,7 @@ static idm_status describe(const idm_reader *reader, json_t **out, idm_error *er
     idm_status status = IDM_OK;
     for (int64_t i = 0; i < reader->count && status == IDM_OK; i++)
         status = add_tensor(&in, &reader->tensors[i], error);
+    json_t *keyed = keyed_tables(&in);
     /* In turn, so that any compiler lists the damage in one order. */
     json_t *numerics = number_json(&in, "numerics_version"), *step = number_json(&in, "step"),
            *config = object_json(&in, "config"), *splits = object_json(&in, "splits"),
@@ -118,13 +144,13 @@ static idm_status describe(const idm_reader *reader, json_t **out, idm_error *er
     if (!idm_reader_header_is_sound(reader))
         note_damage(&in, json_string("the header does not match its checksum"));
     json_t *report =
-        json_pack("{so sI so so so ss? ss? so ss? so so so so so}", "path",
+        json_pack("{so sI so so so ss? ss? so ss? so so so so so so}", "path",
                   idm_path_as_json(reader->path), "bytes", (json_int_t)reader->file_bytes,
                   "format_version", number_json(&in, "idembed_checkpoint"), "numerics_version",
                   numerics, "step", step, "nondeterministic", own_text(&in, "nondeterministic"),
                   "data_digest", own_text(&in, "data_digest"), "splits", splits, "parent",
                   own_text(&in, "parent"), "parent_step", parent_step, "config", config, "metadata",
-                  others, "tensors", in.tensors, "damage", in.damage);
+                  others, "tensors", in.tensors, "keyed_tables", keyed, "damage", in.damage);
     if (status == IDM_OK && (!report || in.incomplete))
         status = idm_out_of_memory(error, "the report");
     if (status == IDM_OK)

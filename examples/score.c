@@ -5,6 +5,7 @@
  */
 #include <idembed/scorer.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { MOST_COLUMNS = 256 };
@@ -29,15 +30,15 @@ int main(int argc, char **argv) {
     /* A server creates the scorer once, and then calls it from all of its threads. */
     idm_scorer *scorer = NULL;
     idm_error error;
-    float probability = 0.0f;
     idm_status status = idm_scorer_create(argv[1], NULL, &scorer, &error);
+    const int64_t tasks = scorer ? idm_scorer_task_count(scorer) : 1;
+    float *predictions = calloc((size_t)tasks, sizeof *predictions);
     if (status == IDM_OK)
-        status = idm_scorer_predict(scorer, columns, count, 1, &probability, &error);
+        status = idm_scorer_predict(scorer, columns, count, 1, predictions, &error);
+    if (status != IDM_OK) fprintf(stderr, "score: %s\n", error.message);
+    for (int64_t task = 0; status == IDM_OK && task < tasks; task++)
+        printf("%.9g%c", (double)predictions[task], task + 1 < tasks ? ',' : '\n');
+    free(predictions);
     idm_scorer_destroy(scorer);
-    if (status != IDM_OK) {
-        fprintf(stderr, "score: %s\n", error.message);
-        return 1;
-    }
-    printf("%.9g\n", (double)probability);
-    return 0;
+    return status == IDM_OK ? 0 : 1;
 }

@@ -1,6 +1,6 @@
 /* Serving: load a trainer's checkpoint once, and score rows that are in memory.
  *
- * A scorer needs no config and no MPI. Its probabilities have the bits that `idembed predict` gives
+ * A scorer needs no config and no MPI. Its predictions have the bits that `idembed predict` gives
  * for the same rows in a CSV file, on any threads and device, and however the rows are cut into
  * calls. Any number of threads may use one scorer at once. A struct that begins with `size` may
  * grow: zero it, and set `size` to its sizeof. In an array, do so for every element. */
@@ -46,6 +46,12 @@ IDM_API void idm_scorer_destroy(idm_scorer *scorer);
  * come first. The scorer owns the text. */
 IDM_API const char *idm_scorer_column(const idm_scorer *scorer, int64_t index);
 
+/* The predictions for each row, which is 1 unless the config lists several `tasks`. */
+IDM_API int64_t idm_scorer_task_count(const idm_scorer *scorer);
+
+/* The name of each of the config's `tasks` in turn, and then NULL. The scorer owns the text. */
+IDM_API const char *idm_scorer_task(const idm_scorer *scorer, int64_t index);
+
 /* The training steps that the checkpoint had taken. */
 IDM_API int64_t idm_scorer_step(const idm_scorer *scorer);
 
@@ -69,18 +75,19 @@ typedef struct idm_column {
     const bool *is_list;
 } idm_column;
 
-/* Writes the probability of each of `rows` rows. Columns are found by name, and of those that the
- * model does not read, only the name counts. No argument is kept.
+/* Writes `predictions`, [rows][idm_scorer_task_count]: a probability, or for a regression the
+ * value. Columns are found by name, and of those that the model does not read, only the name
+ * counts. An id that a keyed table lacks reads as zeros. No argument is kept.
  *
  * The scorer keeps scratch memory for as many calls as have run at once. A call allocates only if
  * it needs more of that, or has other names than the call before.
  *
  * Returns IDM_ERR_DATA if a column is missing or a value is bad, and IDM_ERR_NUMERIC if a result is
  * not finite; the message counts rows from 0. The scorer is then still usable, but some of the
- * probabilities may not have been written. */
+ * predictions may not have been written. */
 IDM_API IDM_NODISCARD idm_status idm_scorer_predict(idm_scorer *scorer, const idm_column *columns,
                                                     int64_t column_count, int64_t rows,
-                                                    float *probabilities, idm_error *error);
+                                                    float *predictions, idm_error *error);
 
 /* These are the structs of Apache Arrow's C data interface. */
 struct ArrowSchema;
@@ -91,7 +98,7 @@ struct ArrowArray;
 IDM_API IDM_NODISCARD idm_status idm_scorer_predict_arrow(idm_scorer *scorer,
                                                           const struct ArrowSchema *schema,
                                                           const struct ArrowArray *batch,
-                                                          int64_t first_row, float *probabilities,
+                                                          int64_t first_row, float *predictions,
                                                           idm_error *error);
 
 IDM_END_C

@@ -32,6 +32,7 @@ _Pointer, _Count = ctypes.c_void_p, ctypes.c_int64
 _create = checked("idm_scorer_create", ctypes.c_char_p, ctypes.POINTER(_Options), _Pointer)
 _destroy = declare("idm_scorer_destroy", None, _Pointer)
 _column = declare("idm_scorer_column", ctypes.c_char_p, _Pointer, _Count)
+_task = declare("idm_scorer_task", ctypes.c_char_p, _Pointer, _Count)
 _step = declare("idm_scorer_step", _Count, _Pointer)
 _predict = checked("idm_scorer_predict", _Pointer, ctypes.POINTER(Column), _Count, _Count, _Pointer)
 _predict_arrow = checked("idm_scorer_predict_arrow", _Pointer, _Pointer, _Pointer, _Count, _Pointer)
@@ -49,6 +50,7 @@ class Model:
 
     Attributes:
         columns: The names of the columns that the model reads, the numeric ones first.
+        tasks: The names of the config's `tasks`; empty if it has one `data.label`.
         step: The training steps that the checkpoint had taken.
     """
 
@@ -71,10 +73,17 @@ class Model:
         _create(os.fsencode(path), options, ctypes.byref(self._scorer))
         # Another thread may still be scoring at exit.
         weakref.finalize(self, _destroy, self._scorer).atexit = False
-        names = (_column(self._scorer, index) for index in itertools.count())
-        self.columns: tuple[str, ...] = tuple(n.decode() for n in itertools.takewhile(bool, names))
+        self.columns = self._names(_column)
+        self.tasks = self._names(_task)
         self.step: int = _step(self._scorer)
         self._keys = {_key_of(name) for name in self.columns}
+
+    def _names(self, name_at: Any) -> tuple[str, ...]:
+        names = (name_at(self._scorer, index) for index in itertools.count())
+        return tuple(name.decode() for name in itertools.takewhile(bool, names))
+
+    def _room_for(self, rows: int) -> NDArray[np.float32]:
+        return np.empty((rows, len(self.tasks)) if len(self.tasks) > 1 else rows, np.float32)
 
     def __repr__(self) -> str:
         return f"<idembed.Model of step {self.step}, with the columns {', '.join(self.columns)}>"
@@ -83,7 +92,10 @@ class Model:
         raise TypeError("an idembed.Model cannot be pickled or copied; pass its path instead")
 
     def predict(self, rows: Any) -> NDArray[np.float32]:
-        """Returns each row's probability, with the bits that `idembed predict` gives.
+        """Returns each row's prediction, with the bits that `idembed predict` gives.
+
+        That is a probability, or for a regression the value. With several `tasks`, the result has a
+        column for each.
 
         `rows` is a pandas DataFrame, a table of Arrow, Polars or the like, or a dict that has a
         list or an array for each column. Other columns than the model's are ignored.
@@ -109,15 +121,15 @@ class Model:
             else:
                 table.add_unused(str(name))
         columns = (Column * len(table.columns))(*table.columns)
-        probabilities = np.empty(table.rows, np.float32)
-        _predict(self._scorer, columns, len(columns), table.rows, probabilities.ctypes.data)
-        return probabilities
+        predictions = self._room_for(table.rows)
+        _predict(self._scorer, columns, len(columns), table.rows, predictions.ctypes.data)
+        return predictions
 
     def _predict_batches(self, rows: Any) -> NDArray[np.float32]:
-        parts, done = [np.empty(0, np.float32)], 0
+        parts, done = [self._room_for(0)], 0
         with contextlib.closing(_arrow.batches(rows)) as batches:
             for schema, batch in batches:
-                parts.append(np.empty(batch.length, np.float32))
+                parts.append(self._room_for(batch.length))
                 addresses = ctypes.addressof(schema), ctypes.addressof(batch)
                 _predict_arrow(self._scorer, *addresses, done, parts[-1].ctypes.data)
                 done += batch.length

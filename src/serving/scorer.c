@@ -102,6 +102,15 @@ const char *idm_scorer_column(const idm_scorer *scorer, int64_t index) {
     return index >= 0 && index < scorer->column_count ? scorer->columns[index] : NULL;
 }
 
+int64_t idm_scorer_task_count(const idm_scorer *scorer) { return scorer->config->task_count; }
+
+const char *idm_scorer_task(const idm_scorer *scorer, int64_t index) {
+    const idm_config *config = scorer->config;
+    return config->lists_tasks && index >= 0 && index < config->task_count
+               ? config->tasks[index].name
+               : NULL;
+}
+
 int64_t idm_scorer_step(const idm_scorer *scorer) { return scorer->step; }
 
 /* One call, whose tasks are runs of rows. Of the tasks that fail, the first has the last word. */
@@ -109,7 +118,7 @@ typedef struct call {
     idm_worker_pool *workers;
     idm_scoring_worker *own; /* the calling thread's, which has the frame */
     int64_t task_rows;
-    float *probabilities;
+    float *predictions;
     pthread_mutex_t failure_lock;
     atomic_llong failed_task;
     idm_status status;
@@ -126,7 +135,8 @@ static void score_task(void *context, int64_t task, int thread) {
     idm_scoring_worker *worker = c->own;
     idm_status status = thread == 0 ? IDM_OK : idm_borrow_worker(c->workers, &worker, &error);
     if (status == IDM_OK) {
-        status = idm_worker_score(worker, frame, rows, c->probabilities + first, &error);
+        status = idm_worker_score(worker, frame, rows,
+                                  c->predictions + first * frame->config->task_count, &error);
         if (thread != 0) idm_return_worker(worker);
     }
     if (status == IDM_OK) return;
@@ -155,11 +165,11 @@ static idm_status check_ids_are_text(const idm_frame *frame, idm_error *error) {
     return IDM_OK;
 }
 
-static idm_status score_frame(idm_scorer *scorer, idm_scoring_worker *own, float *probabilities,
+static idm_status score_frame(idm_scorer *scorer, idm_scoring_worker *own, float *predictions,
                               idm_error *error) {
     const int64_t rows = own->frame.rows;
     if (rows == 0) return IDM_OK;
-    if (!probabilities) return idm_fail(error, IDM_ERR_INVALID, "probabilities is NULL");
+    if (!predictions) return idm_fail(error, IDM_ERR_INVALID, "predictions is NULL");
     if (scorer->needs_text) IDM_TRY(check_ids_are_text(&own->frame, error));
     idm_threads *threads = scorer->context->threads;
     const int64_t tasks = idm_round_up(idm_ceil_div(rows, idm_worker_capacity(&scorer->weights)),
@@ -170,7 +180,7 @@ static idm_status score_frame(idm_scorer *scorer, idm_scoring_worker *own, float
               .failure_lock = PTHREAD_MUTEX_INITIALIZER,
               .failed_task = INT64_MAX,
               .error = error};
-    c.probabilities = probabilities;
+    c.predictions = predictions;
     const idm_float_mode mode = idm_float_mode_enter();
     idm_threads_run(threads, idm_ceil_div(rows, c.task_rows), score_task, &c);
     idm_float_mode_leave(&mode);
@@ -238,24 +248,24 @@ static idm_status begin_call(idm_scorer *scorer, idm_scoring_worker **own, idm_e
 }
 
 idm_status idm_scorer_predict(idm_scorer *scorer, const idm_column *columns, int64_t column_count,
-                              int64_t rows, float *probabilities, idm_error *error) {
+                              int64_t rows, float *predictions, idm_error *error) {
     idm_scoring_worker *own = NULL;
     IDM_TRY(begin_call(scorer, &own, error));
     idm_status status = take_columns(&own->frame, columns, column_count, rows, error);
-    if (status == IDM_OK) status = score_frame(scorer, own, probabilities, error);
+    if (status == IDM_OK) status = score_frame(scorer, own, predictions, error);
     idm_return_worker(own);
     return status;
 }
 
 idm_status idm_scorer_predict_arrow(idm_scorer *scorer, const struct ArrowSchema *schema,
                                     const struct ArrowArray *batch, int64_t first_row,
-                                    float *probabilities, idm_error *error) {
+                                    float *predictions, idm_error *error) {
     if (first_row < 0 || first_row > IDM_MAX_COUNT)
         return idm_fail(error, IDM_ERR_INVALID, "first_row is %" PRId64, first_row);
     idm_scoring_worker *own = NULL;
     IDM_TRY(begin_call(scorer, &own, error));
     idm_status status = idm_frame_take_arrow(&own->frame, schema, batch, first_row, error);
-    if (status == IDM_OK) status = score_frame(scorer, own, probabilities, error);
+    if (status == IDM_OK) status = score_frame(scorer, own, predictions, error);
     idm_return_worker(own);
     return status;
 }

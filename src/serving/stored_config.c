@@ -24,8 +24,9 @@ static char *as_config_text(const idm_saved_run *run) {
     for (size_t i = 0; i < json_array_size(features); i++)
         json_object_del(json_array_get(features, i), "bag");
     json_t *label = unused_name(idm_checkpoint_text(run->checkpoint, IDM_CONFIG_KEY));
-    const int failed = json_object_update_new(
+    int failed = json_object_update_new(
         data, json_pack("{ss ss so}", "format", "csv", "train", "unused", "label", label));
+    if (json_object_get(settings, "tasks")) failed |= json_object_del(data, "label");
     char *text = failed ? NULL : json_dumps(settings, JSON_COMPACT);
     json_decref(settings);
     return text;

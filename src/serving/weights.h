@@ -6,13 +6,16 @@
 #include "idembed/checkpoint.h"
 #include "model/model.h"
 #include "runtime/context.h"
-#include "runtime/memory.h"
+#include "serving/keys.h"
 
 typedef struct idm_served_weights {
     const idm_config *config;
     const idm_context *context;
     idm_memory memory;
-    idm_shards tables;     /* each is one shard */
+    idm_shards tables; /* each is one shard */
+    idm_served_keys
+        *keys; /* by table; a keyed one has zeros as its row 0, and then its keys' rows */
+    bool any_keyed;
     const idm_slot *slots; /* by feature */
     bool any_max;          /* some feature pools by max */
     idm_model *layers;     /* it never runs, and only lends its weights */

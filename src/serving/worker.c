@@ -130,19 +130,34 @@ static idm_status run_forward(idm_scoring_worker *worker, idm_error *error) {
     return backend->ops->synchronize(backend, error);
 }
 
+static void find_rows(const idm_served_weights *weights, idm_batch *batch) {
+    const idm_config *config = weights->config;
+    for (int64_t f = 0; f < config->feature_count; f++) {
+        const int64_t table = config->features[f].table;
+        for (int64_t sample = 0; sample < batch->samples && config->tables[table].keyed; sample++) {
+            const int64_t *bag = &batch->offsets[sample * config->feature_count + f];
+            if (bag[1] > bag[0])
+                idm_keys_to_rows(&weights->keys[table], batch->ids + bag[0], bag[1] - bag[0]);
+        }
+    }
+}
+
 idm_status idm_worker_score(idm_scoring_worker *worker, idm_frame *frame, idm_extent rows,
-                            float *probabilities, idm_error *error) {
+                            float *predictions, idm_error *error) {
     const idm_served_weights *weights = worker->weights;
     IDM_TRY(idm_frame_read(&worker->reader, frame, rows, &worker->batch, error));
     idm_transform_numbers(&weights->config->data, &weights->statistics, worker->batch.numeric,
                           rows.count);
+    if (weights->any_keyed) find_rows(weights, &worker->batch);
     IDM_TRY(run_forward(worker, error));
     const float *logits = worker->logits.host;
-    for (int64_t i = 0; i < rows.count; i++) {
+    const int64_t tasks = weights->config->task_count;
+    for (int64_t i = 0; i < rows.count * tasks; i++) {
         if (!isfinite(logits[i]))
             return idm_fail(error, IDM_ERR_NUMERIC, "row %" PRId64 ": the prediction is not finite",
-                            frame->first_row + rows.first + i);
-        probabilities[i] = idm_sigmoid(logits[i]);
+                            frame->first_row + rows.first + i / tasks);
+        const bool is_binary = weights->config->tasks[i % tasks].loss == IDM_LOSS_BCE;
+        predictions[i] = is_binary ? idm_sigmoid(logits[i]) : logits[i];
     }
     return IDM_OK;
 }

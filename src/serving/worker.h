@@ -35,8 +35,9 @@ void idm_worker_pool_release(idm_worker_pool *pool);
 /* The most rows that a worker takes at a time. */
 int64_t idm_worker_capacity(const idm_served_weights *weights);
 
-/* Writes the probabilities of 1 or more rows of a frame, which may be another worker's. */
+/* Writes the predictions, [row][task], for 1 or more rows of a frame that may be another worker's.
+ */
 IDM_NODISCARD idm_status idm_worker_score(idm_scoring_worker *worker, idm_frame *frame,
-                                          idm_extent rows, float *probabilities, idm_error *error);
+                                          idm_extent rows, float *predictions, idm_error *error);
 
 #endif

@@ -6,7 +6,7 @@
 /* A GPU that has failed refuses memory too. `status` and `error` then get that failure. */
 static void *allocate(const idm_batch *batch, int64_t count, int64_t size, idm_status *status,
                       idm_error *error) {
-    if (!batch->gpu) return idm_calloc(count, (size_t)size);
+    if (!batch->gpu) return idm_calloc(idm_size_mul(count, size), 1);
     void *array = NULL;
     if (*status == IDM_OK)
         *status = idm_context_allocate(batch->gpu, IDM_PINNED_MEMORY, idm_size_mul(count, size),

@@ -1,12 +1,14 @@
 """The modules that take the place of nn.Embedding and nn.EmbeddingBag, and their base."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar
 
 import torch
 from torch import nn
 
 from idembed._errors import InvalidError
+from idembed.torch._keyed import marked_keys
 from idembed.torch._lookups import Lookups
 from idembed.torch._optimizers import spec_of
 from idembed.torch._specs import (
@@ -41,6 +43,22 @@ def shard(
 def marked_optimizer(module: nn.Module) -> OptimizerSpec | None:
     """Returns the optimizer that `shard` has given to `module`."""
     return module.__dict__.get("_idembed_optimizer")
+
+
+class _NotTraining(torch.autograd.Function):
+    """Refuses a gradient for keyed tables in eval mode, which would otherwise be lost unseen."""
+
+    @staticmethod
+    def forward(ctx: Any, vectors: torch.Tensor, path: str) -> torch.Tensor:
+        ctx.path = path
+        return vectors.clone()
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: torch.Tensor) -> NoReturn:
+        raise InvalidError(
+            f"'{ctx.path}' has a keyed table, which does not train in eval mode; call its train(), "
+            "or freeze it with requires_grad_(False)"
+        )
 
 
 class ShardedModule(nn.Module):
@@ -87,13 +105,24 @@ class ShardedModule(nn.Module):
         error_msgs: list[str],
     ) -> None:
         missing, complaints = take_tables(self.lookups, self.tables, state_dict, prefix)
-        own = {prefix + table.key for table in self.spec.tables}
+        own = {key for table in self.spec.tables for key in table.state_keys(prefix)}
         missing_keys += missing
         unexpected_keys += [key for key in state_dict if key.startswith(prefix) and key not in own]
         error_msgs += complaints
 
     def extra_repr(self) -> str:
-        return "\n".join(f"{t.key}: {t.rows} x {t.dim}, {t.dtype}" for t in self.spec.tables)
+        return "\n".join(
+            f"{t.key}: {t.rows or 'keyed'} x {t.dim}, {t.dtype}" for t in self.spec.tables
+        )
+
+    def _look_up(self, read: Callable[..., Bags], *inputs: Any) -> torch.Tensor:
+        if self.training or not self.tables.has_keys or not torch.is_grad_enabled():
+            return self.lookups.look_up(self.collection, read, *inputs)
+        with torch.no_grad():
+            vectors = self.lookups.look_up(self.collection, read, *inputs)
+        if self.tables.is_trainable:
+            vectors = _NotTraining.apply(vectors.requires_grad_(), self.spec.path)
+        return vectors
 
     def _no_weights(self) -> NoReturn:
         raise InvalidError(
@@ -122,7 +151,9 @@ def _spec_of_plain(
         raise InvalidError(f"'{path}' computes its weight, which a sharded table cannot")
     rows, dim = weight.shape
     table = TableSpec("weight", rows, dim, weight.dtype, optimizer, not weight.requires_grad)
-    if weight.is_meta:
+    if keys := marked_keys(module):
+        table.rows, table.keyed, table.init_range = 0, keys, keys.init_range
+    elif weight.is_meta:
         table.init = functools.partial(_start_of, padding_idx=module.padding_idx)
     else:
         table.weights = weight
@@ -142,8 +173,10 @@ class ShardedEmbedding(ShardedModule):
         return Bags(samples, lengths, ids, shape=(*ids.shape, self.embedding_dim))
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
-        vectors: torch.Tensor = self.lookups.look_up(self.collection, self._bags, input)
-        if self.padding_idx is not None and vectors.requires_grad:
+        vectors = self._look_up(self._bags, input)
+        if self.padding_idx is not None and self.tables.has_keys:
+            vectors = vectors.masked_fill((input == self.padding_idx).unsqueeze(-1), 0)
+        elif self.padding_idx is not None and vectors.requires_grad:
             is_padding = (input == self.padding_idx).unsqueeze(-1)
             vectors = torch.where(is_padding, vectors.detach(), vectors)
         return vectors.to(self.spec.tables[0].dtype)
@@ -196,9 +229,7 @@ class ShardedEmbeddingBag(ShardedModule):
         offsets: torch.Tensor | None = None,
         per_sample_weights: torch.Tensor | None = None,
     ) -> torch.Tensor:
-        vectors: torch.Tensor = self.lookups.look_up(
-            self.collection, self._bags, input, offsets, per_sample_weights
-        )
+        vectors = self._look_up(self._bags, input, offsets, per_sample_weights)
         return vectors.to(self.spec.tables[0].dtype)
 
 

@@ -290,6 +290,16 @@ class DistributedModelParallel(nn.Module):
             for key, placement in zip(tables.keys, tables.placements, strict=True)
         }
 
+    def key_counts(self) -> dict[str, dict[str, int]]:
+        """Collective: returns each keyed table's counts, by the name of its weights.
+
+        They are its `rows` and `waiting` ids; the totals of training, `admitted`, `evicted`, `ids`
+        and `unknown_ids`; and those of other lookups, `inference_ids` and `inference_unknown_ids`.
+        """
+        self._lookups.meet("key_counts")
+        keyed = [tables for tables in self._lookups.collections if tables.has_keys]
+        return {key: counts for tables in keyed for key, counts in tables.key_counts().items()}
+
     def named_parameters(self, *args: Any, **kwargs: Any) -> Iterator[tuple[str, nn.Parameter]]:
         """Yields the dense parameters, under the names that they have in `module`."""
         return self.module.named_parameters(*args, **kwargs)

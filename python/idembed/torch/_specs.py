@@ -44,6 +44,16 @@ class OptimizerSpec:
     decoupled_decay: bool = False
 
 
+@dataclass(frozen=True)
+class KeySpec:
+    """The settings of a keyed table. A limit of 0 is none."""
+
+    admit_after: int
+    evict_after: int
+    max_rows: int
+    init_range: tuple[float, float] | None
+
+
 @dataclass
 class TableSpec:
     """One table. It starts from `weights`, else from `init`, else uniform in `init_range`."""
@@ -57,6 +67,12 @@ class TableSpec:
     weights: torch.Tensor | None = None
     init: Callable[[torch.Tensor], object] | None = None
     init_range: tuple[float, float] | None = None
+    keyed: KeySpec | None = None  # it then has 0 `rows`, and starts empty
+
+    def state_keys(self, prefix: str = "") -> list[str]:
+        """Returns its keys in a state_dict: that of the weights, and if keyed, of the ids."""
+        weights = prefix + self.key
+        return [weights, weights.removesuffix("weight") + "keys"] if self.keyed else [weights]
 
 
 class Feature(NamedTuple):

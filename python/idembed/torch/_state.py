@@ -196,6 +196,8 @@ class State:
             raise
         if saved.is_whole:
             self._steps.resume(saved.step, saved.seed)
+            for tables in self._lookups.collections:
+                tables.reseed(saved.seed)
             self._warn_of_differences(path, saved.facts)
         return saved.extra
 
@@ -268,6 +270,10 @@ class _Saved:
         self.state = _Replicated(self._module_state(outline))
         self.sets = [self._set(tables, places) for tables, places in _places(outline).items()]
         others = header.names - outline.keys()
+        for key, value in outline.items():
+            if isinstance(value, TableInPlace):
+                table = value.tables.spec.tables[value.table]
+                others -= {*table.state_keys(key.removesuffix(table.key))}
         if text is not None:
             others = {name for name in others if not name.startswith(("optimizer.", "extra."))}
         if others:

@@ -8,6 +8,7 @@ import torch
 from idembed._errors import InvalidError
 from idembed.torch._context import Context
 from idembed.torch._lookups import Lookups
+from idembed.torch._specs import TableSpec
 from idembed.torch._tables import Tables
 
 Shard = tuple[tuple[int, ...], torch.Tensor]  # its first row and column, and its values
@@ -38,9 +39,10 @@ def put_tables(lookups: Lookups, tables: Tables, destination: dict[str, Any], pr
     if not in_place:
         lookups.meet(f"state_dict of '{tables.spec.path}'")
     for index, table in enumerate(tables.spec.tables):
-        destination[prefix + table.key] = (
-            TableInPlace(tables, index) if in_place else tables.read(index)
-        )
+        if in_place:
+            destination[prefix + table.key] = TableInPlace(tables, index)
+        else:
+            destination.update(zip(table.state_keys(prefix), tables.read(index), strict=True))
 
 
 def _own_shards(value: Any) -> list[Shard] | None:
@@ -78,6 +80,25 @@ def _assembled(context: Context, key: str, value: Any) -> torch.Tensor | None:
     return whole
 
 
+def _complaint(table: TableSpec, keys: list[str], values: list[Any]) -> str | None:
+    """Says why a table cannot take these values of its `state_keys`."""
+    weights, rows = values[0], table.rows
+    if table.keyed:
+        ids = values[1]
+        if not (isinstance(ids, torch.Tensor) and ids.dim() == 1 and ids.dtype == torch.int64):
+            return f"{keys[1]} must be a vector of int64"
+        rows = len(ids)
+        if len(ids.unique()) < rows:
+            return f"{keys[1]} has an id twice"
+    if not (isinstance(weights, torch.Tensor) and weights.shape == (rows, table.dim)):
+        found = list(weights.shape) if isinstance(weights, torch.Tensor) else type(weights).__name__
+        return f"{keys[0]} must be a tensor of {[rows, table.dim]}, not {found}"
+    # A keyed table is emptied first, so a bad value must not wait for the library to find it.
+    if table.keyed and not weights.to(table.dtype).isfinite().all():
+        return f"{keys[0]} has a value that is not finite in {table.dtype}"
+    return None
+
+
 def take_tables(
     lookups: Lookups, tables: Tables, state_dict: dict[str, Any], prefix: str
 ) -> tuple[list[str], list[str]]:
@@ -85,17 +106,17 @@ def take_tables(
     keys = [prefix + table.key for table in tables.spec.tables]
     if all(isinstance(state_dict.get(key), TableInPlace) for key in keys):
         return [], []
-    missing = [key for key in keys if key not in state_dict]
-    complaints, usable = [], []
-    for index, (key, table) in enumerate(zip(keys, tables.spec.tables, strict=True)):
-        value = state_dict.get(key)
-        if isinstance(value, torch.Tensor) and value.shape == (table.rows, table.dim):
-            usable.append(index)
-        elif key in state_dict:
-            found = list(value.shape) if isinstance(value, torch.Tensor) else type(value).__name__
-            complaints.append(f"{key} must be a tensor of {[table.rows, table.dim]}, not {found}")
+    missing, complaints, usable = [], [], {}
+    for index, table in enumerate(tables.spec.tables):
+        own = table.state_keys(prefix)
+        if lacking := [key for key in own if key not in state_dict]:
+            missing += lacking
+        elif complaint := _complaint(table, own, [state_dict[key] for key in own]):
+            complaints.append(complaint)
+        else:
+            usable[index] = [state_dict[key] for key in own]
     # Processes whose dicts have different tables are out of step.
     lookups.meet(f"load_state_dict of {[keys[index] for index in usable]}", changes_rows=True)
-    for index in usable:
-        tables.write(index, _assembled(tables.context, keys[index], state_dict[keys[index]]))
+    for index, (weights, *ids) in usable.items():
+        tables.write(index, _assembled(tables.context, keys[index], weights), *ids)
     return missing, complaints

@@ -8,6 +8,7 @@ from torch import nn
 
 from idembed._errors import InvalidError
 from idembed.torch._context import Context
+from idembed.torch._keyed import has_keyed_table
 from idembed.torch._modules import ShardedModule, marked_optimizer, sharded_plain
 from idembed.torch._random import Generators, stream_seed
 from idembed.torch._tables import Tables
@@ -61,6 +62,11 @@ class Swap:
             "FSDP" in kind or "FullySharded" in kind
         ):
             raise InvalidError(f"'{path}' is a {kind}, whose own collectives cannot be honoured")
+        if has_keyed_table(module):
+            raise InvalidError(
+                f"'{path}' has a keyed table, so it must be sharded: by idembed.torch.shard, or by "
+                "the sharders and the plan"
+            )
         for name, parameter in module.named_parameters(path, recurse=False):
             if isinstance(parameter, nn.UninitializedParameter):
                 raise InvalidError(f"'{name}' is lazy; run the model once before wrapping it")

@@ -58,7 +58,20 @@ class _Table(Sized):
         ("has_init_range", c_bool),
         ("init_low", c_double),
         ("init_high", c_double),
+        ("keyed", c_bool),
+        ("admit_after", c_int64),
+        ("evict_after", c_int64),
+        ("max_rows", c_int64),
     ]
+
+
+_COUNTS = ("rows", "waiting", "admitted", "evicted", "ids", "unknown_ids")
+_COUNTS_OF_INFERENCE = ("inference_ids", "inference_unknown_ids")
+
+
+class _KeyCounts(Struct):
+    c_name = "idm_key_counts"
+    _fields_ = [(name, c_int64) for name in _COUNTS + _COUNTS_OF_INFERENCE]
 
 
 class _Feature(Sized):
@@ -143,6 +156,10 @@ _placements = declare("idm_tables_placements", POINTER(_Placement), c_void_p)
 _update = checked("idm_tables_update", c_void_p, c_void_p, c_int64)
 _read_rows = checked("idm_tables_read_rows", c_void_p, c_int64, c_void_p, c_int64, c_void_p)
 _write_rows = checked("idm_tables_write_rows", c_void_p, c_int64, c_void_p, c_int64, c_void_p)
+_read_keys = checked("idm_tables_read_keys", c_void_p, c_int64, c_void_p, c_int64)
+_clear = checked("idm_tables_clear", c_void_p, c_int64)
+_reseed = checked("idm_tables_reseed", c_void_p, c_uint64)
+_key_counts = checked("idm_tables_key_counts", c_void_p, POINTER(_KeyCounts))
 _create_lookup = checked("idm_lookup_create", c_void_p, c_int64, POINTER(c_void_p))
 _forward = checked("idm_lookup_distribute_and_forward", c_void_p, POINTER(_Input), c_void_p, c_int)
 _want_weight_gradient = checked("idm_lookup_want_weight_gradient", c_void_p, c_void_p, c_int)
@@ -177,7 +194,7 @@ def _described(name: str, table: TableSpec) -> _Table:
     if not spec.eps > 0:
         raise InvalidError(f"table '{name}' has eps={spec.eps}, must be above 0")
     low, high = table.init_range or (0.0, 0.0)
-    return _Table(
+    described = _Table(
         name=name.encode(),
         rows=table.rows,
         dim=table.dim,
@@ -187,6 +204,10 @@ def _described(name: str, table: TableSpec) -> _Table:
         init_low=low,
         init_high=high,
     )
+    if keys := table.keyed:
+        described.keyed, described.max_rows = True, keys.max_rows
+        described.admit_after, described.evict_after = keys.admit_after, keys.evict_after
+    return described
 
 
 class Tables:
@@ -203,6 +224,13 @@ class Tables:
         self.keys = [f"{spec.path}.{table.key}".lstrip(".") for table in spec.tables]
         self.groups: list[dict[str, Any]] = [{"lr": table.optimizer.lr} for table in spec.tables]
         self.is_trainable = not all(table.frozen for table in spec.tables)
+        self.has_keys = any(table.keyed for table in spec.tables)
+        for key, table in zip(self.keys, spec.tables, strict=True):
+            if table.keyed and table.frozen and self.is_trainable:
+                raise InvalidError(
+                    f"'{key}' is keyed and frozen, but the updates of its collection would add "
+                    "rows to it; give it a collection of its own"
+                )
         self.handle = c_void_p()
         self.device = context.device
         self._context = context
@@ -322,9 +350,11 @@ class Tables:
 
     def update(self, last: tuple[c_void_p, torch.Tensor | None] | None = None) -> None:
         """Applies the gradients that wait. A `last` handle and gradient save an exchange."""
-        self.discard_dropped()
         if last is not None:
             self._waiting.append(last)
+        if self.has_keys and not self.is_trainable:  # an update would add rows
+            self.drop_gradients()
+        self.discard_dropped()
         if not self._waiting:
             return
         rates = [
@@ -351,31 +381,69 @@ class Tables:
                 _discard(self._dropped[-1])
             self._free.append(self._dropped.pop())
 
-    def _chunks(self, index: int) -> Iterator[tuple[slice, torch.Tensor, torch.Tensor]]:
-        """Cuts a table into ranges of rows, each with its row numbers and room for its values."""
-        table = self.spec.tables[index]
-        step = max(_CHUNK_FLOATS // table.dim, 1)
-        for first in range(0, table.rows, step):
-            end = min(first + step, table.rows)
-            values = torch.empty(end - first, table.dim, dtype=torch.float32, device="cpu")
+    def reseed(self, seed: int) -> None:
+        """Makes the new rows of keyed tables start from `seed`."""
+        if self.has_keys:
+            with self._context.ordered():
+                _reseed(self.handle, seed)
+
+    def key_counts(self) -> dict[str, dict[str, int]]:
+        """Returns each keyed table's counts, by its key."""
+        counts = (_KeyCounts * len(self.keys))()
+        with self._context.ordered():
+            _key_counts(self.handle, counts)
+        return {
+            key: {name: getattr(own, name) for name in _COUNTS + _COUNTS_OF_INFERENCE}
+            for key, table, own in zip(self.keys, self.spec.tables, counts, strict=True)
+            if table.keyed
+        }
+
+    def _chunks(self, index: int, count: int) -> Iterator[tuple[slice, torch.Tensor, torch.Tensor]]:
+        """Cuts `count` rows into ranges, each with its row numbers and room for its values."""
+        dim = self.spec.tables[index].dim
+        step = max(_CHUNK_FLOATS // dim, 1)
+        for first in range(0, count, step):
+            end = min(first + step, count)
+            values = torch.empty(end - first, dim, dtype=torch.float32, device="cpu")
             yield slice(first, end), torch.arange(first, end, device="cpu"), values
 
-    def read(self, index: int) -> torch.Tensor:
-        """Returns a copy of a whole table, on the CPU."""
-        table = self.spec.tables[index]
-        whole = torch.empty(table.rows, table.dim, dtype=table.dtype, device="cpu")
-        for span, rows, values in self._chunks(index):
+    def read(self, index: int) -> list[torch.Tensor]:
+        """Returns a copy of a whole table on the CPU: its weights, and if it is keyed, its ids."""
+        table, ids = self.spec.tables[index], None
+        if table.keyed:
+            count = self.key_counts()[self.keys[index]]["rows"]
+            ids = torch.empty(count, dtype=torch.int64, device="cpu")
+            with self._context.ordered():
+                _read_keys(self.handle, index, ids.data_ptr(), count)
+        count = table.rows if ids is None else len(ids)
+        whole = torch.empty(count, table.dim, dtype=table.dtype, device="cpu")
+        for span, numbers, values in self._chunks(index, count):
+            rows = numbers if ids is None else ids[span]
             with self._context.ordered():
                 _read_rows(self.handle, index, rows.data_ptr(), len(rows), values.data_ptr())
             whole[span] = values
-        return whole
+        return [whole] if ids is None else [whole, ids]
 
-    def write(self, index: int, whole: torch.Tensor | None) -> None:
-        """Replaces a table's rows by rank 0's `whole`. The other ranks may pass None."""
+    def write(
+        self, index: int, whole: torch.Tensor | None, ids: torch.Tensor | None = None
+    ) -> None:
+        """Replaces a table's rows by rank 0's `whole`, which a keyed table needs `ids` for.
+
+        The other ranks may pass None as `whole`.
+        """
         self.discard_dropped()
-        for span, rows, values in self._chunks(index):
+        count = self.spec.tables[index].rows
+        if ids is not None:
+            count = self._context.all_gather([len(ids)])[0][0]
+            with self._context.ordered():
+                _clear(self.handle, index)
+        for span, rows, values in self._chunks(index, count):
             if whole is not None and self._context.rank == 0:
                 values.copy_(whole.detach()[span])
+                if ids is not None:
+                    rows.copy_(ids[span])
             self._context.broadcast(values)
+            if ids is not None:
+                self._context.broadcast(rows)
             with self._context.ordered():
                 _write_rows(self.handle, index, rows.data_ptr(), len(rows), values.data_ptr())

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from torchrec.modules.fp_embedding_modules import FeatureProcessedEmbeddingBagCo
 from torchrec.optim.keyed import KeyedOptimizer
 
 from idembed._errors import InvalidError
+from idembed.torch._keyed import marked_keys
 from idembed.torch._modules import ShardedModule, sharded_plain
 from idembed.torch._optimizers import FusedOptimizer, defaults_of, refuse_others
 from idembed.torch._specs import (
@@ -153,6 +155,13 @@ def _optimizer_of(owner: str, weight: torch.Tensor, fused_params: dict[str, Any]
     return spec
 
 
+def _uniform_range(init: Any) -> tuple[float, float] | None:
+    is_uniform = isinstance(init, functools.partial) and init.func is nn.init.uniform_
+    if is_uniform and set(init.keywords) == {"a", "b"}:
+        return init.keywords["a"], init.keywords["b"]
+    return None
+
+
 def _table_of(
     path: str, key: str, config: Any, weight: torch.Tensor, fused_params: dict[str, Any]
 ) -> TableSpec:
@@ -164,23 +173,28 @@ def _table_of(
     optimizer = _optimizer_of(owner, weight, fused_params)
     rows, dim = config.num_embeddings, config.embedding_dim
     table = TableSpec(key, rows, dim, dtype, optimizer, not weight.requires_grad)
-    init = config.init_fn
-    if not weight.is_meta:
+    uniform = _uniform_range(config.init_fn)
+    if keys := marked_keys(config):
+        if uniform is None and keys.init_range is None:
+            raise InvalidError(f"{owner} is keyed, so give it an init_range in place of init_fn")
+        # TorchRec's default range follows from num_embeddings, which means nothing here.
+        bound = math.sqrt(1 / rows)
+        chosen = None if uniform == (-bound, bound) else uniform
+        table.rows, table.keyed, table.init_range = 0, keys, keys.init_range or chosen
+    elif not weight.is_meta:
         table.weights = weight
-    elif (
-        isinstance(init, functools.partial)
-        and init.func is nn.init.uniform_
-        and set(init.keywords) == {"a", "b"}
-    ):
-        table.init_range = (init.keywords["a"], init.keywords["b"])
+    elif uniform:
+        table.init_range = uniform
     else:
-        table.init = init
+        table.init = config.init_fn
     return table
 
 
-def _placements_of(path: str, plan: Any, names: list[str], dims: list[int], ranks: int) -> Any:
+def _placements_of(
+    path: str, plan: Any, names: list[str], tables: list[TableSpec], ranks: int
+) -> Any:
     placements: list[Placement] = []
-    for name, dim in zip(names, dims, strict=True):
+    for name, table in zip(names, tables, strict=True):
         if name not in plan:
             raise InvalidError(f"the plan has no entry for table '{name}' of '{path}'")
         entry = plan[name]
@@ -190,10 +204,12 @@ def _placements_of(path: str, plan: Any, names: list[str], dims: list[int], rank
                 f"{entry.compute_kernel}, which cannot be honoured"
             )
         sharding, owners = _SHARDINGS[entry.sharding_type], entry.ranks or [0]
-        if sharding == Sharding.TABLE or (sharding == Sharding.COLUMN and dim <= 4):
+        if table.keyed and sharding != Sharding.TABLE:
+            placements.append(Placement(Sharding.ROW, 0))
+        elif sharding == Sharding.TABLE or (sharding == Sharding.COLUMN and table.dim <= 4):
             placements.append(Placement(Sharding.TABLE, owners[0]))
         elif sharding == Sharding.COLUMN:
-            columns = max(-(-dim // len(owners)), 4)
+            columns = max(-(-table.dim // len(owners)), 4)
             placements.append(Placement(sharding, owners[0], 1 << (columns - 1).bit_length()))
         else:
             earlier = sum(placement.sharding == sharding for placement in placements)
@@ -258,8 +274,8 @@ class Sharders:
             result = _sharded_collection(path, module, sharder, fused_params)
             names = [table.key.split(".")[1] for table in result.spec.tables]
         if plan:
-            dims = [table.dim for table in result.spec.tables]
-            result.spec.placements = _placements_of(path, plan, names, dims, self.ranks)
+            tables = result.spec.tables
+            result.spec.placements = _placements_of(path, plan, names, tables, self.ranks)
         elif sharder is not None:
             result.spec.sharding = _sharding_of(sharder, self.device_type)
         return result

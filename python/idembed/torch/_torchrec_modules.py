@@ -125,7 +125,7 @@ class _ShardedCollection(ShardedModule):
         )
 
     def _vectors(self, features: KeyedJaggedTensor) -> torch.Tensor:
-        return self._output(self.lookups.look_up(self.collection, self._bags, features))
+        return self._output(self._look_up(self._bags, features))
 
 
 class ShardedEmbeddingBagCollection(_ShardedCollection):

@@ -76,24 +76,32 @@ IDM_INLINE float *idm_callers_entries(const idm_entries_args *args, int64_t bag,
     return args->callers + idm_first_vector(&args->order, sample, feature) * args->dim + column;
 }
 
-/* Appends `count` requests to those of other lookups: copies their keys, and writes each one's
- * block plus `first_leaf`. Without `blocks`, every block is 0. */
-typedef struct idm_append_keys_args {
-    const uint64_t *keys;
-    const uint32_t *blocks;
-    int64_t count;
-    uint32_t first_leaf;
-    uint64_t *out_keys;
-    uint32_t *out_leaves;
-} idm_append_keys_args;
+typedef enum idm_append_kind {
+    /* `count` rows of `width` 4-byte words, which lie `stride` words apart at `from`. */
+    IDM_APPEND_ROWS,
+    /* In int64_t: to[i] = from[min(i, last)] + shift, which adds empty bags after the last. */
+    IDM_APPEND_OFFSETS,
+    /* In uint32_t: to[i] = from[i] + shift, or without `from` just the shift. */
+    IDM_APPEND_LEAVES
+} idm_append_kind;
 
-/* Appends the offsets of `count` bags to those of other lookups, and empty bags up to `padded`:
- * out[i] = offsets[min(i, count)] + shift, for i from 0 to padded. */
-typedef struct idm_append_bags_args {
-    const int64_t *offsets;
-    int64_t count, padded, shift;
-    int64_t *out;
-} idm_append_bags_args;
+/* Puts `count` items of one lookup behind those of others. */
+typedef struct idm_append {
+    idm_append_kind kind;
+    const void *from;
+    void *to;
+    int64_t count;
+    int64_t width, stride;
+    int64_t last, shift;
+} idm_append;
+
+enum { IDM_MAX_APPENDS = 32 };
+
+/* Appends that do not overlap, and that a GPU makes in one launch. */
+typedef struct idm_append_args {
+    int count;
+    idm_append items[IDM_MAX_APPENDS];
+} idm_append_args;
 
 /* For one id: the dot of its row with its gradient, over one shard's columns, and the factor that
  * max_norm gave the row. */

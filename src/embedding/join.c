@@ -21,8 +21,8 @@ struct idm_join {
     int64_t count, capacity;
     int64_t samples;          /* of the summands, each in whole blocks */
     idm_device_buffer leaves; /* mirrored: by block */
-    idm_move whole_sample;
-    const idm_move *move; /* that one, in backend memory */
+    idm_backend *appending_stream;
+    idm_append_args appends; /* that are still to be queued on that stream */
 };
 
 idm_join *idm_join_create(idm_embedding *tables) {
@@ -32,8 +32,6 @@ idm_join *idm_join_create(idm_embedding *tables) {
     idm_workspace_init(&self->space, tables->device);
     for (int i = 0; i < tables->route_count; i++)
         idm_owned_init(&self->legs[i].rows, tables->routes[i], &self->space);
-    self->whole_sample = (idm_move){.owner_width = tables->width, .dim = tables->width};
-    self->move = idm_allocate_copy(&self->space.memory, &self->whole_sample, 1, sizeof(idm_move));
     idm_record_on(tables->backend, self->space.used);
     tables->memory.refused_bytes = self->space.memory.refused_bytes;
     return self;
@@ -122,56 +120,72 @@ typedef struct cursor {
     int64_t sample, entry;
 } cursor;
 
-typedef void append_step(const idm_join *self, int route, const idm_summand *summand, cursor at);
+typedef void append_step(idm_join *self, int route, const idm_summand *summand, cursor at);
 
-static void append_all(const idm_join *self, int route, append_step *append) {
+static void queue_appends(idm_join *self) {
+    self->appending_stream->ops->embedding.append(self->appending_stream, &self->appends);
+    self->appends.count = 0;
+}
+
+static void add_append(idm_join *self, idm_append append) {
+    if (append.count == 0) return;
+    if (self->appends.count == IDM_MAX_APPENDS) queue_appends(self);
+    self->appends.items[self->appends.count++] = append;
+}
+
+static void add_copy(idm_join *self, void *to, const void *from, int64_t count, int64_t size) {
+    add_append(self, (idm_append){IDM_APPEND_ROWS, from, to, count, .width = size / 4,
+                                  .stride = size / 4});
+}
+
+static void append_all(idm_join *self, idm_backend *stream, int route, append_step *append) {
     cursor at = {0, 0};
     if (self->tables->routes[route]->own.feature_count == 0) return;
+    self->appending_stream = stream;
     for (const idm_summand *s = self->summands; s < self->summands + self->count; s++) {
         append(self, route, s, at);
         at = (cursor){at.sample + padded(s), at.entry + entries_of(s, route).count};
     }
+    queue_appends(self);
 }
 
-static void append_requests(const idm_join *self, int route, const idm_summand *summand,
-                            cursor at) {
+static void append_requests(idm_join *self, int route, const idm_summand *summand, cursor at) {
     const joined_leg *to = &self->legs[route];
     const idm_leg *from = summand->batch->legs[route];
     const idm_arrivals arrived = from->route->ops->arrivals(from);
     const idm_extent entries = entries_of(summand, route);
+    if (entries.count == 0) return;
+    add_copy(self, (uint64_t *)to->keys.data + at.entry, arrived.keys + entries.first,
+             entries.count, sizeof(uint64_t));
     /* A request from an own batch has the sum of all its blocks. */
-    const idm_append_keys_args args = {
-        .keys = arrived.keys + entries.first,
-        .blocks = summand->rank == IDM_ALL_RANKS ? arrived.blocks : NULL,
-        .count = entries.count,
-        .first_leaf = (uint32_t)summand->first_leaf,
-        .out_keys = (uint64_t *)to->keys.data + at.entry,
-        .out_leaves = (uint32_t *)to->request_leaves.data + at.entry};
-    self->space.routing->ops->embedding.append_keys(self->space.routing, &args);
+    add_append(self, (idm_append){IDM_APPEND_LEAVES,
+                                  summand->rank == IDM_ALL_RANKS ? arrived.blocks : NULL,
+                                  (uint32_t *)to->request_leaves.data + at.entry, entries.count,
+                                  .shift = summand->first_leaf});
 }
 
-static void append_bags(const idm_join *self, int route, const idm_summand *summand, cursor at) {
-    idm_backend *routing = self->space.routing;
+static void append_bags(idm_join *self, int route, const idm_summand *summand, cursor at) {
     const joined_leg *to = &self->legs[route];
     const idm_bags *bags = &summand->batch->legs[route]->owned.bags;
     const idm_extent entries = entries_of(summand, route);
     const int64_t slots = bags->slot_count;
-    const idm_append_bags_args args = {.offsets = bags->offsets + summand->samples.first * slots,
-                                       .count = summand->samples.count * slots,
-                                       .padded = padded(summand) * slots,
-                                       .shift = at.entry - entries.first,
-                                       .out = (int64_t *)to->offsets.data + at.sample * slots};
-    routing->ops->embedding.append_bags(routing, &args);
+    /* The end of each summand but the last is the start of the next. */
+    const bool is_last = summand == self->summands + self->count - 1;
+    add_append(self, (idm_append){
+                         IDM_APPEND_OFFSETS, bags->offsets + summand->samples.first * slots,
+                         (int64_t *)to->offsets.data + at.sample * slots,
+                         padded(summand) * slots + is_last, .last = summand->samples.count * slots,
+                         .shift = at.entry - entries.first});
     if (entries.count == 0) return;
-    routing->ops->copy(routing, (int64_t *)to->ids.data + at.entry, bags->ids + entries.first,
-                       entries.count * IDM_SIZE_OF(int64_t));
+    add_copy(self, (int64_t *)to->ids.data + at.entry, bags->ids + entries.first, entries.count,
+             sizeof(int64_t));
     if (bags->weights)
-        routing->ops->copy(routing, (float *)to->weights.data + at.entry,
-                           bags->weights + entries.first, entries.count * IDM_SIZE_OF(float));
+        add_copy(self, (float *)to->weights.data + at.entry, bags->weights + entries.first,
+                 entries.count, sizeof(float));
 }
 
 /* The gradient of a rank that is alone still has the caller's order and stride. */
-static void append_vectors(const idm_join *self, int route, const idm_summand *summand, cursor at) {
+static void append_vectors(idm_join *self, int route, const idm_summand *summand, cursor at) {
     idm_backend *backend = self->space.backend;
     const idm_leg *from = summand->batch->legs[route];
     const idm_bags *bags = &from->owned.bags;
@@ -195,19 +209,9 @@ static void append_vectors(const idm_join *self, int route, const idm_summand *s
                                        .dim = width,
                                        .order = bags->order};
         backend->ops->embedding.copy_entries(backend, &args);
-    } else if (arrived.stride > width) {
-        const idm_repack_args args = {.moves = self->move,
-                                      .move_count = 1,
-                                      .samples = rows.count,
-                                      .max_dim = width,
-                                      .unit = idm_gcd(width, arrived.stride),
-                                      .packed = target,
-                                      .matrix = source,
-                                      .stride = arrived.stride,
-                                      .to_packed = true};
-        backend->ops->repack(backend, &args);
     } else {
-        backend->ops->copy(backend, target, source, rows.count * width * IDM_SIZE_OF(float));
+        add_append(self, (idm_append){IDM_APPEND_ROWS, source, target, rows.count, .width = width,
+                                      .stride = idm_max(arrived.stride, width)});
     }
 }
 
@@ -228,10 +232,10 @@ static idm_status sort_together(idm_join *self, idm_routed *const *batches, int6
     for (int i = 0; i < routes; i++) {
         idm_owned_rows *rows = &self->legs[i].rows;
         if (idm_takes_requests(rows->route)) {
-            append_all(self, i, append_requests);
+            append_all(self, space->routing, i, append_requests);
             idm_owned_sort_keys(rows, self->legs[i].keys.data);
         } else {
-            append_all(self, i, append_bags);
+            append_all(self, space->routing, i, append_bags);
             idm_owned_sort_bags(rows, rows->route->vector_width, true);
         }
     }
@@ -254,7 +258,7 @@ idm_status idm_join_update(idm_join *self, idm_routed *const *batches, int64_t c
     for (int i = 0; i < tables->route_count; i++) {
         const joined_leg *leg = &self->legs[i];
         const int64_t width = rows[i]->route->vector_width;
-        append_all(self, i, append_vectors);
+        append_all(self, tables->backend, i, append_vectors);
         const idm_sources sources =
             idm_takes_requests(rows[i]->route)
                 ? idm_listed_sources(leg->vectors.data, width, leg->request_leaves.data)

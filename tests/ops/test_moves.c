@@ -60,6 +60,63 @@ static void offsets_pass_32_bits(void **state) {
     }
 }
 
+/* Draws an append of words from `given` to `want`, and carries it out there. Its pointers are left
+ * for the caller to set. Returns the words that it wrote. */
+static int64_t draw_append(rng *r, const uint32_t *given, uint32_t *want, idm_append *a) {
+    *a = (idm_append){(idm_append_kind)random_in(r, 0, 2), .count = random_in(r, 0, 40),
+                      .width = random_in(r, 1, 3) * (random_in(r, 0, 1) ? 4 : 1),
+                      .shift = random_in(r, -9, 9)};
+    if (random_in(r, 0, 15) == 0) a->count = 9000;
+    a->stride = a->width + random_in(r, 0, 2) * (random_in(r, 0, 1) ? 4 : 1);
+    a->last = random_in(r, 0, a->count);
+    int64_t words = 0;
+    for (int64_t i = 0; i < a->count; i++) {
+        if (a->kind == IDM_APPEND_ROWS) {
+            for (int64_t j = 0; j < a->width; j++) want[words++] = given[i * a->stride + j];
+        } else if (a->kind == IDM_APPEND_LEAVES) {
+            want[words++] = (uint32_t)a->shift + (a->last % 2 ? given[i] : 0);
+        } else {
+            uint64_t offset = 0;
+            memcpy(&offset, given + 2 * idm_min(i, a->last), sizeof offset);
+            offset += (uint64_t)a->shift;
+            memcpy(want + words, &offset, sizeof offset);
+            words += 2;
+        }
+    }
+    return words;
+}
+
+static void appends_of_every_kind_and_alignment_share_a_call(void **state) {
+    (void)state;
+    enum { GIVEN = 9000 * 20 + 8 };
+    for (int64_t seed = 0; seed < 6; seed++) {
+        rng r = {seed, 0};
+        uint32_t *given = rig_host(GIVEN, sizeof *given);
+        uint32_t *want = rig_unwritten((int64_t)IDM_MAX_APPENDS * GIVEN, sizeof *want);
+        for (int64_t i = 0; i < GIVEN; i++) given[i] = (uint32_t)random_bits(&r) >> 2;
+        idm_append_args args = {.count = seed < 3 ? (int)seed : IDM_MAX_APPENDS};
+        int64_t starts[IDM_MAX_APPENDS], size = 0;
+        for (int k = 0; k < args.count; k++) {
+            starts[k] = idm_round_up(size, 2);
+            size = starts[k] + draw_append(&r, given + k % 3 * 2, want + starts[k], &args.items[k]);
+        }
+        idm_backend *b = NULL;
+        for (int i = 0; (b = rig_backend(i)); i++) {
+            const uint32_t *from = rig_upload(b, given, GIVEN, sizeof *given);
+            uint32_t *to = rig_garbage(b, size + 1, sizeof *to);
+            for (int k = 0; k < args.count; k++) {
+                idm_append *a = &args.items[k];
+                a->from = a->kind != IDM_APPEND_LEAVES || a->last % 2 ? from + k % 3 * 2 : NULL;
+                a->to = to + starts[k];
+            }
+            b->ops->embedding.append(b, &args);
+            rig_expect(b, &r, "words", to, want, size + 1, sizeof *want);
+            rig_release(b);
+        }
+        rig_end_case();
+    }
+}
+
 static void repack_moves_each_slot_there_and_back(void **state) {
     (void)state;
     for (int64_t unit = 1; unit <= 8; unit++) {
@@ -126,6 +183,7 @@ int main(void) {
         cmocka_unit_test(fill_depends_on_the_global_row_and_column_alone),
         cmocka_unit_test(the_largest_magnitude_is_found_at_any_place),
         cmocka_unit_test(offsets_pass_32_bits),
+        cmocka_unit_test(appends_of_every_kind_and_alignment_share_a_call),
         cmocka_unit_test(repack_moves_each_slot_there_and_back)};
     return cmocka_run_group_tests(tests, rig_open, rig_close);
 }

@@ -48,8 +48,7 @@ void IDM_ISA(idm_install_backward)(idm_backend_ops *ops) {
     ops->embedding.count_bags = idm_cpu_count_bags;
     ops->embedding.copy_bags = idm_cpu_copy_bags;
     ops->embedding.copy_entries = idm_cpu_copy_entries;
-    ops->embedding.append_keys = idm_cpu_append_keys;
-    ops->embedding.append_bags = idm_cpu_append_bags;
+    ops->embedding.append = idm_cpu_append;
     ops->embedding.id_dots = IDM_ISA(idm_id_dots);
     ops->embedding.id_gradient = IDM_ISA(idm_id_gradient);
     ops->segment.data_gradient = data_gradient;

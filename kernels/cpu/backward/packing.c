@@ -107,18 +107,37 @@ void idm_cpu_copy_entries(idm_backend *backend, const idm_entries_args *args) {
     if (args->packed_count > 0) idm_threads_run(cpu->threads, job.tasks, copy_entry_range, &job);
 }
 
-void idm_cpu_append_keys(idm_backend *backend, const idm_append_keys_args *args) {
-    (void)backend;
-    const idm_append_keys_args a = *args;
-    for (int64_t i = 0; i < a.count; i++) {
-        a.out_keys[i] = a.keys[i];
-        a.out_leaves[i] = a.first_leaf + (a.blocks ? a.blocks[i] : 0);
-    }
+static void append_rows(idm_backend *backend, const idm_append *a) {
+    const idm_move row = {.owner_width = a->width, .dim = a->width};
+    const idm_repack_args args = {.moves = &row,
+                                  .move_count = 1,
+                                  .samples = a->count,
+                                  .max_dim = a->width,
+                                  .unit = 1,
+                                  .packed = a->to,
+                                  .matrix = (float *)a->from,
+                                  .stride = a->stride,
+                                  .to_packed = true};
+    if (a->stride == a->width)
+        backend->ops->copy(backend, a->to, a->from, a->count * a->width * IDM_SIZE_OF(float));
+    else
+        backend->ops->repack(backend, &args);
 }
 
-void idm_cpu_append_bags(idm_backend *backend, const idm_append_bags_args *args) {
-    (void)backend;
-    const idm_append_bags_args a = *args;
-    for (int64_t i = 0; i < a.count; i++) a.out[i] = a.offsets[i] + a.shift;
-    for (int64_t i = a.count; i <= a.padded; i++) a.out[i] = a.offsets[a.count] + a.shift;
+static void append_offsets(const idm_append a, const int64_t *from, int64_t *to) {
+    const int64_t given = idm_min(a.last, a.count);
+    for (int64_t i = 0; i < given; i++) to[i] = from[i] + a.shift;
+    for (int64_t i = given; i < a.count; i++) to[i] = from[a.last] + a.shift;
+}
+
+static void append_leaves(const idm_append a, const uint32_t *from, uint32_t *to) {
+    for (int64_t i = 0; i < a.count; i++) to[i] = (uint32_t)a.shift + (from ? from[i] : 0);
+}
+
+void idm_cpu_append(idm_backend *backend, const idm_append_args *args) {
+    for (const idm_append *a = args->items; a < args->items + args->count; a++) {
+        if (a->kind == IDM_APPEND_ROWS) append_rows(backend, a);
+        if (a->kind == IDM_APPEND_OFFSETS) append_offsets(*a, a->from, a->to);
+        if (a->kind == IDM_APPEND_LEAVES) append_leaves(*a, a->from, a->to);
+    }
 }

@@ -8,7 +8,6 @@ int64_t idm_cpu_pack_scratch(idm_backend *backend, const idm_pack_args *args);
 void idm_cpu_count_bags(idm_backend *backend, const idm_pack_args *args, void *scratch);
 void idm_cpu_copy_bags(idm_backend *backend, const idm_pack_args *args);
 void idm_cpu_copy_entries(idm_backend *backend, const idm_entries_args *args);
-void idm_cpu_append_keys(idm_backend *backend, const idm_append_keys_args *args);
-void idm_cpu_append_bags(idm_backend *backend, const idm_append_bags_args *args);
+void idm_cpu_append(idm_backend *backend, const idm_append_args *args);
 
 #endif

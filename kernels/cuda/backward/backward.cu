@@ -27,8 +27,7 @@ void install_backward(idm_backend_ops &ops) {
     ops.embedding.count_bags = count_bags;
     ops.embedding.copy_bags = copy_bags;
     ops.embedding.copy_entries = copy_entries;
-    ops.embedding.append_keys = append_keys;
-    ops.embedding.append_bags = append_bags;
+    ops.embedding.append = append;
     ops.embedding.id_dots = id_dots;
     ops.embedding.id_gradient = id_gradient;
     ops.segment.data_gradient = data_gradient;

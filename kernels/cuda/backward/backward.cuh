@@ -23,8 +23,7 @@ int64_t pack_scratch(idm_backend *backend, const idm_pack_args *args);
 void count_bags(idm_backend *backend, const idm_pack_args *args, void *scratch);
 void copy_bags(idm_backend *backend, const idm_pack_args *args);
 void copy_entries(idm_backend *backend, const idm_entries_args *args);
-void append_keys(idm_backend *backend, const idm_append_keys_args *args);
-void append_bags(idm_backend *backend, const idm_append_bags_args *args);
+void append(idm_backend *backend, const idm_append_args *args);
 void id_dots(idm_backend *backend, const idm_id_dots_args *args);
 void id_gradient(idm_backend *backend, const idm_id_gradient_args *args);
 

@@ -53,19 +53,6 @@ __global__ void __launch_bounds__(block_threads)
     }
 }
 
-__global__ void __launch_bounds__(block_threads) write_keys(idm_append_keys_args args) {
-    for (int64_t i = thread_index(); i < args.count; i += thread_count()) {
-        store(args.out_keys + i, read(args.keys + i));
-        store(args.out_leaves + i, args.first_leaf + (args.blocks ? read(args.blocks + i) : 0));
-    }
-}
-
-__global__ void __launch_bounds__(block_threads) write_offsets(idm_append_bags_args args) {
-    for (int64_t i = thread_index(); i <= args.padded; i += thread_count())
-        store(args.out + i, read(args.offsets + idm_min(i, args.count)) + args.shift);
-}
-
-constexpr const char *joining_step = "joining several lookups";
 constexpr const char *packing_step = "packing bags by owner";
 
 } // namespace
@@ -99,16 +86,6 @@ void copy_entries(idm_backend *backend, const idm_entries_args *args) {
         striding_grid(gpu, args->packed_count << lane_bits), *args,
         SegmentFinder(args->packed_offsets, args->samples * args->move_count, args->packed_count),
         lane_bits);
-}
-
-void append_keys(idm_backend *backend, const idm_append_keys_args *args) {
-    Gpu &gpu = enter(backend);
-    launch(gpu, joining_step, write_keys, striding_grid(gpu, args->count), *args);
-}
-
-void append_bags(idm_backend *backend, const idm_append_bags_args *args) {
-    Gpu &gpu = enter(backend);
-    launch(gpu, joining_step, write_offsets, striding_grid(gpu, args->padded + 1), *args);
 }
 
 } // namespace idm

@@ -28,7 +28,8 @@ typedef struct idm_predict_options {
     const char *const *files;
     size_t file_count;
     /* Called on rank 0 with warnings, with IDM_EVENT_START to say which samples and which step are
-     * used, and by idm_evaluate with each task's result; may be NULL. */
+     * used, by idm_evaluate with each task's result, and with each keyed table's unknown ids; may
+     * be NULL. */
     void (*on_event)(const idm_event *event, void *context);
     void *context;
     /* For idm_predict_rows: the columns whose cells come with each sample. */

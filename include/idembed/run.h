@@ -2,6 +2,7 @@
 #ifndef IDEMBED_RUN_H
 #define IDEMBED_RUN_H
 
+#include "idembed/tables.h"
 #include "idembed/trainer.h"
 
 IDM_BEGIN_C
@@ -15,7 +16,8 @@ typedef enum idm_event_kind {
     IDM_EVENT_SAVED = 4,      /* the run's last save; `text` is the checkpoint's path */
     IDM_EVENT_CHECKPOINT = 5, /* an earlier save, with the same `text` */
     IDM_EVENT_NOTE = 6, /* `text` says where the run resumes or stops, or that it has no work */
-    IDM_EVENT_BEST = 7 /* after the last save: `text` names best.safetensors, and has its figures */
+    IDM_EVENT_BEST = 7, /* after the last save: `text` gives the best model and its figures */
+    IDM_EVENT_TABLE = 8 /* once at the end, for each keyed table: `text` is its name */
 } idm_event_kind;
 
 /* Valid during the call only. Later versions may add fields at the end. */
@@ -26,11 +28,13 @@ typedef struct idm_event {
     int64_t step, steps_planned;
     double loss;
     double samples_per_second, seconds_left; /* 0 until they are known */
-    /* The rest is set by idm_evaluate and idm_predict alone. */
+    /* The next three are set by idm_evaluate and idm_predict alone. */
     const char *const *files; /* that the samples come from */
     size_t file_count;
     int64_t
         held_out; /* 1 if the run held them out, 0 if it trained on some, -1 if that is unknown */
+    /* With IDM_EVENT_TABLE. The inference counts are those of the samples that were scored last. */
+    const idm_key_counts *key_counts;
 } idm_event;
 
 /* The numbers are the same on all ranks. */

@@ -10,6 +10,7 @@
 #include "config/config.h"
 #include "data/inputs.h"
 #include "tools/run_files.h"
+#include "train/keys.h"
 
 #define COMMON_USAGE                                                                               \
     "  --split train|validation|test\n"                                                            \
@@ -44,8 +45,8 @@ static idm_texts files, keep;
 static const char *out_path;
 static bool prints_csv;
 static const idm_config *config;
-static idm_output output;   /* on rank 0 */
-static bool object_is_open; /* eval has begun to print */
+static idm_output output; /* on rank 0 */
+static int open_objects;  /* of eval's JSON */
 
 /* eval has all of them but the first. */
 static const idm_option options[] = {{"--keep", .texts = &keep},
@@ -99,13 +100,13 @@ static void open_object(FILE *out, const char *split, const idm_event *event) {
     fputs(event->held_out < 0 ? "null" : event->held_out ? "true" : "false", out);
     print_count(out, NULL, "step", event->step);
     print_count(out, NULL, "samples", event->evaluation->samples);
-    object_is_open = true;
+    open_objects = 1;
 }
 
 static void print_evaluation(FILE *out, const char *split, const idm_event *event) {
     const idm_evaluation *figures = event->evaluation;
     const char *task = figures->task;
-    if (!object_is_open) open_object(out, split, event);
+    if (open_objects == 0) open_object(out, split, event);
     if (task) print_count(out, task, "samples", figures->labelled);
     if (figures->is_regression) {
         print_figure(out, task, "rmse", figures->rmse);
@@ -169,11 +170,31 @@ static idm_status print_row(const char *const *cells, const float *predictions, 
     return ferror(output.file) ? idm_output_flush(&output, error) : IDM_OK;
 }
 
+/* eval adds the share to its JSON, and predict says it on standard error. */
+static void show_unknown_ids(FILE *out, const char *table, const idm_key_counts *counts) {
+    const double share = idm_unknown_share(counts->inference_unknown_ids, counts->inference_ids);
+    if (open_objects == 0) {
+        idm_error line;
+        idm_describe(&line, "table '%s': %" PRId64 " of %" PRId64 " ids are unknown (%.1f%%)",
+                     table, counts->inference_unknown_ids, counts->inference_ids,
+                     isnan(share) ? 0.0 : 100.0 * share);
+        fprintf(stderr, "%s\n", line.message);
+        return;
+    }
+    if (open_objects == 1) print_key(out, NULL, "unknown");
+    fputs(open_objects == 1 ? "{\"" : ", \"", out);
+    print_escaped(out, table);
+    fprintf(out, "\": %s", isnan(share) ? "null" : idm_real_as_text(share, 17).text);
+    open_objects = 2;
+}
+
 static void show_event(const idm_event *event, void *context) {
     (void)context;
     if (event->kind == IDM_EVENT_WARNING) idm_warn(event->text);
     if (event->kind == IDM_EVENT_START) fprintf(stderr, "%s\n", event->text);
     if (event->kind == IDM_EVENT_START && prints_csv) print_csv_header(output.file);
+    if (event->kind == IDM_EVENT_TABLE)
+        show_unknown_ids(output.file, event->text, event->key_counts);
     if (event->kind == IDM_EVENT_EVALUATION)
         print_evaluation(output.file, files.count == 0 || request.split ? event->text : "data",
                          event);
@@ -216,7 +237,8 @@ static idm_status eval_or_predict(idm_invocation *call, idm_error *error) {
                                              print_row, error)
                           : idm_evaluate(call->config, call->world, &call->trainer, &request,
                                          &figures, error);
-    if (status == IDM_OK && object_is_open) fputs("\n}\n", output.file);
+    if (status == IDM_OK && open_objects > 0)
+        fputs(open_objects > 1 ? "}\n}\n" : "\n}\n", output.file);
     if (status == IDM_OK)
         status = idm_comm_agree(
             call->world, call->is_rank_0 ? idm_output_finish(&output, error) : IDM_OK, error);

@@ -114,6 +114,18 @@ static void show_evaluation(const idm_event *event) {
     }
 }
 
+static void show_table(const idm_event *event) {
+    const idm_key_counts *counts = event->key_counts;
+    idm_error line;
+    idm_describe(&line, "table '%s': %" PRId64 " rows, %" PRId64 " admitted, %" PRId64 " evicted",
+                 event->text, counts->rows, counts->admitted, counts->evicted);
+    fputs(line.message, stderr);
+    if (counts->inference_ids > 0)
+        fprintf(stderr, "; %.1f%% of the held-out ids are unknown",
+                100.0 * (double)counts->inference_unknown_ids / (double)counts->inference_ids);
+    fputc('\n', stderr);
+}
+
 void idm_progress_show(const idm_event *event, void *context) {
     idm_progress *progress = context;
     if (event->kind == IDM_EVENT_STEP) {
@@ -129,6 +141,7 @@ void idm_progress_show(const idm_event *event, void *context) {
     if (event->kind == IDM_EVENT_START || event->kind == IDM_EVENT_NOTE)
         fprintf(stderr, "%s\n", event->text);
     if (event->kind == IDM_EVENT_EVALUATION) show_evaluation(event);
+    if (event->kind == IDM_EVENT_TABLE) show_table(event);
     if (event->kind == IDM_EVENT_SAVED) printf("wrote %s\n", event->text);
     if (event->kind == IDM_EVENT_BEST) printf("%s\n", event->text);
     fflush(stdout);

@@ -3,10 +3,6 @@
 
 void idm_refuse_unbuilt(idm_config_reader *reader, const idm_node *root, const idm_config *c) {
     const char *what = NULL;
-    for (int64_t t = 0; t < c->table_count; t++) {
-
-        if (c->tables[t].keyed) what = "a table without rows";
-    }
 
     if (c->data.format == IDM_FORMAT_PARQUET) what = "data.format parquet";
 

@@ -3,16 +3,15 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
 
 #include "base/clock.h"
 #include "base/float_mode.h"
 #include "base/sized.h"
-#include "base/text.h"
-#include "run/directory.h"
-#include "run/summary.h"
+#include "run/figures.h"
+#include "run/job.h"
 #include "train/consistency.h"
 #include "train/evaluate.h"
+#include "train/keys.h"
 #include "train/state.h"
 #include "train/step.h"
 
@@ -26,133 +25,12 @@ enum { DEFAULT_SAVE_SECONDS = 600, TRAINING_PER_SAVING = 20 };
 /* What a rank tells the others along with a step's results. */
 enum { WANTS_TO_STOP = 1, WANTS_TO_SAVE = 2, CANNOT_LOG = 4 };
 
-typedef struct run {
-    idm_run_options options;
-    idm_trainer_options trainer_options;
-    idm_comm *comm;
-    idm_directory directory;
-    idm_trainer *trainer;
-    idm_run_seconds seconds;
-    idm_float_mode callers_mode;
-    double began, next_save; /* by idm_now(): the start of training, and when to save again */
-    idm_status log_status;   /* of the last step; the other ranks learn it with the next */
-    idm_error log_error;
-    idm_standing standing; /* on rank 0, but for its verdict */
-
-    /* The same on all ranks. */
-    idm_schedule schedule;
-    int64_t last_step;     /* of this job, unless it is asked to stop */
-    bool evaluated, saved; /* since the last step */
-    bool asked_to_stop, is_time_to_save;
-} run;
-
-/* The one whose AUC is held against train.target_auc. */
-static idm_split deciding_split(const run *r) {
-    return idm_data_samples(r->trainer->data, IDM_VALIDATION) > 0 ? IDM_VALIDATION : IDM_TEST;
-}
-
-static void tell(const run *r, idm_event event) {
-    if (idm_comm_rank(r->comm) != 0 || !r->options.on_event) return;
-    const idm_trainer *trainer = r->trainer;
-    event.step = trainer->steps_done;
-    event.steps_planned = trainer->steps_planned;
-    event.samples_per_second = idm_samples_per_second(&trainer->timings);
-    if (event.samples_per_second > 0.0)
-        event.seconds_left = (double)(event.steps_planned - event.step) *
-                             (double)trainer->timings.samples / (double)trainer->timings.steps /
-                             event.samples_per_second;
-    idm_float_mode_leave(&r->callers_mode);
-    r->options.on_event(&event, r->options.context);
-    (void)idm_float_mode_enter();
-}
-
-static void note(const run *r, const char *what) {
-    char text[160];
-    snprintf(text, sizeof text, "%s after step %" PRId64 " of %" PRId64, what,
-             r->trainer->steps_done, r->trainer->steps_planned);
-    tell(r, (idm_event){.kind = IDM_EVENT_NOTE, .text = text});
-}
-
-static void note_early_end(const run *r, const char *before) {
-    const idm_train_config *train = &r->trainer->config->train;
-    char text[112];
-    if (r->standing.verdict.at_target >= 0)
-        snprintf(text, sizeof text, "%sthe %s AUC reached train.target_auc %s", before,
-                 idm_split_name(deciding_split(r)), idm_real_as_text(train->target_auc, 15).text);
-    else
-        snprintf(text, sizeof text, "%strain.patience %" PRId64 " ran out", before,
-                 train->patience);
-    note(r, text);
-}
-
-/* The validation figures chose the model, so the test figures are the ones to quote. */
-static void tell_best(const run *r) {
-    if (!r->standing.best_figures) return;
-    const bool has_test = idm_data_samples(r->trainer->data, IDM_TEST) > 0;
-    const char *split = idm_split_name(has_test ? IDM_TEST : IDM_VALIDATION), *key = NULL;
-    json_t *value = NULL;
-    idm_error text;
-    idm_describe(&text, "%s is of step %" PRId64 ", the best on validation data",
-                 r->directory.best.path, r->standing.verdict.best);
-    const char *separator = ": ";
-    json_object_foreach(r->standing.best_figures, key, value) {
-        if (!json_is_number(value) || strncmp(key, split, strlen(split)) != 0) continue;
-        idm_describe(&text, "%s%s%s %s", text.message, separator, key,
-                     idm_real_as_text(json_number_value(value), 4).text);
-        separator = ", ";
-    }
-    tell(r, (idm_event){.kind = IDM_EVENT_BEST, .text = text.message});
-}
-
-static void warn(const run *r, const char *text) {
-    if (text && *text) tell(r, (idm_event){.kind = IDM_EVENT_WARNING, .text = text});
-}
-
-static void announce_nondeterministic_mode(const run *r) {
-    char text[160];
-    snprintf(text, sizeof text,
-             "the nondeterministic mode is on (nondeterministic: %s), so the config and the data "
-             "no longer "
-             "decide the bits",
-             r->trainer_options.nondeterministic);
-    warn(r, text);
-}
-
-static void announce(const run *r) {
-    const idm_context *context = r->trainer->context;
-    const idm_rank_info *self = idm_context_rank_info(context, idm_comm_rank(r->comm));
-    const int ranks = idm_comm_size(r->comm), threads = self->threads;
-    const bool alone = ranks == 1 && strcmp(idm_context_transport(context), "nccl") != 0;
-    char text[320];
-    snprintf(text, sizeof text,
-             "%" PRId64 " samples, %" PRId64 " steps; %d rank%s on %s (%s), %d thread%s%s%s",
-             idm_data_samples(r->trainer->data, IDM_TRAIN),
-             r->trainer->steps_planned - r->trainer->lineage.first_step, ranks,
-             ranks == 1 ? "" : "s", self->gpu < 0 ? "cpu" : "cuda", self->description, threads,
-             threads == 1 ? "" : "s", alone ? "" : " each, over ",
-             alone ? "" : idm_context_transport(context));
-    if (r->trainer_options.nondeterministic) announce_nondeterministic_mode(r);
-    warn(r, idm_tables_warning(r->trainer->tables));
-    warn(r, r->trainer->model_warning.message);
-    warn(r, r->directory.warning.message);
-    warn(r, idm_data_warning(r->trainer->data));
-    warn(r, r->trainer->warning.message);
-    const idm_train_config *train = &r->trainer->config->train;
-    if (train->target_auc > 0.0 && r->schedule.every == 0)
-        warn(r, "train.target_auc cannot end the run early without train.eval_every");
-    tell(r, (idm_event){.kind = IDM_EVENT_START, .text = text});
-    if (r->directory.resumes)
-        note(r, "resuming");
-    else if (r->trainer->lineage.continued)
-        note(r, "continuing");
-}
-
 static idm_status check_not_negative(const char *name, int64_t value, idm_error *error) {
     if (value >= 0) return IDM_OK;
     return idm_fail(error, IDM_ERR_INVALID, "%s is %" PRId64 ", must not be negative", name, value);
 }
 
-static idm_status read_options(run *r, const idm_config *config,
+static idm_status read_options(idm_job *r, const idm_config *config,
                                const idm_trainer_options *trainer_options,
                                const idm_run_options *options, idm_error *error) {
     IDM_TRY(idm_read_sized("idm_run_options", options, &r->options, sizeof r->options, error));
@@ -182,7 +60,7 @@ static json_t *describe_options(const idm_run_options *o) {
                      (json_int_t)o->checkpoint_seconds, "--stop-after", (json_int_t)o->stop_after);
 }
 
-static bool wants_to_stop(const run *r) {
+static bool wants_to_stop(const idm_job *r) {
     if (!r->options.should_stop) return false;
     idm_float_mode_leave(&r->callers_mode);
     const bool wants = r->options.should_stop(r->options.context) != 0;
@@ -191,7 +69,7 @@ static bool wants_to_stop(const run *r) {
 }
 
 /* Sets the clock for the next save, after one that took `seconds`. */
-static void schedule_save(run *r, double seconds) {
+static void schedule_save(idm_job *r, double seconds) {
     const idm_run_options *o = &r->options;
     const double interval = o->checkpoint_seconds ? (double)o->checkpoint_seconds
                             : o->checkpoint_every ? (double)INFINITY
@@ -201,7 +79,7 @@ static void schedule_save(run *r, double seconds) {
 }
 
 /* idm_agree, whose one collective also tells every rank whether any wants to stop or to save. */
-static idm_status agree_and_poll(run *r, idm_status status, idm_error *error) {
+static idm_status agree_and_poll(idm_job *r, idm_status status, idm_error *error) {
     if (status == IDM_ERR_COMM) return status;
     int64_t all[] = {status == IDM_OK, !wants_to_stop(r), idm_now() < r->next_save};
     IDM_TRY(idm_comm_minimum(r->comm, all, (int)IDM_COUNT_OF(all), error));
@@ -210,34 +88,34 @@ static idm_status agree_and_poll(run *r, idm_status status, idm_error *error) {
     return all[0] ? status : idm_agree(r->comm, status, error);
 }
 
-static bool is_at_multiple(const run *r, int64_t every) {
+static bool is_at_multiple(const idm_job *r, int64_t every) {
     return idm_is_multiple(r->trainer, r->trainer->steps_done, every);
 }
 
-static bool has_ended_early(const run *r) {
+static bool has_ended_early(const idm_job *r) {
     return r->standing.verdict.at_target >= 0 || r->standing.verdict.patience_over >= 0;
 }
 
-static bool is_finished(const run *r) {
+static bool is_finished(const idm_job *r) {
     return has_ended_early(r) || r->trainer->steps_done == r->trainer->steps_planned;
 }
 
-static void accept_verdict(run *r, idm_verdict verdict) {
+static void accept_verdict(idm_job *r, idm_verdict verdict) {
     r->standing.verdict = verdict;
     if (has_ended_early(r)) r->last_step = idm_min(r->last_step, r->trainer->steps_done);
 }
 
-static bool is_interrupted(const run *r) {
+static bool is_interrupted(const idm_job *r) {
     return r->asked_to_stop && r->trainer->steps_done < r->last_step;
 }
 
-static bool owes_evaluation(const run *r) {
+static bool owes_evaluation(const idm_job *r) {
     return !r->evaluated && r->schedule.lines > 0 &&
            (is_finished(r) || is_at_multiple(r, r->schedule.every));
 }
 
 /* Logs one line of an evaluation, and adds it to `figures`. This uses up `line`. */
-static idm_status log_line(run *r, json_t *line, json_t *figures, idm_error *error) {
+static idm_status log_line(idm_job *r, json_t *line, json_t *figures, idm_error *error) {
     const idm_status status =
         json_object_update(figures, line) == 0
             ? idm_log_figures(&r->directory.metrics, r->trainer->steps_done, line, error)
@@ -246,23 +124,28 @@ static idm_status log_line(run *r, json_t *line, json_t *figures, idm_error *err
     return agree_and_poll(r, status, error);
 }
 
-static idm_status measure_split(run *r, idm_split split, json_t *figures, idm_error *error) {
+static idm_status measure_split(idm_job *r, idm_split split, json_t *figures, idm_error *error) {
     const idm_config *config = r->trainer->config;
     idm_evaluation results[IDM_MAX_TASKS];
     IDM_TRY(idm_evaluate_split(r->trainer, split, NULL, NULL, results, error));
-    IDM_TRY(log_line(r, idm_figures_of_split(config, split, results), figures, error));
+    IDM_TRY(log_line(r, idm_figures_of_split(r->trainer, split, results), figures, error));
     for (int64_t task = 0; task < config->task_count; task++)
-        tell(r, (idm_event){.kind = IDM_EVENT_EVALUATION,
-                            .text = idm_split_name(split),
-                            .evaluation = &results[task]});
+        idm_job_tell(r, (idm_event){.kind = IDM_EVENT_EVALUATION,
+                                    .text = idm_split_name(split),
+                                    .evaluation = &results[task]});
     return IDM_OK;
 }
 
-static idm_status measure_and_judge(run *r, json_t *figures, idm_error *error) {
+static idm_status measure_and_judge(idm_job *r, json_t *figures, idm_error *error) {
     const idm_trainer *trainer = r->trainer;
     for (idm_split split = IDM_VALIDATION; split < IDM_SPLIT_COUNT; split++)
         if (idm_data_samples(trainer->data, split) > 0)
             IDM_TRY(measure_split(r, split, figures, error));
+    if (trainer->key_counts) {
+        /* A split's evaluation has counted them already. */
+        if (r->schedule.lines == 1) IDM_TRY(idm_trainer_count_keys(r->trainer, error));
+        IDM_TRY(log_line(r, idm_figures_of_tables(trainer), figures, error));
+    }
     const bool added =
         idm_comm_rank(r->comm) != 0 ||
         idm_standing_add(&r->standing, trainer->config, trainer->steps_done, figures);
@@ -273,7 +156,7 @@ static idm_status measure_and_judge(run *r, json_t *figures, idm_error *error) {
     return IDM_OK;
 }
 
-static idm_status save(run *r, idm_error *error) {
+static idm_status save(idm_job *r, idm_error *error) {
     const double start = idm_now();
     IDM_TRY(r->saved ? idm_directory_sync(&r->directory, error)
                      : idm_directory_save(&r->directory, r->trainer, error));
@@ -283,46 +166,47 @@ static idm_status save(run *r, idm_error *error) {
     return IDM_OK;
 }
 
-static idm_status summarise(run *r, idm_error *error) {
+static idm_status summarise(idm_job *r, idm_error *error) {
     r->seconds.training = idm_now() - r->began - r->seconds.evaluation - r->seconds.saving;
     return idm_summary_write(r->trainer, &r->seconds, r->trainer_options.nondeterministic,
                              &r->standing, r->directory.summary_path, error);
 }
 
 /* run.json goes first, so that a job killed at any moment leaves a config beside its checkpoint. */
-static idm_status save_on_the_way(run *r, idm_error *error) {
+static idm_status save_on_the_way(idm_job *r, idm_error *error) {
     IDM_TRY(idm_directory_sync(&r->directory, error));
     IDM_TRY(summarise(r, error));
     IDM_TRY(save(r, error));
-    tell(r, (idm_event){.kind = IDM_EVENT_CHECKPOINT, .text = r->directory.checkpoint_path});
+    idm_job_tell(r,
+                 (idm_event){.kind = IDM_EVENT_CHECKPOINT, .text = r->directory.checkpoint_path});
     return agree_and_poll(r, IDM_OK, error);
 }
 
-static idm_status keep_best(run *r, idm_error *error) {
+static idm_status keep_best(idm_job *r, idm_error *error) {
     return idm_directory_keep_best(&r->directory, r->trainer, r->schedule, r->standing.verdict.best,
                                    error);
 }
 
-static idm_status evaluate(run *r, idm_error *error) {
+static idm_status evaluate(idm_job *r, idm_error *error) {
     const double start = idm_now();
     json_t *figures = json_object();
     const idm_status status = measure_and_judge(r, figures, error);
     json_decref(figures);
     IDM_TRY(status);
-    r->evaluated = true;
+    r->evaluated = r->has_measured = true;
     r->seconds.evaluation += idm_now() - start;
     if (r->standing.verdict.best != r->trainer->steps_done) return IDM_OK;
     IDM_TRY(save_on_the_way(r, error));
     return keep_best(r, error);
 }
 
-static idm_status agree_on_logs(const run *r, idm_error *error) {
+static idm_status agree_on_logs(const idm_job *r, idm_error *error) {
     if (r->log_status != IDM_OK && error) *error = r->log_error;
     return idm_agree(r->comm, r->log_status, error);
 }
 
 /* Sends the results of the oldest step in flight, and this rank's wishes with them. */
-static idm_status send_results(const run *r, idm_error *error) {
+static idm_status send_results(const idm_job *r, idm_error *error) {
     const uint32_t flags = (wants_to_stop(r) ? WANTS_TO_STOP : 0u) |
                            (idm_now() >= r->next_save ? WANTS_TO_SAVE : 0u) |
                            (r->log_status != IDM_OK ? CANNOT_LOG : 0u);
@@ -330,7 +214,7 @@ static idm_status send_results(const run *r, idm_error *error) {
 }
 
 /* Finishes and logs that step. */
-static idm_status finish_step(run *r, idm_error *error) {
+static idm_status finish_step(idm_job *r, idm_error *error) {
     uint32_t flags = 0;
     float loss = 0.0f;
     IDM_TRY(idm_trainer_finish_step(r->trainer, &flags, &loss, error));
@@ -339,18 +223,19 @@ static idm_status finish_step(run *r, idm_error *error) {
     r->is_time_to_save |= (flags & WANTS_TO_SAVE) != 0;
     r->evaluated = r->saved = false;
     r->log_status = idm_directory_log_step(&r->directory, r->trainer, loss, &r->log_error);
-    if (r->log_status == IDM_OK) tell(r, (idm_event){.kind = IDM_EVENT_STEP, .loss = (double)loss});
+    if (r->log_status == IDM_OK)
+        idm_job_tell(r, (idm_event){.kind = IDM_EVENT_STEP, .loss = (double)loss});
     return IDM_OK;
 }
 
 /* The first multiple of `every` after the steps done; with 0 there is none. */
-static int64_t next_multiple(const run *r, int64_t every) {
+static int64_t next_multiple(const idm_job *r, int64_t every) {
     return every > 0 ? idm_size_mul(r->trainer->steps_done / every + 1, every) : INT64_MAX;
 }
 
 /* Trains until step `last`, a scheduled evaluation or save, or a request. An earlier step's
  * results travel while each step is queued, and none is in flight at the end. */
-static idm_status take_steps(run *r, int64_t last, idm_error *error) {
+static idm_status take_steps(idm_job *r, int64_t last, idm_error *error) {
     idm_trainer *trainer = r->trainer;
     last = idm_min(last, next_multiple(r, r->options.checkpoint_every));
     last = idm_min(last, next_multiple(r, r->schedule.every));
@@ -375,7 +260,7 @@ static idm_status take_steps(run *r, int64_t last, idm_error *error) {
 }
 
 /* A request to stop goes before a scheduled evaluation, which the next job makes up for. */
-static idm_status train(run *r, idm_error *error) {
+static idm_status train(idm_job *r, idm_error *error) {
     idm_trainer *trainer = r->trainer;
     const int64_t first = trainer->steps_done,
                   warm = first + idm_min(WARMUP_STEPS, (r->last_step - first) / 2);
@@ -399,29 +284,30 @@ static idm_status train(run *r, idm_error *error) {
     return IDM_OK;
 }
 
-static idm_status write_results(run *r, idm_error *error) {
+static idm_status write_results(idm_job *r, idm_error *error) {
     IDM_TRY(save(r, error));
     IDM_TRY(summarise(r, error));
-    tell(r, (idm_event){.kind = IDM_EVENT_SAVED, .text = r->directory.checkpoint_path});
-    tell_best(r);
+    idm_job_tell(r, (idm_event){.kind = IDM_EVENT_SAVED, .text = r->directory.checkpoint_path});
+    idm_job_tell_best(r);
     return IDM_OK;
 }
 
-static idm_status end(run *r, idm_error *error) {
+static idm_status end(idm_job *r, idm_error *error) {
     /* A bad test sample must not cost the training; weights that are not finite are never saved. */
     const idm_status evaluated = is_finished(r) && owes_evaluation(r) ? evaluate(r, error) : IDM_OK;
     if (evaluated == IDM_ERR_COMM) return evaluated;
     const idm_status written = write_results(r, evaluated == IDM_OK ? error : NULL);
     IDM_TRY(evaluated);
     IDM_TRY(written);
-    if (has_ended_early(r)) note_early_end(r, "done: ");
-    if (!is_finished(r)) note(r, "stopped; --resume continues");
+    if (is_finished(r) && r->has_measured) idm_job_tell_tables(r);
+    if (has_ended_early(r)) idm_job_note_early_end(r, "done: ");
+    if (!is_finished(r)) idm_job_note(r, "stopped; --resume continues");
     if (!is_interrupted(r)) return IDM_OK;
     return idm_fail(error, IDM_STOPPED, "asked to stop, and saved after step %" PRId64,
                     r->trainer->steps_done);
 }
 
-static idm_status check_length(const run *r, idm_error *error) {
+static idm_status check_length(const idm_job *r, idm_error *error) {
     const idm_trainer *trainer = r->trainer;
     if (r->last_step < trainer->lineage.first_step)
         return idm_fail(error, IDM_ERR_INVALID,
@@ -441,11 +327,12 @@ static idm_status check_length(const run *r, idm_error *error) {
                     r->directory.checkpoint_path, asked.message, trainer->steps_done);
 }
 
-static idm_status plan_evaluations(run *r, idm_error *error) {
+static idm_status plan_evaluations(idm_job *r, idm_error *error) {
     const idm_trainer *trainer = r->trainer;
     const idm_train_config *train = &trainer->config->train;
     for (int split = IDM_VALIDATION; split < IDM_SPLIT_COUNT; split++)
         r->schedule.lines += idm_data_samples(trainer->data, (idm_split)split) > 0;
+    r->schedule.lines += trainer->key_counts != NULL;
     if (r->schedule.lines > 0) r->schedule.every = train->eval_every;
     if (train->patience == 0) return IDM_OK;
     if (r->schedule.every == 0) r->schedule.every = trainer->steps_per_epoch;
@@ -455,7 +342,7 @@ static idm_status plan_evaluations(run *r, idm_error *error) {
                     "set data.validation or data.validation_fraction");
 }
 
-static idm_status set_up(run *r, const idm_config *config, idm_error *error) {
+static idm_status set_up(idm_job *r, const idm_config *config, idm_error *error) {
     IDM_TRY(idm_check_same_settings(r->comm, describe_options(&r->options), error));
     idm_directory *directory = &r->directory;
     IDM_TRY(idm_directory_open(directory, r->comm, &r->options, config, r->trainer_options.plan,
@@ -475,7 +362,7 @@ static idm_status set_up(run *r, const idm_config *config, idm_error *error) {
     return r->options.no_trace ? IDM_OK : idm_trainer_trace(trainer, error);
 }
 
-static idm_status carry_out(run *r, const idm_config *config, idm_error *error) {
+static idm_status carry_out(idm_job *r, const idm_config *config, idm_error *error) {
     const double start = idm_now();
     IDM_TRY(set_up(r, config, error));
     idm_inheritance found;
@@ -486,17 +373,17 @@ static idm_status carry_out(run *r, const idm_config *config, idm_error *error) 
     const int64_t done = r->trainer->steps_done;
     if (done > r->last_step || (done == r->last_step && found.wound_up && !owes_evaluation(r))) {
         if (has_ended_early(r))
-            note_early_end(r, "nothing to do: ");
+            idm_job_note_early_end(r, "nothing to do: ");
         else
-            note(r, is_finished(r) ? "nothing to do: the run finished"
-                                   : "nothing to do: the checkpoint was saved");
+            idm_job_note(r, is_finished(r) ? "nothing to do: the run finished"
+                                           : "nothing to do: the checkpoint was saved");
         return IDM_OK;
     }
     /* Only now, so that a run which cannot start leaves an earlier one's files alone. */
     IDM_TRY(idm_directory_begin(&r->directory, r->trainer, r->evaluated, error));
     if (r->directory.resumes && config->train.patience) IDM_TRY(keep_best(r, error));
     r->seconds.setup = idm_now() - start;
-    announce(r);
+    idm_job_announce(r);
     const idm_activity before = idm_comm_set_activity(r->comm, IDM_TRAINING);
     const idm_status trained = train(r, error);
     idm_comm_set_activity(r->comm, before);
@@ -508,7 +395,7 @@ idm_status idm_run(const idm_config *config, idm_comm *comm,
                    const idm_trainer_options *trainer_options, const idm_run_options *options,
                    idm_error *error) {
     if (!comm) return idm_fail(error, IDM_ERR_INVALID, "the group of ranks is NULL");
-    run r = {.comm = comm, .standing = IDM_NO_STANDING, .callers_mode = idm_float_mode_enter()};
+    idm_job r = {.comm = comm, .standing = IDM_NO_STANDING, .callers_mode = idm_float_mode_enter()};
     idm_status status =
         idm_agree(comm, read_options(&r, config, trainer_options, options, error), error);
     if (status == IDM_OK) status = carry_out(&r, config, error);

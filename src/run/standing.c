@@ -3,41 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "base/files.h"
-
-/* The key of one of a task's figures. Free it; NULL without memory. */
-static char *key_of(const idm_config *config, idm_split split, int64_t task, const char *figure) {
-    if (!config->lists_tasks) return idm_format("%s_%s", idm_split_name(split), figure);
-    return idm_format("%s_%s_%s", idm_split_name(split), config->tasks[task].name, figure);
-}
-
-json_t *idm_figures_of_split(const idm_config *config, idm_split split,
-                             const idm_evaluation *results) {
-    json_t *figures = json_object();
-    int failed = 0;
-    for (int64_t task = 0; task < config->task_count; task++) {
-        const idm_evaluation *result = &results[task];
-        const bool is_binary = !result->is_regression;
-        const struct {
-            const char *name;
-            double value;
-            bool applies;
-        } all[] = {{"auc", result->auc, is_binary},
-                   {"logloss", result->logloss, is_binary},
-                   {"gauc", result->gauc, is_binary && config->data.group},
-                   {"rmse", result->rmse, !is_binary}};
-        for (int64_t i = 0; i < IDM_COUNT_OF(all); i++) {
-            if (!all[i].applies) continue;
-            char *key = key_of(config, split, task, all[i].name);
-            failed |= json_object_set_new(
-                figures, key, isnan(all[i].value) ? json_null() : json_real(all[i].value));
-            free(key);
-        }
-    }
-    if (!failed) return figures;
-    json_decref(figures);
-    return NULL;
-}
+#include "run/figures.h"
 
 typedef struct reading {
     const idm_config *config;
@@ -47,7 +13,7 @@ typedef struct reading {
 
 /* One of the first task's figures, or NULL. */
 static const json_t *find(reading *r, idm_split split, const char *figure) {
-    char *key = key_of(r->config, split, 0, figure);
+    char *key = idm_figure_key(r->config, split, 0, figure);
     const json_t *value = key ? json_object_get(r->figures, key) : NULL;
     r->lacked_memory |= !key;
     free(key);

@@ -1,11 +1,9 @@
-/* The figures of a run's evaluations, and what they decide: the best step, and where the run ends.
+/* What a run's evaluations decide: the best step, and where the run ends.
  *
- * Figures are a JSON object with the keys that metrics.jsonl has. So a resumed run, which reads
+ * They come as the figures of run/figures.h. So a resumed run, which reads
  * them back from there, decides by the very code that the first job did. */
 #ifndef IDM_RUN_STANDING_H
 #define IDM_RUN_STANDING_H
-
-#include "idembed/trainer.h"
 
 #include "config/config.h"
 
@@ -30,9 +28,5 @@ typedef struct idm_standing {
 bool idm_standing_add(idm_standing *standing, const idm_config *config, int64_t step,
                       json_t *figures);
 void idm_standing_release(idm_standing *standing);
-
-/* The figures of one split, from a result for each task; NULL without memory. */
-json_t *idm_figures_of_split(const idm_config *config, idm_split split,
-                             const idm_evaluation *results);
 
 #endif

@@ -1,8 +1,8 @@
 /* Plans and makes the tables that a trainer's config describes. */
 #include "base/alloc.h"
 #include "base/error.h"
+#include "train/keys.h"
 #include "train/planning.h"
-#include "train/trainer.h"
 
 /* NULL if idm_tables_config says all that there is to say of the table's optimizer. */
 static const idm_table_optimizer *describe_optimizer(const idm_config *config, int64_t table,
@@ -52,7 +52,11 @@ static idm_status describe(const idm_trainer *trainer, bool will_load, idm_table
                                 .dtype = table->dtype,
                                 .max_norm = table->max_norm,
                                 .optimizer = describe_optimizer(config, t, &optimizers[t]),
-                                .origin = table->place};
+                                .origin = table->place,
+                                .keyed = table->keyed,
+                                .admit_after = table->admit_after,
+                                .evict_after = table->evict_after,
+                                .max_rows = table->max_rows};
     }
     for (int64_t f = 0; f < config->feature_count; f++) {
         const idm_feature_config *feature = &config->features[f];
@@ -120,8 +124,12 @@ idm_status idm_trainer_create_tables(idm_trainer *trainer, const char *nondeterm
                                         .placements = trainer->placements,
                                         .unchecked = true};
     idm_tables_config description = {0};
-    idm_status status =
-        idm_agree(trainer->comm, describe(trainer, will_load, &description, error), error);
+    idm_status status = describe(trainer, will_load, &description, error);
+    if (status == IDM_OK && idm_has_keyed_table(trainer->config)) {
+        trainer->key_counts = idm_calloc(description.table_count, 2 * sizeof *trainer->key_counts);
+        if (!trainer->key_counts) status = idm_out_of_memory(error, "the tables");
+    }
+    status = idm_agree(trainer->comm, status, error);
     if (status == IDM_OK)
         status =
             idm_tables_create_in(trainer->context, &description, &options, &trainer->tables, error);

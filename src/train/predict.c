@@ -9,6 +9,7 @@
 #include "train/consistency.h"
 #include "train/evaluate.h"
 #include "train/held_out.h"
+#include "train/keys.h"
 #include "train/scored.h"
 
 typedef struct predictor {
@@ -225,6 +226,17 @@ static void close_predictor(predictor *p) {
     idm_float_mode_leave(&p->callers_mode);
 }
 
+static void tell_unknown_ids(const predictor *p) {
+    for (int64_t t = 0; t < p->config.table_count; t++) {
+        if (!p->config.tables[t].keyed) continue;
+        tell(p, (idm_event){.kind = IDM_EVENT_TABLE,
+                            .text = p->config.tables[t].name,
+                            .key_counts = &p->trainer->key_counts[t]});
+        const idm_error warning = idm_warning_of_unknown_ids(p->trainer, t, "these samples");
+        warn(p, warning.message);
+    }
+}
+
 static idm_status evaluate(const predictor *p, idm_evaluation *result, idm_error *error) {
     idm_evaluation results[IDM_MAX_TASKS];
     const int64_t tasks = p->config.task_count;
@@ -247,6 +259,7 @@ idm_status idm_evaluate(const idm_config *config, idm_comm *comm,
     idm_status status = idm_check_evaluation(result, error);
     status = open_predictor(&p, status, config, comm, trainer_options, options, error);
     if (status == IDM_OK) status = evaluate(&p, result, error);
+    if (status == IDM_OK) tell_unknown_ids(&p);
     close_predictor(&p);
     return status;
 }
@@ -284,6 +297,7 @@ static idm_status predict(predictor *p, const idm_config *config, idm_comm *comm
     if (status == IDM_OK)
         status = idm_trainer_sweep(p->trainer, p->split,
                                    (idm_sweep_hooks){.take = hand_over, .context = p}, error);
+    if (status == IDM_OK) tell_unknown_ids(p);
     close_predictor(p);
     return status;
 }

@@ -5,6 +5,7 @@
 #include "base/alloc.h"
 #include "base/error.h"
 #include "kernels/common/elementary.h"
+#include "train/keys.h"
 #include "train/step.h"
 
 typedef struct sweep {
@@ -105,12 +106,14 @@ static idm_status predict_all(sweep *s, idm_error *error) {
                   batch = s->trainer->max_batch;
     const bool leads = idm_comm_rank(comm) == 0;
     IDM_TRY(idm_agree(comm, allocate(s, error), error));
+    IDM_TRY(idm_trainer_count_keys(s->trainer, error));
     for (; s->all.first < total; s->all.first += batch) {
         s->all.count = idm_min(batch, total - s->all.first);
         IDM_TRY(predict_batch(s, error));
         IDM_TRY(idm_agree(comm, leads ? s->hooks.take(s->hooks.context, &s->all, error) : IDM_OK,
                           error));
     }
+    IDM_TRY(idm_trainer_count_keys(s->trainer, error));
     return idm_agree(comm, idm_data_check_unchanged(s->trainer->data, error), error);
 }
 

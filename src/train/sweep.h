@@ -26,7 +26,7 @@ typedef struct idm_sweep_hooks {
 int64_t idm_sweep_share(const idm_trainer *trainer, idm_split split);
 
 /* Collective, with one status on all ranks, which is that of `take` if it fails. It changes no
- * weight. */
+ * weight, and leaves the split's unknown ids in the trainer's `key_counts`. */
 IDM_NODISCARD idm_status idm_trainer_sweep(idm_trainer *trainer, idm_split split,
                                            idm_sweep_hooks hooks, idm_error *error);
 

@@ -144,6 +144,7 @@ void idm_trainer_destroy(idm_trainer *trainer) {
     idm_model_destroy(trainer->model);
     idm_tables_destroy(trainer->tables);
     free(trainer->placements);
+    free(trainer->key_counts);
     idm_data_close(trainer->data);
     if (trainer->trace_cells)
         idm_context_release(trainer->context, IDM_DEVICE_MEMORY, trainer->trace_cells);

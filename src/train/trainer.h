@@ -52,6 +52,9 @@ struct idm_trainer {
     idm_placement *placements; /* by table */
     idm_tables *tables;
     idm_model *model;
+    /* NULL without a keyed table. Else by table, as idm_trainer_count_keys leaves them, and then as
+     * many of its own. */
+    idm_key_counts *key_counts;
 
     idm_lineage lineage;
     json_t *training_files;  /* on rank 0: the paths of the text that data.train led to, or NULL */

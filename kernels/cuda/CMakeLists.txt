@@ -10,7 +10,7 @@ set(IDM_CUDA_ROW_MOVERS dense_update input_gradient interaction linear repack we
 
 set(kernels
   backend.cu cross.cu dense.cu dense_update.cu digest.cu divisors.cu fill.cu input_gradient.cu interaction.cu
-  input.cu linear.cu loss.cu magnitude.cu primitives.cu repack.cu requests.cu graphs.cu weight_gradient.cu
+  input.cu linear.cu loss.cu magnitude.cu primitives.cu repack.cu requests.cu graphs.cu growing.cu weight_gradient.cu
   clip.cu rounded/columns.cu rounded/fma_product.cu rounded/gemms.cu rounded/layer.cu
   layers/attention.cu layers/dropout.cu layers/mix.cu layers/norm.cu layers/pair_sum.cu layers/sums.cu
   ${forward_kernels} ${backward_kernels})

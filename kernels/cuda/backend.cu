@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "kernels/callers_memory.h"
 #include "kernels/cuda/cuda_stream.h"
+#include "kernels/cuda/growing.cuh"
 #include "kernels/cuda/keys.cuh"
 #include "kernels/cuda/ops.cuh"
 #include "kernels/store_ops.h"
@@ -128,11 +129,6 @@ int64_t available_bytes(idm_backend *backend) {
     return static_cast<int64_t>(available);
 }
 
-void release_growing(idm_backend *backend, idm_growing *array) {
-    release<IDM_DEVICE_MEMORY>(backend, array->data);
-    *array = {};
-}
-
 template <cudaMemcpyKind Kind>
 void transfer(idm_backend *backend, void *to, const void *from, int64_t bytes) {
     Gpu &gpu = enter(backend);
@@ -249,7 +245,7 @@ idm_backend_ops make_ops() {
     ops.allocate_pinned = allocate_pinned;
     ops.release_pinned = release<IDM_PINNED_MEMORY>;
     ops.available_bytes = available_bytes;
-    ops.extend = idm_extend_by_copy;
+    ops.extend = extend;
     ops.release_growing = release_growing;
     ops.upload = transfer<cudaMemcpyHostToDevice>;
     ops.download = transfer<cudaMemcpyDeviceToHost>;

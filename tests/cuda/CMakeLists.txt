@@ -1,5 +1,5 @@
 set(cpu ${IDM_CPU_MODULES} idm_cpu_sets idm_comm idm_base)
-set(path_tests test_embedding_paths test_gradient_paths test_dense_paths)
+set(path_tests test_embedding_paths test_gradient_paths test_dense_paths test_growing)
 
 idm_test(test_standin SOURCES test_standin.cpp USES idm_cuda_standin idm_comm idm_base)
 target_include_directories(test_standin PRIVATE ../standin/include)
@@ -46,9 +46,9 @@ endif()
 
 set(audit ${PROJECT_SOURCE_DIR}/scripts/ptx-audit)
 # Only the nondeterministic mode, in files named for it, may use float atomics.
-# Five files hold no kernel.
+# Six files hold no kernel.
 set(audited ${IDM_CUDA_KERNELS})
-list(FILTER audited EXCLUDE REGEX "(_atomics|/forward|/backward|/dense|/graphs|/gemms)\\.cu$")
+list(FILTER audited EXCLUDE REGEX "(_atomics|/forward|/backward|/dense|/graphs|/growing|/gemms)\\.cu$")
 add_test(NAME ptx_audit COMMAND ${audit} ${IDM_PTX_DIR} ${audited} --vectors ${IDM_CUDA_ROW_MOVERS})
 
 add_custom_command(OUTPUT forbidden.ptx DEPENDS forbidden.cu COMMAND

@@ -3,7 +3,8 @@
 
 add_library(idm_cuda_standin OBJECT
   ${IDM_CUDA_KERNELS} ${PROJECT_SOURCE_DIR}/comm/nccl_channel.c
-  cublas_lt.cpp devices.cpp faults.cpp fiber.cpp graphs.cpp grid.cpp links.cpp memory.cpp nccl.cpp streams.cpp)
+  cublas_lt.cpp devices.cpp faults.cpp fiber.cpp graphs.cpp grid.cpp links.cpp mapping.cpp memory.cpp
+  nccl.cpp streams.cpp)
 set_source_files_properties(${IDM_CUDA_KERNELS} PROPERTIES LANGUAGE CXX)
 target_link_libraries(idm_cuda_standin PUBLIC idm_headers MPI::MPI_C Threads::Threads m rt)
 target_include_directories(idm_cuda_standin PRIVATE include)

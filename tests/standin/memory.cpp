@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "tests/standin/runtime.hpp"
 
@@ -33,9 +34,28 @@ struct Arena {
     unsigned char *base = nullptr;
     size_t reserved = 0, touched = 0, in_use = 0;
     std::map<size_t, size_t> allocations; /* offset to bytes */
+    std::set<size_t> ranges;              /* the offsets of those that are only addresses */
 
     size_t offset_of(const void *memory) const {
         return reinterpret_cast<uintptr_t>(memory) - reinterpret_cast<uintptr_t>(base);
+    }
+
+    /* The start of the allocation that holds the bytes, or SIZE_MAX. */
+    size_t holder_of(const void *memory, size_t bytes) const {
+        const size_t offset = offset_of(memory);
+        const auto next = allocations.upper_bound(offset);
+        if (next == allocations.begin()) return SIZE_MAX;
+        const auto &[start, size] = *std::prev(next);
+        return offset - start <= size && bytes <= size - (offset - start) ? start : SIZE_MAX;
+    }
+
+    /* Returns NULL if the addresses have run out. */
+    unsigned char *place(size_t bytes) {
+        const size_t offset = first_gap(footprint(bytes)), end = offset + footprint(bytes);
+        if (end > reserved) return nullptr;
+        allocations[offset] = bytes;
+        touched = std::max(touched, round_up(end, huge_page_bytes));
+        return base + offset;
     }
 
     size_t first_gap(size_t bytes) const {
@@ -90,12 +110,30 @@ DeviceAccess::~DeviceAccess() {
 
 bool is_device_memory(int device, const void *memory, size_t bytes) {
     const Arena &arena = arenas[device];
-    const size_t offset = arena.offset_of(memory);
-    const auto next = arena.allocations.upper_bound(offset);
-    if (next == arena.allocations.begin()) return false;
-    const auto &[start, size] = *std::prev(next);
-    return offset - start <= size && bytes <= size - (offset - start);
+    const size_t start = arena.holder_of(memory, bytes);
+    return start != SIZE_MAX && (!arena.ranges.count(start) || is_mapped(memory, bytes));
 }
+
+void *reserve_addresses(size_t bytes) {
+    const auto lock = lock_runtime();
+    Arena &arena = arenas[current_device()];
+    void *first = reserve(arena) ? arena.place(bytes) : nullptr;
+    if (first) arena.ranges.insert(arena.offset_of(first));
+    return first;
+}
+
+void free_addresses(const void *first) {
+    Arena &arena = arenas[current_device()];
+    arena.ranges.erase(arena.offset_of(first));
+    arena.allocations.erase(arena.offset_of(first));
+}
+
+bool is_reserved(const void *memory, size_t bytes) {
+    const Arena &arena = arenas[current_device()];
+    return arena.ranges.count(arena.holder_of(memory, bytes));
+}
+
+size_t available_on(int device) { return available(arenas[device]); }
 
 bool is_pinned(const void *memory) {
     const auto address = reinterpret_cast<uintptr_t>(memory);
@@ -123,15 +161,13 @@ cudaError_t cudaMalloc(void **memory, size_t bytes) {
     const auto lock = lock_runtime();
     Arena &arena = arenas[current_device()];
     if (bytes > available(arena) || !reserve(arena)) return record(cudaErrorMemoryAllocation);
-    const size_t offset = arena.first_gap(footprint(bytes)), end = offset + footprint(bytes);
-    if (end > arena.reserved) return record(cudaErrorMemoryAllocation);
-    arena.allocations[offset] = bytes;
+    unsigned char *first = arena.place(bytes);
+    if (!first) return record(cudaErrorMemoryAllocation);
     arena.in_use += bytes;
-    arena.touched = std::max(arena.touched, round_up(end, huge_page_bytes));
 
     const DeviceAccess access(current_device());
-    *memory = memset(arena.base + offset, poison, footprint(bytes));
-    ASAN_POISON_MEMORY_REGION(arena.base + offset + bytes, footprint(bytes) - bytes);
+    *memory = memset(first, poison, footprint(bytes));
+    ASAN_POISON_MEMORY_REGION(first + bytes, footprint(bytes) - bytes);
     return cudaSuccess;
 }
 

@@ -47,6 +47,15 @@ class DeviceAccess {
 
 bool is_device_memory(int device, const void *memory, size_t bytes);
 
+/* Addresses of the current device that have no memory until some is mapped; NULL if none are left.
+ */
+void *reserve_addresses(size_t bytes);
+void free_addresses(const void *first);
+bool is_reserved(const void *memory, size_t bytes);
+bool is_mapped(const void *memory, size_t bytes);
+
+size_t available_on(int device);
+
 bool is_pinned(const void *memory);
 
 /* Takes bytes from what a device has free, or with a negative number gives them back. */

@@ -63,7 +63,8 @@ static idm_status create_tables(bench *b, idm_error *error) {
     const idm_tables_config config = {
         sizeof config,  tables,  b->table_count,          features,
         b->table_count, IDM_SGD, .max_batch = b->samples, .row_per_id = true};
-    const idm_tables_options options = {.size = sizeof options, .unchecked = true};
+    const idm_tables_options options = {
+        .size = sizeof options, .unchecked = true, .table_memory = b->table_memory};
     IDM_TRY(idm_tables_create_in(b->context, &config, &options, &b->tables, error));
     for (int i = 0; i < LOOKUPS; i++)
         IDM_TRY(idm_lookup_create(b->tables, 0, &b->lookups[i], error));

@@ -33,7 +33,8 @@ typedef struct idm_expected_use {
  *
  * Rank 0 plans for all, and only its `use` is read. If that is NULL, all that counts is that the
  * tables fit. The options' `sharding` limits the choice, and their `plan` or `placements` are only
- * checked. Nothing is kept. If no plan fits, the message names a table and a cure. */
+ * checked. It then chooses the caches, for `table_memory` or because the tables do not fit.
+ * Nothing is kept. If no plan fits, the message names a table and a cure. */
 IDM_API IDM_NODISCARD idm_status idm_tables_plan(idm_context *context,
                                                  const idm_tables_config *config,
                                                  const idm_tables_options *options,

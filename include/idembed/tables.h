@@ -109,6 +109,12 @@ typedef struct idm_tables_options {
     /* The caller vouches for the ids, the gradients and the ranks' agreement; see idembed/lookup.h.
      */
     bool unchecked;
+    /* The most bytes of rows and their state that a rank keeps on its device; the largest tables go
+     * behind a cache. With 0, that happens only if they do not fit. */
+    int64_t table_memory;
+    /* This rank's directory for the other rows. With NULL, a GPU's are in host memory for as long
+     * as that lasts, and a CPU's in $TMPDIR or /var/tmp. */
+    const char *table_dir;
 } idm_tables_options;
 
 /* Where an array is. On the CPU the two are the same. */

@@ -18,8 +18,8 @@ IDM_BEGIN_C
 
 typedef struct idm_trainer idm_trainer;
 
-/* NULL, 0 and "auto" let the library choose. `comm`, `sharding`, `plan`, `nondeterministic` and
- * `resume_from` are the same on all ranks. */
+/* NULL, 0 and "auto" let the library choose. `comm`, `sharding`, `plan`, `nondeterministic`,
+ * `resume_from` and `table_memory` are the same on all ranks. */
 typedef struct idm_trainer_options {
     size_t size;
     const char *device;          /* "cpu" or "cuda" */
@@ -35,6 +35,8 @@ typedef struct idm_trainer_options {
     /* A file that idm_trainer_save wrote, on any ranks, plan and device. The trainer continues from
      * its step, with the bits of one that never stopped. */
     const char *resume_from;
+    int64_t table_memory; /* these two are as in idm_tables_options */
+    const char *table_dir;
 } idm_trainer_options;
 
 /* The figures of one task on one split. Every sample with a label counts once, whatever its weight

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "base/choice.h"
 #include "cli/command.h"
@@ -81,6 +82,29 @@ idm_status idm_take_numbers(const idm_option *option, const char *list, idm_erro
     return IDM_OK;
 }
 
+/* GB is 10^9 bytes. GiB is 2^30, and so is G, as for Slurm. It returns 0 if `text` is no unit. */
+static double unit_bytes(const char *text) {
+    if (!*text || !strcasecmp(text, "b")) return 1.0;
+    const bool binary = !text[1] || !strcasecmp(text + 1, "ib");
+    if (!binary && strcasecmp(text + 1, "b") != 0) return 0.0;
+    double bytes = 1.0;
+    for (const char *prefix = "kmgtp"; *prefix; prefix++) {
+        bytes *= binary ? 1024.0 : 1000.0;
+        if (!strncasecmp(text, prefix, 1)) return bytes;
+    }
+    return 0.0;
+}
+
+idm_status idm_take_size(const idm_option *option, const char *text, idm_error *error) {
+    char *end = NULL;
+    const double number = strtod(text, &end), size = number * unit_bytes(end + strspn(end, " "));
+    if (!(size >= 1.0 && size < 0x1p63))
+        return idm_fail(error, IDM_ERR_INVALID, "%s is '%s', must be a size such as 80GB or 512MiB",
+                        option->name, text);
+    *(int64_t *)option->target = (int64_t)size;
+    return IDM_OK;
+}
+
 static const idm_option *find(const idm_option *table, const char *word) {
     const size_t length = strcspn(word, "=");
     for (const idm_option *option = table; option->name; option++)
@@ -97,13 +121,16 @@ static idm_status read_option(const idm_command *command, idm_invocation *call, 
                                  {"--timeout", .text = &call->timeout},
                                  {0}};
     const idm_option of_config[] = {{"--set", .texts = &call->overrides}, {0}};
-    const idm_option of_trainer[] = {{"--device", .text = &call->trainer.device},
-                                     {"--threads", .number = &call->trainer.threads},
-                                     {"--isa", .text = &call->trainer.isa},
-                                     {"--comm", .text = &call->trainer.comm},
-                                     {"--sharding", .text = &call->trainer.sharding},
-                                     {"--plan", .text = &call->trainer.plan},
-                                     {0}};
+    const idm_option of_trainer[] = {
+        {"--device", .text = &call->trainer.device},
+        {"--threads", .number = &call->trainer.threads},
+        {"--isa", .text = &call->trainer.isa},
+        {"--comm", .text = &call->trainer.comm},
+        {"--sharding", .text = &call->trainer.sharding},
+        {"--plan", .text = &call->trainer.plan},
+        {"--table-memory", .take = idm_take_size, .target = &call->trainer.table_memory},
+        {"--table-dir", .text = &call->trainer.table_dir},
+        {0}};
     const char *word = *(*words)++, *equals = strchr(word, '=');
     const idm_option *option = find(command->options, word);
     if (!option) option = find(of_all, word);

@@ -89,6 +89,10 @@ extern const idm_command idm_init_command, idm_prepare_command, idm_train_comman
     "  --sharding auto|table|column|row|replicated\n" \
     "                              auto balances memory, lookups and traffic\n" \
     "  --plan FILE                 place the tables as a file from 'idembed plan' says\n" \
+    "  --table-memory SIZE         of rows and their state on a rank's device, as 8GB or 512MiB; the\n" \
+    "                              largest tables go behind a cache, as they do if they do not fit\n" \
+    "  --table-dir DIR             for the other rows; by default host memory beside a GPU, and\n" \
+    "                              otherwise $TMPDIR or /var/tmp\n" \
     "  --timeout SECONDS           end the job when a rank is this late; 1800 by default, 0 for never\n"
 /* clang-format on */
 
@@ -107,6 +111,10 @@ IDM_NODISCARD idm_status idm_take_words(const idm_option *option, const char *li
                                         idm_error *error);
 IDM_NODISCARD idm_status idm_take_numbers(const idm_option *option, const char *list,
                                           idm_error *error);
+
+/* A `take` for a number of bytes with a unit, whose target is an int64_t. */
+IDM_NODISCARD idm_status idm_take_size(const idm_option *option, const char *text,
+                                       idm_error *error);
 
 /* Fails with "COMMAND needs WHAT", and points to the command's help. */
 IDM_NODISCARD idm_status idm_missing_argument(const idm_invocation *call, const char *what,

@@ -1,8 +1,4 @@
 /* idembed plan */
-#include <stdlib.h>
-#include <string.h>
-#include <strings.h>
-
 #include "cli/command.h"
 #include "cli/plan_text.h"
 #include "cli/rates_text.h"
@@ -16,7 +12,10 @@ static const char usage[] =
     "start of the data, if that is there.\n"
     "\n"
     "  --ranks N          the ranks to plan for, up to 65536\n"
-    "  --memory SIZE      of each rank, as 80GB or 512MiB; fails if no plan is found that fits\n"
+    "  --memory SIZE      of each rank, as 80GB or 512MiB; tables that do not fit get a cache\n"
+    "  --table-memory SIZE\n"
+    "                     the most that a rank gives to rows and their state, as in 'idembed "
+    "train'\n"
     "  --device cpu|cuda  whose rates to plan with: one CPU core's, the default, or an H100's\n"
     "  --rates NAME=VALUE,...\n"
     "                     your own, for one rank, as 'idembed bench --rates' prints them; "
@@ -40,34 +39,12 @@ static idm_plan_request request = {.hardware.rank_bytes = INT64_MAX, .warn = idm
 static int device;
 static bool as_json;
 
-/* GB is 10^9 bytes. GiB is 2^30, and so is G, as for Slurm. It returns 0 if `text` is no unit. */
-static double unit_bytes(const char *text) {
-    if (!*text || !strcasecmp(text, "b")) return 1.0;
-    const bool binary = !text[1] || !strcasecmp(text + 1, "ib");
-    if (!binary && strcasecmp(text + 1, "b") != 0) return 0.0;
-    double bytes = 1.0;
-    for (const char *prefix = "kmgtp"; *prefix; prefix++) {
-        bytes *= binary ? 1024.0 : 1000.0;
-        if (!strncasecmp(text, prefix, 1)) return bytes;
-    }
-    return 0.0;
-}
-
-static idm_status take_size(const idm_option *option, const char *text, idm_error *error) {
-    char *end = NULL;
-    const double number = strtod(text, &end), size = number * unit_bytes(end + strspn(end, " "));
-    if (!(size >= 1.0 && size < 0x1p63))
-        return idm_fail(error, IDM_ERR_INVALID, "%s is '%s', must be a size such as 80GB or 512MiB",
-                        option->name, text);
-    *(int64_t *)option->target = (int64_t)size;
-    return IDM_OK;
-}
-
 static const char *const devices[] = {"cpu", "cuda", NULL};
 
 static const idm_option options[] = {
     {"--ranks", .number = &request.ranks, .most = MAX_RANKS, .required = "N"},
-    {"--memory", .take = take_size, .target = &request.hardware.rank_bytes},
+    {"--memory", .take = idm_take_size, .target = &request.hardware.rank_bytes},
+    {"--table-memory", .take = idm_take_size, .target = &request.hardware.table_memory},
     {"--device", .choice = &device, .choices = devices},
     {"--rates", .take = idm_take_rates, .target = &request.hardware.rates},
     {"--sharding", .text = &request.sharding},

@@ -8,6 +8,7 @@
 #include "cli/plan_prediction.h"
 #include "cli/terminal.h"
 #include "plan/file.h"
+#include "survey/survey.h"
 #include "train/timings.h"
 
 static const idm_phase sending_phases[IDM_SENDING_COUNT] = {IDM_PHASE_EMBEDDING_FORWARD,
@@ -109,32 +110,45 @@ static void print_placement(const idm_placement *placement, int64_t dim, int ran
     if (placement->sharding == IDM_SHARD_COLUMN)
         printf(", %" PRId64 " slice%s of %" PRId64, slices, plural(slices),
                idm_min(placement->slice_dim, dim));
-    if (idm_is_row_sharded(placement)) {
-        putchar('\n');
-        return;
-    }
+    if (idm_is_row_sharded(placement)) return;
     const int last = placement->owner + (int)idm_min(slices, ranks) - 1;
     printf(", on rank%s %s", plural(last - placement->owner + 1),
            range_line(placement->owner, (int)idm_min(last, ranks - 1)).text);
     if (last >= ranks) printf(" and %s", range_line(0, last - ranks).text);
-    putchar('\n');
 }
 
 static void print_tables(const idm_plan_preview *report) {
     enum { WIDEST_NAME = 32 };
     const idm_embedding_spec *spec = report->workload.spec;
     int width = idm_text_width("table");
+    bool is_guessed = false;
     for (int64_t t = 0; t < spec->table_count; t++)
         width = (int)idm_max(width, idm_min(idm_text_width(spec->tables[t].name), WIDEST_NAME));
     printf("\n%-*s %13s %5s %12s %12s  placement\n", width, "table", "rows", "dim", "with state",
            "ids a sample");
     for (int64_t t = 0; t < spec->table_count; t++) {
         const idm_table_spec *table = &spec->tables[t];
-        printf("%s%*s %13" PRId64 " %5" PRId64 " %12s %12.2f", table->name,
-               (int)idm_max(width - idm_text_width(table->name), 0), "", table->rows, table->dim,
+        line rows;
+        snprintf(rows.text, sizeof rows.text, "%s%" PRId64,
+                 !table->keyed     ? ""
+                 : table->max_rows ? "<= "
+                                   : "? ",
+                 idm_planned_rows(table));
+        is_guessed |= table->keyed && !table->max_rows;
+        printf("%s%*s %13s %5" PRId64 " %12s %12.2f", table->name,
+               (int)idm_max(width - idm_text_width(table->name), 0), "", rows.text, table->dim,
                idm_cost_as_size(idm_table_bytes(spec, t)).text, report->workload.uses[t].ids);
         print_placement(&report->plan[t], table->dim, report->workload.partition.ranks);
+        if (report->plan[t].cache_bytes)
+            printf(", behind a cache of %s%s", idm_size_as_text(report->plan[t].cache_bytes).text,
+                   idm_is_row_sharded(&report->plan[t]) ? " on each rank" : "");
+        putchar('\n');
     }
+    if (is_guessed) puts("?: assumed, since a keyed table without max_rows grows with the data");
+    if (idm_has_caches(report->plan, spec->table_count))
+        printf("rows outside the caches are in %s; the prediction leaves out their transfers\n",
+               report->hardware.on_gpus ? "host memory, or under --table-dir"
+                                        : "files under --table-dir");
 }
 
 /* With the keys of run.json's. */
@@ -166,12 +180,13 @@ static idm_status print_json(const idm_plan_preview *report, idm_error *error) {
     const idm_cost sum = sum_of_ranks(report);
     const char *ids = report->sampled ? "sampled" : "assumed";
     json_t *json = json_pack(
-        "{si ss sI ss sI so so so so}", "ranks", workload->partition.ranks, "device",
+        "{si ss sI ss sI so so so so so}", "ranks", workload->partition.ranks, "device",
         report->hardware.on_gpus ? "cuda" : "cpu", "batch", (json_int_t)workload->partition.batch,
         "ids", is_synthetic(report) ? "synthetic" : ids, "dense_weights",
         (json_int_t)workload->dense.weights, "sent_bytes_per_step", sent_json(&sum), "shares",
         shares_json(report, &sum), "prediction", idm_prediction_json(report), "plan",
-        idm_plan_to_json(workload->spec, report->plan));
+        idm_plan_to_json(workload->spec, report->plan), "caches",
+        idm_caches_to_json(report->config, report->plan));
     char *text = json ? json_dumps(json, JSON_INDENT(2) | JSON_REAL_PRECISION(4)) : NULL;
     json_decref(json);
     if (!text) return idm_out_of_memory(error, "the plan");

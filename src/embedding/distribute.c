@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "embedding/counts.h"
+#include "embedding/fetch.h"
 #include "embedding/routes.h"
 
 void *idm_leg_allocate(const idm_route *route, idm_routed *batch, int64_t size) {
@@ -166,6 +167,18 @@ static idm_status exchange_ids(idm_routed *batch, idm_error *error) {
     return IDM_OK;
 }
 
+void idm_routed_list_ids(idm_routed *batch) {
+    idm_slots *slots[IDM_ROUTE_KINDS];
+    int count = 0;
+    for (int i = 0; i < batch->tables->route_count; i++) {
+        idm_owned_rows *rows = &batch->legs[i]->owned;
+        if (!rows->slots) continue;
+        idm_owned_list_ids(rows, !batch->ids.inference_only);
+        slots[count++] = rows->slots;
+    }
+    if (!batch->ids.inference_only) idm_announce_rows(slots, count);
+}
+
 idm_status idm_routed_distribute(idm_routed *batch, idm_status status, const idm_carrier *carrier,
                                  idm_error *error) {
     idm_embedding *tables = batch->tables;
@@ -174,9 +187,7 @@ idm_status idm_routed_distribute(idm_routed *batch, idm_status status, const idm
     IDM_TRY(idm_swap_counts(batch, status, carrier, error));
 
     IDM_TRY(exchange_ids(batch, error));
-    for (int i = 0; i < tables->route_count; i++)
-        if (batch->legs[i]->owned.slots)
-            idm_owned_list_ids(&batch->legs[i]->owned, !batch->ids.inference_only);
+    idm_routed_list_ids(batch);
     idm_routed_sort(batch, IDM_WITH_DISTRIBUTION);
     tables->ahead = idm_routed_sorts(batch) ? batch : NULL;
     return IDM_OK;

@@ -1,4 +1,5 @@
 #include "base/error.h"
+#include "embedding/fetch.h"
 #include "embedding/routes.h"
 
 void idm_owned_init(idm_owned_rows *rows, const idm_route *route, idm_workspace *space) {
@@ -105,15 +106,21 @@ idm_status idm_owned_prepare(idm_owned_rows *const *rows, int count, int64_t *pu
                              idm_error *error) {
     idm_workspace *space = rows[0]->terms.space;
     IDM_TRY(idm_host_await(space, space->sorted, error));
+    idm_slots *unfetched[IDM_ROUTE_KINDS];
+    int unfetched_count = 0;
     int64_t bytes = 0;
     *published = 0;
     for (int i = 0; i < count; i++) {
         if (rows[i]->crossing && !rows[i]->is_arranged)
             idm_crossing_arrange(rows[i]->crossing, &bytes);
-        if (rows[i]->slots && !rows[i]->is_arranged)
+        if (rows[i]->slots && !rows[i]->is_arranged) {
             IDM_TRY(idm_slots_prepare(rows[i]->slots, error));
+            unfetched[unfetched_count++] = rows[i]->slots;
+        }
         if (publishes(rows[i])) *published = idm_owned_count(rows[i]);
     }
+    IDM_TRY(idm_fetch_rows(unfetched, unfetched_count, error));
+    for (int i = 0; i < unfetched_count; i++) unfetched[i]->is_fetched = true;
     idm_record_on(space->backend, space->used);
     IDM_TRY(idm_memory_status(&space->memory, "a batch's rows", error));
     return space->channel->ops->reserve(space->channel, bytes, error);

@@ -1,5 +1,6 @@
 /* A distributed batch's forward and backward pass. Neither changes a row. */
 #include "base/error.h"
+#include "embedding/fetch.h"
 #include "embedding/routes.h"
 
 void idm_leg_reserve_bags(idm_leg *leg, const idm_bags *bags) {
@@ -62,6 +63,20 @@ static idm_status share_norms(idm_owned_rows *rows, idm_error *error) {
     return idm_crossing_share_norms(rows->crossing, error);
 }
 
+/* Collective. A batch that fails gives up its rows, and is as its distribution left it. */
+static idm_status fetch_rows(idm_routed *batch, idm_slots *const *slots, int count,
+                             idm_error *error) {
+    idm_hand_to_routing(&batch->space);
+    const idm_status status =
+        idm_agree(batch->tables->device->comm, idm_fetch_rows(slots, count, error), error);
+    if (status == IDM_OK) return IDM_OK;
+    for (int i = 0; i < count; i++) idm_slots_drop(slots[i]);
+    idm_hand_to_routing(&batch->space);
+    idm_routed_list_ids(batch);
+    idm_record_on(batch->space.routing, batch->space.sorted);
+    return status;
+}
+
 static idm_status find_slots(idm_routed *batch, idm_error *error) {
     idm_owned_rows *rows[IDM_ROUTE_KINDS];
     int count = 0;
@@ -69,6 +84,11 @@ static idm_status find_slots(idm_routed *batch, idm_error *error) {
         if (batch->legs[i]->owned.slots) rows[count++] = &batch->legs[i]->owned;
     if (count == 0) return IDM_OK;
     IDM_TRY(idm_owned_arrange(rows, count, IDM_OK, error));
+    idm_slots *slots[IDM_ROUTE_KINDS];
+    for (int i = 0; i < count; i++) idm_slots_find_rows(slots[i] = rows[i]->slots);
+    const idm_mapping *mapping = slots[0]->mapping;
+    if (mapping->fetches_twice || (mapping->beside_caches && !slots[0]->is_fetched))
+        IDM_TRY(fetch_rows(batch, slots, count, error));
     for (int i = 0; i < count; i++) idm_owned_resolve(rows[i]);
     idm_routed_sort(batch, IDM_WITH_FORWARD);
     return IDM_OK;

@@ -115,6 +115,9 @@ IDM_INLINE int64_t idm_planned_share(const idm_embedding *tables) {
     return idm_samples_of(partition, tables->device->comm->rank, idm_planned_batch(tables)).count;
 }
 
+/* Queues the listing of the distinct ids that have arrived on the mapped routes. */
+void idm_routed_list_ids(idm_routed *batch);
+
 typedef enum idm_sort_time {
     IDM_WITH_DISTRIBUTION,
     IDM_WITH_FORWARD,

@@ -1,6 +1,7 @@
 #include "embedding/slots.h"
 
 #include "base/error.h"
+#include "embedding/fetch.h"
 #include "embedding/terms.h"
 
 static idm_status grow_rows(void *context, int64_t index, int64_t rows, int64_t *keys,
@@ -11,7 +12,7 @@ static idm_status grow_rows(void *context, int64_t index, int64_t rows, int64_t 
     const int64_t table = self->own->tables[index];
     const idm_status status = idm_storage_grow(storage, table, rows, error);
     idm_shard *shard = &storage->shards[storage->first_slice[table]];
-    shard->names = keys;
+    if (!storage->cached[table]) shard->names = keys;
     backend->ops->upload(backend, (idm_shard *)self->own->shards.items + index, shard,
                          sizeof *shard);
     self->own->layout.row_bits = (int)idm_max(self->own->layout.row_bits, idm_bits_for(rows));
@@ -41,6 +42,21 @@ static uint64_t init_key_of(const void *context, int64_t shard) {
     return idm_table_key(spec->seed, IDM_PURPOSE_INIT, &spec->tables[self->own->tables[shard]]);
 }
 
+static void find_caches(idm_mapping *self) {
+    idm_embedding *tables = self->tables;
+    const idm_route_features *own = self->own;
+    self->beside_caches = idm_has_caches(tables->plan, tables->spec->table_count);
+    for (int64_t t = 0; t < tables->spec->table_count; t++)
+        self->fetches_twice |= self->beside_caches && tables->spec->tables[t].keyed;
+    for (int64_t s = 0; s < own->shards.count; s++) {
+        idm_cached_shard *cached = tables->storage.cached[own->tables[s]];
+        if (cached && !self->cached)
+            self->cached =
+                idm_allocate_host(&tables->memory, own->shards.count, sizeof(idm_cached_shard *));
+        if (self->cached) self->cached[s] = cached;
+    }
+}
+
 idm_mapping *idm_mapping_create(idm_embedding *tables, idm_route_features *own, bool is_row_wise) {
     idm_memory *memory = &tables->memory;
     const int64_t shards = own->shards.count;
@@ -50,6 +66,7 @@ idm_mapping *idm_mapping_create(idm_embedding *tables, idm_route_features *own, 
     if (!self) return NULL;
     *self = (idm_mapping){.tables = tables, .own = own};
     own->layout.row_bits = (int)idm_max(own->layout.row_bits, 1);
+    find_caches(self);
     int64_t floats = 1;
     for (int64_t s = 0; s < shards; s++) {
         const idm_table_spec *table = &tables->spec->tables[own->tables[s]];
@@ -106,41 +123,38 @@ idm_slots *idm_slots_create(idm_mapping *mapping, idm_workspace *space) {
 
 void idm_slots_reserve(idm_slots *slots, int64_t count) {
     idm_workspace *space = slots->space;
+    const idm_mapping *mapping = slots->mapping;
     idm_grow(space, &slots->named, idm_nameable(count + 1), sizeof(idm_named_id));
     idm_grow(space, &slots->firsts, count, sizeof(uint32_t));
     idm_grow(space, &slots->numbers, count, sizeof(uint32_t));
     idm_grow(space, &slots->set, idm_id_set_size(count), sizeof(uint32_t));
-    idm_grow(space, &slots->distinct, count, sizeof(idm_named_id));
-    idm_grow(space, &slots->rows, count, sizeof(int64_t));
+    (mapping->cached ? idm_grow_mirrored : idm_grow)(space, &slots->distinct, count,
+                                                     sizeof(idm_named_id));
+    (mapping->cached ? idm_grow_mirrored : idm_grow)(space, &slots->rows, count, sizeof(int64_t));
+    if (mapping->cached) idm_grow_mirrored(space, &slots->cached, count, sizeof(int64_t));
     idm_grow(space, &slots->marks, count, sizeof(uint8_t));
     idm_grow(space, &slots->fresh, count, sizeof(uint32_t));
     idm_grow(space, &slots->out, count, sizeof(int64_t));
-    const idm_mapping *mapping = slots->mapping;
-    slots->args = (idm_key_args){.ids = {.count = count,
-                                         .shard_count = mapping->own->shards.count,
-                                         .tables = idm_key_store_tables(mapping->keys),
-                                         .tallies = slots->tallies.data,
-                                         .named = slots->named.data,
-                                         .firsts = slots->firsts.data,
-                                         .numbers = slots->numbers.data,
-                                         .set = slots->set.data,
-                                         .distinct = slots->distinct.data,
-                                         .rows = slots->rows.data,
-                                         .slots = slots->rows.data,
-                                         .marks = slots->marks.data,
-                                         .fresh = slots->fresh.data},
-                                 .shards = mapping->own->shards,
-                                 .out = slots->out.data};
+    slots->args =
+        (idm_key_args){.ids = {.count = count,
+                               .shard_count = mapping->own->shards.count,
+                               .tables = idm_key_store_tables(mapping->keys),
+                               .tallies = slots->tallies.data,
+                               .named = slots->named.data,
+                               .firsts = slots->firsts.data,
+                               .numbers = slots->numbers.data,
+                               .set = slots->set.data,
+                               .distinct = slots->distinct.data,
+                               .rows = slots->rows.data,
+                               .slots = mapping->cached ? slots->cached.data : slots->rows.data,
+                               .marks = slots->marks.data,
+                               .fresh = slots->fresh.data},
+                       .shards = mapping->own->shards,
+                       .out = slots->out.data};
 }
 
 static bool adds_keys(const idm_slots *slots) {
     return slots->mapping->any_keyed && (slots->args.trains || slots->args.step > 0);
-}
-
-/* Makes the routing stream wait for what the backend's has so far. */
-static void hand_to_routing(const idm_workspace *space) {
-    idm_record_on(space->backend, space->used);
-    idm_stream_await(space->routing, space->used);
 }
 
 void idm_slots_list(idm_slots *slots, const idm_bags *bags, bool trains) {
@@ -149,7 +163,7 @@ void idm_slots_list(idm_slots *slots, const idm_bags *bags, bool trains) {
     slots->args.trains = trains;
     if (adds_keys(slots)) {
         idm_key_claim_begin(slots->mapping->keys, &slots->claim);
-        hand_to_routing(space);
+        idm_hand_to_routing(space);
     }
     if (bags) {
         slots->args.bags = *bags;
@@ -157,6 +171,7 @@ void idm_slots_list(idm_slots *slots, const idm_bags *bags, bool trains) {
     }
     ops->list_distinct(space->routing, &slots->args);
     if (adds_keys(slots)) idm_mirror_download(space->routing, &slots->tallies, tally_bytes(slots));
+    if (trains) idm_foresee_rows(slots);
 }
 
 idm_status idm_slots_prepare(idm_slots *slots, idm_error *error) {
@@ -164,24 +179,46 @@ idm_status idm_slots_prepare(idm_slots *slots, idm_error *error) {
     return idm_key_claim_room(slots->mapping->keys, &slots->claim, slots->tallies.host, error);
 }
 
-static void find_slots(const idm_slots *slots) {
-    idm_backend *backend = slots->space->backend;
-    backend->ops->keys->find_rows(backend, &slots->args);
-    if (adds_keys(slots)) backend->ops->keys->start_rows(backend, &slots->args);
-}
-
-void idm_slots_resolve(idm_slots *slots, bool as_keys) {
+void idm_slots_find_rows(idm_slots *slots) {
     idm_mapping *mapping = slots->mapping;
-    const idm_workspace *space = slots->space;
-    if (as_keys) slots->args.layout = mapping->own->layout;
-    idm_stream_await(space->backend, space->sorted);
-    find_slots(slots);
-    space->backend->ops->keys->write_slots(space->backend, &slots->args);
+    idm_backend *backend = slots->space->backend;
+    idm_stream_await(backend, slots->space->sorted);
+    backend->ops->keys->find_rows(backend, &slots->args);
     if (!slots->args.trains) return;
-    hand_to_routing(space);
     slots->holds = true;
     slots->next_holder = mapping->holders;
     mapping->holders = slots;
+}
+
+static void name_slots(const idm_slots *slots) {
+    idm_backend *backend = slots->space->backend;
+    const idm_name_slots_args args = {slots->args.ids.distinct, slots->args.ids.slots,
+                                      ((const uint32_t *)slots->tallies.host)[IDM_TALLY_DISTINCT],
+                                      slots->args.shards.items};
+    backend->ops->store->name_slots(backend, &args);
+}
+
+/* Local: starts the rows that the last op has added, once they have slots. */
+static idm_status start_admitted_rows(idm_slots *slots, idm_error *error) {
+    const idm_workspace *space = slots->space;
+    if (slots->mapping->cached) {
+        idm_hand_to_routing(space);
+        IDM_TRY(idm_fetch_rows(&slots, 1, error));
+        idm_stream_await(space->backend, space->sorted);
+    }
+    space->backend->ops->keys->start_rows(space->backend, &slots->args);
+    return IDM_OK;
+}
+
+void idm_slots_resolve(idm_slots *slots, bool as_keys) {
+    const idm_mapping *mapping = slots->mapping;
+    const idm_workspace *space = slots->space;
+    if (as_keys) slots->args.layout = mapping->own->layout;
+    if (mapping->cached) idm_stream_await(space->backend, space->sorted);
+    if (mapping->cached && slots->args.trains) name_slots(slots);
+    if (adds_keys(slots)) space->backend->ops->keys->start_rows(space->backend, &slots->args);
+    space->backend->ops->keys->write_slots(space->backend, &slots->args);
+    if (slots->args.trains) idm_hand_to_routing(space);
 }
 
 void idm_slots_follow_layout(idm_slots *slots) {
@@ -191,7 +228,7 @@ void idm_slots_follow_layout(idm_slots *slots) {
     slots->args.layout = *layout;
     idm_stream_await(backend, slots->space->sorted);
     backend->ops->keys->rewrite_slots(backend, &slots->args);
-    hand_to_routing(slots->space);
+    idm_hand_to_routing(slots->space);
 }
 
 static void end_hold(idm_slots *slots) {
@@ -202,13 +239,21 @@ static void end_hold(idm_slots *slots) {
     idm_record_on(slots->space->backend, slots->space->used);
 }
 
-void idm_slots_commit(idm_slots *slots, int32_t step) {
+static void end_batch(idm_slots *slots) {
+    idm_key_claim_settle(slots->mapping->keys, &slots->claim);
+    idm_cache_end_lease(slots->mapping->tables->storage.cache, &slots->lease);
+    slots->is_fetched = false;
+}
+
+idm_status idm_slots_commit(idm_slots *slots, int32_t step, idm_error *error) {
     idm_backend *backend = slots->space->backend;
     slots->args.step = step;
     if (slots->mapping->any_keyed) backend->ops->keys->commit(backend, &slots->args);
-    if (slots->mapping->any_waits) backend->ops->keys->start_rows(backend, &slots->args);
+    const idm_status status =
+        slots->mapping->any_waits ? start_admitted_rows(slots, error) : IDM_OK;
     end_hold(slots);
-    idm_key_claim_settle(slots->mapping->keys, &slots->claim);
+    end_batch(slots);
+    return status;
 }
 
 void idm_slots_drop(idm_slots *slots) {
@@ -218,7 +263,7 @@ void idm_slots_drop(idm_slots *slots) {
         if (slots->mapping->any_keyed) backend->ops->keys->release(backend, &slots->args);
         end_hold(slots);
     }
-    idm_key_claim_settle(slots->mapping->keys, &slots->claim);
+    end_batch(slots);
 }
 
 static idm_status find_in(idm_slots *slots, const idm_named_id *named, int64_t *found,
@@ -232,7 +277,9 @@ static idm_status find_in(idm_slots *slots, const idm_named_id *named, int64_t *
     idm_record_on(space->routing, space->sorted);
     IDM_TRY(idm_host_await(space, space->sorted, error));
     IDM_TRY(idm_slots_prepare(slots, error));
-    find_slots(slots);
+    idm_slots_find_rows(slots);
+    if (adds_keys(slots)) IDM_TRY(start_admitted_rows(slots, error));
+    slots->args.ids.slots = slots->args.ids.rows; /* the caller wants those */
     backend->ops->keys->rewrite_slots(backend, &slots->args);
     backend->ops->download(backend, found, slots->out.data, count * IDM_SIZE_OF(*found));
     return space->channel->ops->wait(space->channel, error);

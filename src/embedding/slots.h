@@ -18,6 +18,11 @@ typedef struct idm_mapping {
     idm_key_store *keys;
     bool any_keyed, any_waits;
     idm_slots *holders; /* a list of the batches that are between their forward pass and update */
+
+    idm_cached_shard **cached; /* by shard; NULL unless this rank has one behind the cache */
+    int64_t moves_seen;        /* of the cache's arrays */
+    /* The same on all ranks and routes: some table is cached, and some table is keyed as well. */
+    bool beside_caches, fetches_twice;
 } idm_mapping;
 
 /* The result lives in the tables' memory, which has the status. Destroy it even after a failure. */
@@ -49,6 +54,11 @@ struct idm_slots {
     idm_slots *next_holder;
     idm_device_buffer named, firsts, numbers, set, distinct, rows, marks, fresh, out;
     idm_device_buffer tallies; /* mirrored */
+
+    /* With a cache, `distinct` and `rows` are mirrored, as are the distinct ids' slots. */
+    idm_device_buffer cached;
+    idm_lease lease;
+    bool is_fetched; /* the same on all ranks: the forward pass will find its rows in slots */
 };
 
 /* The result lives in the workspace's memory, and is NULL if that runs out. */
@@ -63,15 +73,20 @@ void idm_slots_list(idm_slots *slots, const idm_bags *bags, bool trains);
 /* Local, once the listing has ended: makes room for the batch's new keys. */
 IDM_NODISCARD idm_status idm_slots_prepare(idm_slots *slots, idm_error *error);
 
-/* Queues the finding of the slots, which the routing stream then waits for. With `as_keys`, they
- * are written as keys of the route's layout. */
+/* Queues the finding of the rows. A batch that trains holds them from then on. */
+void idm_slots_find_rows(idm_slots *slots);
+
+/* Follows that, and any fetch: queues the writing of the slots, which the routing stream then waits
+ * for. With `as_keys`, they are written as keys of the route's layout. */
 void idm_slots_resolve(idm_slots *slots, bool as_keys);
 
 /* Writes such keys again, if the layout has changed since. */
 void idm_slots_follow_layout(idm_slots *slots);
 
-/* One of these ends a batch that trains. The second accepts any batch, and NULL. */
-void idm_slots_commit(idm_slots *slots, int32_t step);
+/* One of these ends a batch that trains. The first is local, and fails if a cache has no room for
+ * the rows that it has admitted, which leaves the table unusable. The second accepts any batch, and
+ * NULL. */
+IDM_NODISCARD idm_status idm_slots_commit(idm_slots *slots, int32_t step, idm_error *error);
 void idm_slots_drop(idm_slots *slots);
 
 #endif

@@ -165,7 +165,7 @@ idm_status idm_storage_grow(idm_storage *self, int64_t table, int64_t rows, idm_
 static idm_status access_listed(idm_staging *staging, idm_row_array array,
                                 const idm_row_values *values, bool writes, idm_error *error) {
     const idm_row_array arrays[IDM_MAX_ROW_ARRAYS] = {array};
-    const int64_t most = idm_chunk_rows(array.bytes);
+    const int64_t most = idm_chunk_rows(staging, array.bytes);
     idm_staging_follow_backend(staging);
     for (int64_t done = 0; done < values->count; done += most) {
         idm_chunk chunk;

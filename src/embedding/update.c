@@ -119,6 +119,20 @@ static idm_status check_step(const idm_embedding *tables, int64_t step, idm_erro
     return IDM_OK;
 }
 
+/* The rows have changed by now, so a cache's failure must make the tables refuse all work. */
+static idm_status commit(const idm_embedding *tables, int route, idm_routed *const *batches,
+                         int64_t count, int32_t step, idm_error *error) {
+    idm_status status = IDM_OK;
+    for (int64_t b = 0; b < count && status == IDM_OK; b++)
+        status = idm_slots_commit(batches[b]->legs[route]->owned.slots, step, error);
+    bool may_fail = false;
+    for (int64_t t = 0;
+         tables->routes[route]->mapping->fetches_twice && t < tables->spec->table_count; t++)
+        may_fail |= tables->spec->tables[t].admit_after > 1;
+    if (may_fail) status = idm_agree(tables->device->comm, status, error);
+    return status == IDM_OK || status == IDM_ERR_COMM ? status : IDM_ERR_DEVICE;
+}
+
 idm_status idm_embedding_update(idm_embedding *embedding, idm_routed *const *batches, int64_t count,
                                 const idm_update *updates, int64_t update_count, idm_error *error) {
     idm_row_step steps[IDM_ROUTE_KINDS];
@@ -131,8 +145,7 @@ idm_status idm_embedding_update(idm_embedding *embedding, idm_routed *const *bat
     for (int i = 0; i < embedding->route_count; i++) {
         idm_mapping *mapping = embedding->routes[i]->mapping;
         if (!mapping) continue;
-        for (int64_t b = 0; b < count; b++)
-            idm_slots_commit(batches[b]->legs[i]->owned.slots, (int32_t)updates->step);
+        IDM_TRY(commit(embedding, i, batches, count, (int32_t)updates->step, error));
         IDM_TRY(idm_mapping_end_update(mapping, (int32_t)updates->step, error));
     }
     return IDM_OK;

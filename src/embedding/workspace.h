@@ -49,6 +49,12 @@ IDM_INLINE void idm_stream_await(idm_backend *stream, idm_marker *event) {
     stream->ops->wait_marker(stream, event);
 }
 
+/* Makes the routing stream wait for what the backend's has so far. */
+IDM_INLINE void idm_hand_to_routing(const idm_workspace *space) {
+    idm_record_on(space->backend, space->used);
+    idm_stream_await(space->routing, space->used);
+}
+
 IDM_INLINE idm_status idm_host_await(const idm_workspace *space, idm_marker *event,
                                      idm_error *error) {
     return space->channel->ops->wait_marker(space->channel, event, error);

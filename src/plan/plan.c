@@ -247,6 +247,8 @@ idm_status idm_plan_fit(const idm_embedding_spec *spec, const idm_context *devic
     idm_workload workload;
     idm_status status =
         idm_workload_init(&workload, spec, (idm_partition){.ranks = device->comm->size}, error);
+    if (status == IDM_OK && !idm_has_caches(plan, spec->table_count))
+        status = idm_plan_caches(&workload, &hardware, plan, error);
     if (status == IDM_OK) status = idm_plan_check(&workload, &hardware, plan, NULL, error);
     idm_workload_release(&workload);
     return status;

@@ -110,8 +110,11 @@ static idm_status write_summary(const idm_trainer *trainer, const idm_run_second
         describe_ranks(context, reports), "plan",
         idm_config_plan_to_json(trainer->config, trainer->placements), "config",
         idm_config_to_json(trainer->config, true));
-    const idm_status status = add_origins(summary, trainer) ? write_json(summary, path, error)
-                                                            : idm_out_of_memory(error, "run.json");
+    const bool has_caches = !json_object_set_new(
+        summary, "caches", idm_caches_to_json(trainer->config, trainer->placements));
+    const idm_status status = has_caches && add_origins(summary, trainer)
+                                  ? write_json(summary, path, error)
+                                  : idm_out_of_memory(error, "run.json");
     json_decref(summary);
     return status;
 }

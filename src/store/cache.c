@@ -49,10 +49,6 @@ void idm_cache_end_lease(idm_cache *cache, idm_lease *lease) {
     *lease = (idm_lease){0};
 }
 
-void idm_cache_end_leases(idm_cache *cache) {
-    while (cache->leases) idm_cache_end_lease(cache, cache->leases);
-}
-
 /* A GPU still runs the step before, so this fetch waits only for the work that came before the last
  * one, and leaves alone every row that had to stay then. */
 static void begin_fetch(idm_cache *self, idm_lease *lease) {
@@ -154,7 +150,8 @@ static idm_status bring_in(idm_cached_shard *shard, bool trains, bool was_announ
     idm_cache *cache = shard->cache;
     IDM_TRY(idm_cached_make_room(shard, shard->missing_count, error));
     while (shard->missing_count > 0) {
-        const int64_t count = idm_min(shard->missing_count, idm_chunk_rows(shard->stride));
+        const int64_t count =
+            idm_min(shard->missing_count, idm_chunk_rows(cache->staging, shard->stride));
         const int64_t *rows = shard->missing + shard->missing_count - count;
         idm_chunk chunk;
         IDM_TRY(idm_staging_begin(cache->staging, count, shard->stride, &chunk, error));
@@ -190,24 +187,30 @@ static void for_all_entries(const idm_cache *self, const idm_wanted_rows *lists,
 }
 
 idm_status idm_cache_fetch(idm_cache *cache, const idm_wanted_rows *lists, int count,
-                           idm_lease *lease, bool was_announced, idm_error *error) {
-    const bool trains = lease != NULL;
+                           idm_lease *lease, idm_error *error) {
+    const bool trains = lease != NULL, was_announced = trains && lease == cache->announced;
+    /* A lookup that comes between another's announcement and its fetch leaves the pages alone. */
+    const bool is_early = cache->announced && !was_announced && trains;
+    cache->announced = is_early && !cache->has_spared ? cache->announced : NULL;
+    cache->has_spared = cache->announced != NULL;
     begin_fetch(cache, lease);
     for_all_entries(cache, lists, count, trains, find_slots);
     idm_status status = IDM_OK;
     for (int i = 0; i < count; i++)
         if (!list_missing(&lists[i])) status = idm_out_of_memory(error, "the tables' cache");
-    idm_backing_end_read_ahead(cache->backing);
+    if (!cache->announced) idm_backing_end_read_ahead(cache->backing);
     for (idm_cached_shard *shard = cache->shards; shard; shard = shard->next) {
         if (status == IDM_OK) status = bring_in(shard, trains, was_announced, error);
         give_up_missing(shard);
     }
     IDM_TRY(status);
     for_all_entries(cache, lists, count, trains, find_new_slots);
-    return idm_backing_trim(cache->backing, error);
+    return cache->announced ? IDM_OK : idm_backing_trim(cache->backing, error);
 }
 
-void idm_cache_announce(idm_cache *cache, const idm_wanted_rows *lists, int count) {
+void idm_cache_announce(idm_cache *cache, const idm_wanted_rows *lists, int count,
+                        const idm_lease *lease) {
+    cache->announced = lease;
     idm_backing_end_read_ahead(cache->backing);
     for (const idm_wanted_rows *list = lists; list < lists + count; list++) {
         for (int64_t i = 0; i < list->count; i++) {

@@ -61,16 +61,15 @@ typedef struct idm_wanted_rows {
 
 /* Fetches `count` lists for one lookup. With a lease, the rows stay until it ends, and count as
  * changed. Without, they stay for the work that the backend gets before the next fetch.
- * `was_announced` says that the lists were. After a failure, no row has lost its value. */
+ * After a failure, no row has lost its value. */
 IDM_NODISCARD idm_status idm_cache_fetch(idm_cache *cache, const idm_wanted_rows *lists, int count,
-                                         idm_lease *lease, bool was_announced, idm_error *error);
+                                         idm_lease *lease, idm_error *error);
 
-/* Starts to read from the file what a fetch of these lists will need. */
-void idm_cache_announce(idm_cache *cache, const idm_wanted_rows *lists, int count);
+/* Starts to read from the file what a fetch of these lists, with that lease, will need. */
+void idm_cache_announce(idm_cache *cache, const idm_wanted_rows *lists, int count, const idm_lease *lease);
 
-/* Ends one lease, if it is held, or all. The backend must have got all work on their rows. */
+/* Ends a lease, if it is held. The backend must have got all work on its rows. */
 void idm_cache_end_lease(idm_cache *cache, idm_lease *lease);
-void idm_cache_end_leases(idm_cache *cache);
 
 /* Rises whenever a shard's arrays move. */
 int64_t idm_cache_moves(const idm_cache *cache);

@@ -213,7 +213,7 @@ static idm_status access_chunk(idm_cached_shard *self, const idm_row_values *par
 
 idm_status idm_cached_access(idm_cached_shard *self, const idm_row_values *values, bool writes,
                              idm_error *error) {
-    const int64_t most = idm_chunk_rows(self->stride);
+    const int64_t most = idm_chunk_rows(self->cache->staging, self->stride);
     idm_backing_end_read_ahead(self->cache->backing);
     idm_staging_follow_backend(self->cache->staging);
     for (int64_t done = 0; done < values->count; done += most) {

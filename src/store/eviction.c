@@ -46,7 +46,7 @@ static int64_t next_resident(const idm_cached_shard *self, int64_t row) {
 /* Moves the hand until `wanted` slots are free, or it has passed `*visits` rows. */
 static idm_status sweep(idm_cached_shard *self, int64_t wanted, int64_t *visits, idm_error *error) {
     idm_cache *cache = self->cache;
-    const int64_t most = idm_chunk_rows(self->stride);
+    const int64_t most = idm_chunk_rows(cache->staging, self->stride);
     int64_t changed = 0;
     while (*visits > 0 && changed < most && idm_free_slots(self) + changed < wanted) {
         const int64_t row = next_resident(self, self->hand);

@@ -2,11 +2,14 @@
 
 #include "base/error.h"
 
-enum { RECORD_ALIGNMENT = 16 };
+enum { RECORD_ALIGNMENT = 16, CHUNK_BYTES = 4 << 20 };
 
 void idm_staging_init(idm_staging *staging, const idm_context *device) {
     idm_backend *backend = device->backend;
+    /* The buffers together stay a small part of a small device. */
+    const int64_t affordable = device->peers[device->comm->rank].available_bytes / 128;
     *staging = (idm_staging){.device = device,
+                             .chunk_bytes = idm_min(idm_max(affordable, 1), CHUNK_BYTES),
                              .routing = backend->ops->side_stream(backend, IDM_ROUTING_STREAM),
                              .memory.backend = backend};
 }

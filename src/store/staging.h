@@ -18,6 +18,7 @@ typedef struct idm_staging {
     idm_device_buffer buffers[IDM_STAGING_BUFFERS]; /* mirrored: the slots, then the records */
     idm_marker *idle[IDM_STAGING_BUFFERS];
     int current;
+    int64_t chunk_bytes;
 } idm_staging;
 
 /* The host's side of a buffer. The caller fills in the slots, where a negative one stands for none.
@@ -33,8 +34,8 @@ void idm_staging_init(idm_staging *staging, const idm_context *device);
 void idm_staging_release(idm_staging *staging);
 
 /* The most records, `stride` apart, that a chunk should have. */
-IDM_INLINE int64_t idm_chunk_rows(int64_t stride) {
-    return idm_min(idm_ceil_div((int64_t)4 << 20, stride), IDM_MOST_CHUNK_ROWS);
+IDM_INLINE int64_t idm_chunk_rows(const idm_staging *staging, int64_t stride) {
+    return idm_min(idm_ceil_div(staging->chunk_bytes, stride), IDM_MOST_CHUNK_ROWS);
 }
 
 /* Waits for the next buffer, and makes it a chunk of `count` records. The calls below take the

@@ -21,7 +21,6 @@ typedef struct setup {
 
 static bool is_possible(idm_placement p, int64_t dim, int ranks) {
     if (p.sharding <= IDM_SHARD_AUTO || p.sharding > IDM_SHARD_REPLICATED) return false;
-    if (p.cache_bytes) return false;
     if (idm_is_row_sharded(&p)) return true;
     if (p.owner < 0 || p.owner >= ranks) return false;
     return p.sharding == IDM_SHARD_TABLE ||
@@ -40,7 +39,10 @@ static idm_status read_placements(const idm_description *d, int ranks, setup *s,
                             "] has sharding %d, owner %d and slice_dim %" PRId64
                             ", which is no placement for a dim of %" PRId64 " on %d ranks",
                             t, (int)p.sharding, p.owner, p.slice_dim, d->tables[t].dim, ranks);
-        const int64_t numbers[] = {p.sharding, p.owner, p.slice_dim};
+        if (p.cache_bytes < 0)
+            return idm_fail(error, IDM_ERR_INVALID,
+                            "placements[%" PRId64 "].cache_bytes is negative", t);
+        const int64_t numbers[] = {p.sharding, p.owner, p.slice_dim, p.cache_bytes};
         for (int64_t i = 0; i < IDM_COUNT_OF(numbers); i++)
             s->placements_digest = idm_digest_integer(s->placements_digest, numbers[i]);
     }
@@ -53,6 +55,11 @@ static idm_status read_options(const idm_tables *tables, const idm_tables_option
     IDM_TRY(idm_read_sized("idm_tables_options", theirs, ours, sizeof *ours, error));
     IDM_TRY(idm_read_sharding(ours->sharding, &s->sharding, error));
     IDM_TRY(idm_plan_check_wish(ours->plan, s->sharding, error));
+    if (ours->table_memory < 0)
+        return idm_fail(error, IDM_ERR_INVALID, "table_memory is %" PRId64 ", must not be negative",
+                        ours->table_memory);
+    if (ours->table_dir && !*ours->table_dir)
+        return idm_fail(error, IDM_ERR_INVALID, "table_dir is empty");
     if (ours->placements) IDM_TRY(read_placements(&tables->description, ranks, s, error));
     if (tables->context && (ours->device || ours->isa || ours->threads || ours->comm))
         return idm_fail(error, IDM_ERR_INVALID,
@@ -79,6 +86,7 @@ static idm_status agree_on_setup(idm_comm *comm, idm_status status, const idm_de
         {"sharding", s->sharding, true},
         {"plan", options->plan ? idm_digest_text(0, options->plan) : 0, true},
         {"placements", s->placements_digest, true},
+        {"table_memory", options->table_memory, false},
         {"unchecked", options->unchecked, false}};
     _Static_assert(IDM_COUNT_OF(arguments) <= IDM_MAX_COMMON, "too many arguments to compare");
     return idm_agree_on_call(comm, IDM_CALL_CREATE, status, arguments, IDM_COUNT_OF(arguments),
@@ -117,11 +125,34 @@ static idm_status choose_plan(idm_tables *tables, const setup *s, idm_error *err
     return IDM_OK;
 }
 
-static idm_status allocate_rows(idm_tables *tables, idm_error *error) {
-    const idm_description *d = &tables->description;
-    IDM_TRY(idm_plan_fit(&d->spec, tables->context, 0, tables->plan, error));
-    IDM_TRY(idm_embedding_create(&d->spec, tables->plan, tables->context, &tables->partition,
-                                 &tables->embedding, error));
+static void warn_of_caches(idm_tables *tables) {
+    const idm_embedding_spec *spec = &tables->description.spec;
+    int64_t count = 0, first = 0;
+    for (int64_t t = spec->table_count - 1; t >= 0; t--)
+        if (tables->plan[t].cache_bytes) count++, first = t;
+    if (count == 0) return;
+    idm_error text;
+    idm_describe(&text, "table '%s' is", spec->tables[first].name);
+    if (count > 1)
+        idm_describe(&text, "table '%s' and %" PRId64 " more are", spec->tables[first].name,
+                     count - 1);
+    idm_describe(&text,
+                 "%s behind a cache, which is slower, since memory is short; --table-memory and "
+                 "--table-dir set its size and place",
+                 text.message);
+    idm_add_warning(&tables->warning, text.message);
+}
+
+static idm_status allocate_rows(idm_tables *tables, const idm_tables_options *options,
+                                idm_error *error) {
+    idm_description *d = &tables->description;
+    IDM_TRY(idm_plan_fit(&d->spec, tables->context, options->table_memory, tables->plan, error));
+    if (!options->table_memory) warn_of_caches(tables);
+    d->spec.table_dir = options->table_dir;
+    const idm_status status = idm_embedding_create(&d->spec, tables->plan, tables->context,
+                                                   &tables->partition, &tables->embedding, error);
+    d->spec.table_dir = NULL; /* the caller's string is not kept */
+    IDM_TRY(status);
     if (!d->start_at_zero) idm_embedding_initialise(tables->embedding, d->seed);
     return IDM_OK;
 }
@@ -167,7 +198,7 @@ static idm_status build(idm_tables *tables, idm_comm *comm, const setup *s, idm_
             comm, tables->plan, tables->description.spec.table_count * IDM_SIZE_OF(idm_placement),
             0, error));
     }
-    if (status == IDM_OK) status = allocate_rows(tables, error);
+    if (status == IDM_OK) status = allocate_rows(tables, options, error);
     return idm_context_sync_and_agree(tables->context, status, error);
 }
 
@@ -213,7 +244,7 @@ idm_status idm_tables_create_in(idm_context *context, const idm_tables_config *c
 static idm_status plan_for_use(idm_tables *tables, const setup *s, const idm_expected_use *use,
                                idm_error *error) {
     const idm_description *d = &tables->description;
-    const idm_hardware hardware = idm_hardware_of(tables->context, 0);
+    const idm_hardware hardware = idm_hardware_of(tables->context, s->options.table_memory);
     const idm_partition partition = idm_context_partition(tables->context, use ? d->max_batch : 0);
     idm_workload workload;
     idm_status status = idm_workload_init(&workload, &d->spec, partition, error);
@@ -223,6 +254,7 @@ static idm_status plan_for_use(idm_tables *tables, const setup *s, const idm_exp
         status = s->options.plan || s->options.placements
                      ? choose_plan(tables, s, error)
                      : idm_plan_choose(&workload, &hardware, s->sharding, tables->plan, error);
+    if (status == IDM_OK) status = idm_plan_caches(&workload, &hardware, tables->plan, error);
     if (status == IDM_OK) status = idm_plan_check(&workload, &hardware, tables->plan, NULL, error);
     idm_workload_release(&workload);
     return status;

@@ -25,10 +25,7 @@ typedef struct idm_plan_preview {
     idm_placement *plan;
     idm_cost *costs; /* by rank */
     idm_step_time step;
-    /* The workload points to these. */
-    idm_embedding_spec spec;
-    idm_table_spec *tables;
-    idm_feature_spec *features;
+    idm_embedding_spec spec; /* the workload's */
 } idm_plan_preview;
 
 /* Reads only the start of the training data; if a file is absent, it warns and reads none. A plan

@@ -81,10 +81,11 @@ static json_t *word_json(const char *word, const char *otherwise) {
 
 static json_t *describe_training(const idm_config *config, const idm_trainer_options *options) {
     json_t *settings = json_pack(
-        "{si ss so so so sb sb}", "numerics_version", IDM_NUMERICS_VERSION, "version", IDM_VERSION,
-        "comm", word_json(options->comm, "auto"), "sharding", word_json(options->sharding, "auto"),
-        "nondeterministic", word_json(options->nondeterministic, "off"), "plan",
-        options->plan != NULL, "resume_from", options->resume_from != NULL);
+        "{si ss so so so sb sb sI}", "numerics_version", IDM_NUMERICS_VERSION, "version",
+        IDM_VERSION, "comm", word_json(options->comm, "auto"), "sharding",
+        word_json(options->sharding, "auto"), "nondeterministic",
+        word_json(options->nondeterministic, "off"), "plan", options->plan != NULL, "resume_from",
+        options->resume_from != NULL, "table_memory", (json_int_t)options->table_memory);
     json_t *of_config = idm_config_to_json(config, false);
     int failures = json_object_set_new(json_object_get(of_config, "train"), "init_from",
                                        json_string(config->train.init_from ? "set" : "not set"));

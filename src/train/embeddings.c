@@ -92,7 +92,9 @@ idm_status idm_trainer_check_plan(idm_trainer *trainer, const idm_trainer_option
     const idm_tables_options wish = {.size = sizeof wish,
                                      .sharding = options->sharding,
                                      .nondeterministic = options->nondeterministic,
-                                     .plan = options->plan};
+                                     .plan = options->plan,
+                                     .table_memory = options->table_memory,
+                                     .table_dir = options->table_dir};
     trainer->placements = idm_calloc(trainer->config->table_count, sizeof *trainer->placements);
     return plan(trainer, trainer->placements ? IDM_OK : idm_out_of_memory(error, "the plan"), &wish,
                 NULL, error);
@@ -104,27 +106,32 @@ idm_status idm_trainer_choose_plan(idm_trainer *trainer, const idm_trainer_optio
     const idm_tables_options wish = {.size = sizeof wish,
                                      .sharding = options->sharding,
                                      .nondeterministic = options->nondeterministic,
-                                     .placements = options->plan ? trainer->placements : NULL};
+                                     .placements = options->plan ? trainer->placements : NULL,
+                                     .table_memory = options->table_memory};
     idm_expectation expected = {0};
     idm_status status = IDM_OK;
     if (idm_comm_rank(trainer->comm) == 0)
         status = idm_expectation_init(&expected, trainer->config, trainer->data, trainer->max_batch,
-                                      error);
+                                      idm_trainer_has_gpu(trainer), error);
     status = plan(trainer, status, &wish, &expected.use, error);
     idm_expectation_release(&expected);
     return status;
 }
 
-idm_status idm_trainer_create_tables(idm_trainer *trainer, const char *nondeterministic,
+idm_status idm_trainer_create_tables(idm_trainer *trainer, const idm_trainer_options *theirs,
                                      bool will_load, idm_error *error) {
     /* The data's reader has checked every id. A gradient that is not finite shows in the loss, or
      * in the weights, which a save checks. */
     const idm_tables_options options = {.size = sizeof options,
-                                        .nondeterministic = nondeterministic,
+                                        .nondeterministic = theirs->nondeterministic,
                                         .placements = trainer->placements,
-                                        .unchecked = true};
+                                        .unchecked = true,
+                                        .table_memory = theirs->table_memory,
+                                        .table_dir = theirs->table_dir};
     idm_tables_config description = {0};
-    idm_status status = describe(trainer, will_load, &description, error);
+    /* A cache draws a row only when it is needed, and a load stores only those that differ. */
+    const bool draws = !will_load || idm_trainer_has_caches(trainer);
+    idm_status status = describe(trainer, !draws, &description, error);
     if (status == IDM_OK && idm_has_keyed_table(trainer->config)) {
         trainer->key_counts = idm_calloc(description.table_count, 2 * sizeof *trainer->key_counts);
         if (!trainer->key_counts) status = idm_out_of_memory(error, "the tables");

@@ -44,9 +44,10 @@ static idm_status read_sample(const idm_config *config, idm_data *data, int64_t 
 }
 
 idm_status idm_expectation_init(idm_expectation *expectation, const idm_config *config,
-                                idm_data *data, int64_t batch, idm_error *error) {
+                                idm_data *data, int64_t batch, bool on_gpu, idm_error *error) {
     idm_expected_use *use = &expectation->use;
     idm_model_size size;
+    (void)on_gpu;
     IDM_TRY(idm_model_size_of(config, &size, error));
     *use = (idm_expected_use){.size = sizeof *use,
                               .dense_weights = size.weights,

@@ -17,7 +17,7 @@ typedef struct idm_expectation {
  * taken from a bounded sample of `data`. If that is NULL, they are assumed. */
 IDM_NODISCARD idm_status idm_expectation_init(idm_expectation *expectation,
                                               const idm_config *config, idm_data *data,
-                                              int64_t batch, idm_error *error);
+                                              int64_t batch, bool on_gpu, idm_error *error);
 void idm_expectation_release(idm_expectation *expectation);
 
 #endif

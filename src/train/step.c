@@ -63,6 +63,7 @@ idm_status idm_trainer_allocate_steps(idm_trainer *trainer, idm_error *error) {
      * ranks need the same lookups, so one GPU decides for them all. */
     for (int rank = 0; rank < idm_comm_size(trainer->comm); rank++)
         if (idm_context_rank_info(trainer->context, rank)->gpu >= 0) trainer->lookahead = 1;
+    if (idm_trainer_has_caches(trainer)) trainer->lookahead = 1; /* to read its rows ahead */
     for (int i = 0; i < IDM_MOST_INPUTS; i++)
         trainer->inputs[i].batch = idm_trainer_new_batch(trainer);
     const int64_t stride = idm_model_embeddings_of(trainer->model).stride;

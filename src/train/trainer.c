@@ -61,7 +61,7 @@ idm_status idm_trainer_allocate(idm_trainer *trainer, const idm_trainer_options 
                          trainer->nondeterminism.allreduce, &trainer->model, error);
     IDM_TRY(idm_context_sync_and_agree(trainer->context, status, error));
     IDM_TRY(share_model_warning(trainer, error));
-    IDM_TRY(idm_trainer_create_tables(trainer, options->nondeterministic, will_load, error));
+    IDM_TRY(idm_trainer_create_tables(trainer, options, will_load, error));
     IDM_TRY(idm_trainer_allocate_steps(trainer, error));
     if (will_load) return idm_context_sync_and_agree(trainer->context, IDM_OK, error);
     idm_model_initialise(trainer->model);

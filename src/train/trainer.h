@@ -65,7 +65,7 @@ struct idm_trainer {
     int64_t steps_done;  /* those whose loss and status all ranks know */
     int64_t failed_step; /* or 0 */
 
-    /* By how many steps the distribution of ids runs ahead: 1 if any rank has a GPU. The steps then
+    /* By how many steps the distribution of ids runs ahead: 1 with any GPU or cache. The steps then
      * take turns with these arrays' items, and otherwise all use the first. */
     int lookahead;
     idm_step_input inputs[IDM_MOST_INPUTS];
@@ -94,6 +94,12 @@ static inline idm_position idm_position_after(const idm_trainer *trainer, int64_
 
 static inline bool idm_trainer_has_gpu(const idm_trainer *trainer) {
     return idm_context_rank_info(trainer->context, idm_comm_rank(trainer->comm))->gpu >= 0;
+}
+
+static inline bool idm_trainer_has_caches(const idm_trainer *trainer) {
+    for (int64_t t = 0; t < trainer->config->table_count; t++)
+        if (trainer->placements[t].cache_bytes) return true;
+    return false;
 }
 
 /* The samples that `rank` has of a global batch of `samples`. */
@@ -131,7 +137,7 @@ IDM_NODISCARD idm_status idm_trainer_choose_plan(idm_trainer *trainer,
                                                  const idm_trainer_options *options,
                                                  idm_error *error);
 IDM_NODISCARD idm_status idm_trainer_create_tables(idm_trainer *trainer,
-                                                   const char *nondeterministic, bool will_load,
-                                                   idm_error *error);
+                                                   const idm_trainer_options *options,
+                                                   bool will_load, idm_error *error);
 
 #endif

@@ -13,10 +13,14 @@ static float rows[KEYS][DIM];
 typedef struct setting {
     int ranks;
     const char *device, *sharding;
+    int64_t table_memory;
 } setting;
 
-static const setting settings[] = {
-    {1, "cpu", NULL}, {3, "auto", "row"}, {2, "cpu", "row"}, {3, "cpu", "table"}};
+static const setting settings[] = {{1, "cpu", NULL, 0},
+                                   {3, "auto", "row", 0},
+                                   {2, "cpu", "row", 2000},
+                                   {3, "cpu", "table", 0},
+                                   {2, "auto", "table", 5000}};
 
 typedef struct model {
     idm_comm *comm;
@@ -37,8 +41,11 @@ static bool open_model(model *m, setting how) {
                                       .feature_count = 1,
                                       .optimizer = IDM_ADAM,
                                       .max_batch = 64};
-    const idm_tables_options options = {
-        .size = sizeof options, .device = how.device, .threads = 1, .sharding = how.sharding};
+    const idm_tables_options options = {.size = sizeof options,
+                                        .device = how.device,
+                                        .threads = 1,
+                                        .sharding = how.sharding,
+                                        .table_memory = how.table_memory};
     assert_ok(idm_tables_create(&config, m->comm, &options, &m->tables, &error));
     return true;
 }

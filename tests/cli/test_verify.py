@@ -87,7 +87,7 @@ def test_gpus_join_over_both_transports_where_each_rank_has_one():
     assert "NCCL needs a GPU for each rank" in result.err
 
 
-def test_a_sharding_that_does_not_fit_is_skipped_unless_it_is_asked_for():
+def test_replicas_that_do_not_fit_give_way_to_rows():
     gpu = {"IDM_STANDIN_DEVICES": "1", "IDM_STANDIN_MEMORY": "6000000"}
     sizes = ["--set=tables.item.rows=25000", "--set=train={batch: 64, steps: 1}", "--steps=1"]
     splits = ["--set=data.validation=null", "--set=data.test=null"]
@@ -95,10 +95,8 @@ def test_a_sharding_that_does_not_fit_is_skipped_unless_it_is_asked_for():
     result = verify(*options, program=ON_STANDIN, env=gpu)
     assert result.statuses == [0], result.err
     last = rows_of(result)[-1]
-    assert last.sharding == "replicated" and last.result.startswith("skipped: ")
-    assert result.out.endswith("All 4 cells wrote the same bytes; 1 more could not run.\n")
-    asked = verify(*options, "--sharding=row,replicated", program=ON_STANDIN, env=gpu)
-    expect_error(asked, 0, 2, "cell 2 (2 ranks, replicated, cuda+mpi)", "does not fit")
+    assert last.sharding == "replicated" and last.result == "same"
+    assert result.out.endswith("All 5 cells wrote the same bytes.\n")
 
 
 def test_the_nondeterministic_mode_fails_at_the_dense_gradients():

@@ -215,9 +215,15 @@ static void run_trial(uint64_t seed, int ranks, int engine, int64_t steps, int64
     x->most_samples = most_samples;
     draw_config(x);
     const int gpus = idm_cuda_device_count(NULL);
-    const idm_tables_options options = {
-        sizeof options, engine > 0 && gpus > 0 ? "cuda" : "cpu", .threads = 1 + (int64_t)seed % 2,
-        .comm = engine == 2 && ranks <= gpus ? "nccl" : NULL, .placements = x->placements};
+    /* Some trials have a cache, which on a GPU is in front of host memory or of a file. */
+    const int64_t caps[] = {0, 1, 0, 3000, 0, 20000, 0};
+    const idm_tables_options options = {sizeof options,
+                                        engine > 0 && gpus > 0 ? "cuda" : "cpu",
+                                        .threads = 1 + (int64_t)seed % 2,
+                                        .comm = engine == 2 && ranks <= gpus ? "nccl" : NULL,
+                                        .placements = x->placements,
+                                        .table_memory = caps[seed % 7],
+                                        .table_dir = seed % 3 ? NULL : "/tmp"};
     if (comm) {
         MUST(idm_tables_create(&x->config, comm, &options, &x->built, &error));
         MUST(idm_tables_trace(x->built, NULL, &error));

@@ -26,7 +26,7 @@ static void predict(const idm_trainer *trainer, idm_cost costs[MOST_RANKS]) {
     int64_t sampled = 0;
     const idm_hardware hardware = idm_hardware_of(trainer->context, 0);
     assert_ok(idm_survey(trainer->config, trainer->data, &trainer->tables->description.spec,
-                         trainer->tables->partition, &workload, &sampled, &error));
+                         trainer->tables->partition, false, &workload, &sampled, &error));
     assert_ok(idm_plan_check(&workload, &hardware, idm_tables_placements(trainer->tables), costs,
                              &error));
     idm_workload_release(&workload);

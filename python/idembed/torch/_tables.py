@@ -122,6 +122,8 @@ class _Options(Sized):
         ("plan", c_char_p),
         ("placements", POINTER(_Placement)),
         ("unchecked", c_bool),
+        ("table_memory", c_int64),
+        ("table_dir", c_char_p),
     ]
 
 

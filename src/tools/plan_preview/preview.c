@@ -30,15 +30,15 @@ static idm_status make_plan(const idm_plan_request *request, idm_plan_preview *p
     IDM_TRY(idm_read_sharding(request->sharding, &sharding, error));
     IDM_TRY(idm_plan_check_wish(request->plan, sharding, error));
     if (request->out) IDM_TRY(idm_output_open_sparing(out, "--out", request->out, &inputs, error));
-    if (!preview->tables || !preview->features || !preview->plan || !preview->costs)
+    if (!idm_spec_of_config(config, &preview->spec) || !preview->plan || !preview->costs)
         return idm_out_of_memory(error, "the plan");
-    preview->spec = idm_spec_of_config(config, preview->tables, preview->features);
-    IDM_TRY(idm_survey_start_of_data(config, &preview->spec, ranks, request->warn,
-                                     &preview->workload, &preview->sampled, error));
+    IDM_TRY(idm_survey_start_of_data(config, &preview->spec, ranks, preview->hardware.on_gpus,
+                                     request->warn, &preview->workload, &preview->sampled, error));
     IDM_TRY(request->plan
                 ? idm_plan_read(request->plan, &preview->spec, ranks, preview->plan, error)
                 : idm_plan_choose(&preview->workload, &preview->hardware, sharding, preview->plan,
                                   error));
+    IDM_TRY(idm_plan_caches(&preview->workload, &preview->hardware, preview->plan, error));
     /* The memory that is lacking is not this process's. */
     if (idm_plan_check(&preview->workload, &preview->hardware, preview->plan, preview->costs,
                        error) != IDM_OK)
@@ -49,13 +49,10 @@ static idm_status make_plan(const idm_plan_request *request, idm_plan_preview *p
 
 idm_status idm_preview_plan(const idm_plan_request *request, const idm_config *config,
                             idm_plan_preview *preview, idm_error *error) {
-    *preview = (idm_plan_preview){
-        .config = config,
-        .hardware = request->hardware,
-        .plan = idm_calloc(config->table_count, sizeof(idm_placement)),
-        .costs = idm_calloc(request->ranks, sizeof(idm_cost)),
-        .tables = idm_calloc(config->table_count, sizeof(idm_table_spec)),
-        .features = idm_calloc(idm_bags_per_sample(config), sizeof(idm_feature_spec))};
+    *preview = (idm_plan_preview){.config = config,
+                                  .hardware = request->hardware,
+                                  .plan = idm_calloc(config->table_count, sizeof(idm_placement)),
+                                  .costs = idm_calloc(request->ranks, sizeof(idm_cost))};
     idm_output out = {0};
     const idm_status status = make_plan(request, preview, &out, error);
     idm_output_close(&out);
@@ -66,6 +63,5 @@ void idm_plan_preview_release(idm_plan_preview *preview) {
     idm_workload_release(&preview->workload);
     free(preview->costs);
     free(preview->plan);
-    free(preview->features);
-    free(preview->tables);
+    idm_spec_release(&preview->spec);
 }

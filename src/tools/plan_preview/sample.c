@@ -40,8 +40,9 @@ static int64_t batch_for(const idm_config *config, const idm_data *data) {
 }
 
 static idm_status survey_files(const idm_config *config, const idm_embedding_spec *spec,
-                               idm_partition partition, idm_comm *comm, idm_threads *threads,
-                               idm_workload *workload, int64_t *sampled, idm_error *error) {
+                               idm_partition partition, bool on_gpus, idm_comm *comm,
+                               idm_threads *threads, idm_workload *workload, int64_t *sampled,
+                               idm_error *error) {
     idm_file_config first = config->data.splits[IDM_TRAIN].files[0];
     const int64_t end = first.from + START_BAGS / config->feature_count;
     first.to = first.to < 0 ? end : idm_min(first.to, end);
@@ -58,25 +59,27 @@ static idm_status survey_files(const idm_config *config, const idm_embedding_spe
         IDM_TRY(idm_data_open(config, NULL, comm, threads, &data, error));
         partition.batch = batch_for(config, data);
     }
-    const idm_status status = idm_survey(config, data, spec, partition, workload, sampled, error);
+    const idm_status status =
+        idm_survey(config, data, spec, partition, on_gpus, workload, sampled, error);
     idm_data_close(data);
     return status;
 }
 
 idm_status idm_survey_start_of_data(const idm_config *config, const idm_embedding_spec *spec,
-                                    int ranks, void (*warn)(const char *), idm_workload *workload,
-                                    int64_t *sampled, idm_error *error) {
+                                    int ranks, bool on_gpus, void (*warn)(const char *),
+                                    idm_workload *workload, int64_t *sampled, idm_error *error) {
     const bool synthetic = config->data.format == IDM_FORMAT_SYNTHETIC;
     const idm_partition partition = {synthetic ? batch_for(config, NULL) : config->train.batch,
                                      ranks, config->numerics.group};
     if (synthetic || !files_are_there(config, warn))
-        return idm_survey(config, NULL, spec, partition, workload, sampled, error);
+        return idm_survey(config, NULL, spec, partition, on_gpus, workload, sampled, error);
     idm_comm *comm = NULL;
     idm_threads *threads = NULL;
     idm_status status = idm_comm_create_single(&comm, error);
     if (status == IDM_OK) status = idm_threads_create(1, false, &threads, error);
     if (status == IDM_OK)
-        status = survey_files(config, spec, partition, comm, threads, workload, sampled, error);
+        status =
+            survey_files(config, spec, partition, on_gpus, comm, threads, workload, sampled, error);
     idm_threads_destroy(threads);
     idm_comm_destroy(comm);
     return status;

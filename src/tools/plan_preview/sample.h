@@ -8,7 +8,7 @@
 /* `*sampled` receives the number of samples read. If a file is absent, it warns and reads none. */
 IDM_NODISCARD idm_status idm_survey_start_of_data(const idm_config *config,
                                                   const idm_embedding_spec *spec, int ranks,
-                                                  void (*warn)(const char *),
+                                                  bool on_gpus, void (*warn)(const char *),
                                                   idm_workload *workload, int64_t *sampled,
                                                   idm_error *error);
 

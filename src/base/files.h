@@ -49,6 +49,7 @@ int idm_replace_file(const char *temporary, const char *path);
 /* Formats a new string for the caller to free. Returns NULL without memory. */
 char *idm_format(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+#define IDM_PREDICTIONS_NAME "predictions.safetensors"
 #define IDM_BEST_FILE "best.safetensors"
 
 /* If `path` is a run's directory, returns the path of its model: the best one where it kept that,

@@ -40,6 +40,7 @@ static bool belongs_to_run(const char *path) {
     static const char *const names[] = {"checkpoint.safetensors",
                                         "checkpoint.safetensors.partial",
                                         IDM_BEST_FILE,
+                                        IDM_PREDICTIONS_NAME,
                                         "metrics.jsonl",
                                         "trace.jsonl",
                                         "run.json",

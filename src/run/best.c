@@ -21,7 +21,7 @@ void idm_best_files_release(idm_best_files *files) {
     free(files->earlier_path);
 }
 
-static int64_t step_in(const char *path) {
+int64_t idm_step_of_file(const char *path) {
     idm_checkpoint_file *file = NULL;
     const int64_t step =
         idm_checkpoint_open(path, &file, NULL) == IDM_OK ? idm_checkpoint_number(file, "step") : -1;
@@ -29,14 +29,14 @@ static int64_t step_in(const char *path) {
     return step;
 }
 
-int64_t idm_best_step(const idm_best_files *files) { return step_in(files->path); }
+int64_t idm_best_step(const idm_best_files *files) { return idm_step_of_file(files->path); }
 
 /* Another best than the wanted one may only go if it is older, or the checkpoint's twin. */
 bool idm_best_is_at_hand(const idm_best_files *files, idm_best_wish wish) {
     const int64_t kept = idm_best_step(files);
     if (kept == wish.best) return true;
     if (wish.best == wish.saved) return kept < wish.saved;
-    return (kept < 0 || kept == wish.saved) && step_in(files->earlier_path) == wish.best;
+    return (kept < 0 || kept == wish.saved) && idm_step_of_file(files->earlier_path) == wish.best;
 }
 
 static idm_status remove_file(const char *path, idm_error *error) {

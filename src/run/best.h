@@ -33,6 +33,9 @@ typedef struct idm_best_wish {
     bool on_schedule; /* an evaluation after step `saved` is */
 } idm_best_wish;
 
+/* The step in a file's metadata; -1 if the file is missing or damaged. */
+int64_t idm_step_of_file(const char *path);
+
 /* The step of best.safetensors; -1 if it is missing or damaged. */
 int64_t idm_best_step(const idm_best_files *files);
 

@@ -4,6 +4,7 @@
 
 #include "base/float_mode.h"
 #include "run/directory.h"
+#include "run/predictions.h"
 #include "run/summary.h"
 
 typedef struct idm_job {
@@ -12,6 +13,7 @@ typedef struct idm_job {
     idm_comm *comm;
     idm_directory directory;
     idm_trainer *trainer;
+    idm_kept_predictions predictions; /* of the last evaluation */
     idm_run_seconds seconds;
     idm_float_mode callers_mode;
     double began, next_save; /* by idm_now(): the start of training, and when to save again */

@@ -11,6 +11,7 @@
 #include "base/files.h"
 #include "base/integers.h"
 #include "run/best.h"
+#include "run/predictions.h"
 
 #define REPLACED ".replaced"
 
@@ -20,7 +21,8 @@
 /* The checkpoint is the first to leave and the last to return. */
 static const char *const names[] = {
     "checkpoint.safetensors", IDM_BEST_FILE, IDM_EARLIER_BEST_FILE, "run.json",
-    "metrics.jsonl",          "trace.jsonl", FORMAT_1_RECORD};
+    "metrics.jsonl",          "trace.jsonl", IDM_PREDICTIONS_NAME,  IDM_EARLIER_PREDICTIONS_NAME,
+    FORMAT_1_RECORD};
 
 /* Each is a descriptor, or -1. */
 typedef struct folders {

@@ -127,7 +127,9 @@ static idm_status log_line(idm_job *r, json_t *line, json_t *figures, idm_error 
 static idm_status measure_split(idm_job *r, idm_split split, json_t *figures, idm_error *error) {
     const idm_config *config = r->trainer->config;
     idm_evaluation results[IDM_MAX_TASKS];
-    IDM_TRY(idm_evaluate_split(r->trainer, split, NULL, NULL, results, error));
+    IDM_TRY(idm_evaluate_split(r->trainer, split,
+                               split == r->predictions.split ? idm_keep_predictions : NULL,
+                               &r->predictions, results, error));
     IDM_TRY(log_line(r, idm_figures_of_split(r->trainer, split, results), figures, error));
     for (int64_t task = 0; task < config->task_count; task++)
         idm_job_tell(r, (idm_event){.kind = IDM_EVENT_EVALUATION,
@@ -187,6 +189,25 @@ static idm_status keep_best(idm_job *r, idm_error *error) {
                                    error);
 }
 
+static idm_status restore_best(idm_job *r, idm_error *error) {
+    IDM_TRY(keep_best(r, error));
+    return idm_agree(r->comm,
+                     idm_comm_rank(r->comm) == 0
+                         ? idm_restore_predictions(&r->predictions, r->standing.verdict.best, error)
+                         : IDM_OK,
+                     error);
+}
+
+/* The file follows the model that is the run's result, and goes before that model's save. */
+static idm_status write_predictions(idm_job *r, idm_error *error) {
+    const bool is_best = r->standing.verdict.best == r->trainer->steps_done;
+    if (r->predictions.count == 0 || (r->trainer->config->train.patience && !is_best))
+        return IDM_OK;
+    IDM_TRY(idm_directory_sync(&r->directory, error));
+    return idm_write_predictions(&r->predictions, r->trainer,
+                                 is_best && !is_at_multiple(r, r->schedule.every), error);
+}
+
 static idm_status evaluate(idm_job *r, idm_error *error) {
     const double start = idm_now();
     json_t *figures = json_object();
@@ -194,6 +215,7 @@ static idm_status evaluate(idm_job *r, idm_error *error) {
     json_decref(figures);
     IDM_TRY(status);
     r->evaluated = r->has_measured = true;
+    IDM_TRY(write_predictions(r, error));
     r->seconds.evaluation += idm_now() - start;
     if (r->standing.verdict.best != r->trainer->steps_done) return IDM_OK;
     IDM_TRY(save_on_the_way(r, error));
@@ -352,6 +374,9 @@ static idm_status set_up(idm_job *r, const idm_config *config, idm_error *error)
     IDM_TRY(idm_trainer_create(config, r->comm, &r->trainer_options, &trainer, error));
     r->trainer = trainer;
     IDM_TRY(plan_evaluations(r, error));
+    IDM_TRY(idm_agree(
+        r->comm, idm_kept_predictions_init(&r->predictions, trainer, r->options.directory, error),
+        error));
     r->last_step =
         idm_min(trainer->steps_planned, r->options.stop_after ? r->options.stop_after : INT64_MAX);
     r->saved = directory->resumes;
@@ -381,7 +406,7 @@ static idm_status carry_out(idm_job *r, const idm_config *config, idm_error *err
     }
     /* Only now, so that a run which cannot start leaves an earlier one's files alone. */
     IDM_TRY(idm_directory_begin(&r->directory, r->trainer, r->evaluated, error));
-    if (r->directory.resumes && config->train.patience) IDM_TRY(keep_best(r, error));
+    if (r->directory.resumes && config->train.patience) IDM_TRY(restore_best(r, error));
     r->seconds.setup = idm_now() - start;
     idm_job_announce(r);
     const idm_activity before = idm_comm_set_activity(r->comm, IDM_TRAINING);
@@ -402,6 +427,7 @@ idm_status idm_run(const idm_config *config, idm_comm *comm,
     idm_directory_close(&r.directory);
     idm_trainer_destroy(r.trainer);
     idm_standing_release(&r.standing);
+    idm_kept_predictions_release(&r.predictions);
     idm_float_mode_leave(&r.callers_mode);
     return status;
 }

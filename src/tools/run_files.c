@@ -11,7 +11,7 @@
 
 static const char *const names[IDM_RUN_FILE_COUNT] = {
     "checkpoint.safetensors", "metrics.jsonl", "trace.jsonl", "run.json", ".lock",
-    "predictions.safetensors"};
+    IDM_PREDICTIONS_NAME};
 
 const char *const idm_provenance_keys[] = {
     "nondeterministic", "data_digest", "parent", "parent_step",

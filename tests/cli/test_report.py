@@ -9,8 +9,10 @@ import subprocess
 import sys
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
-from program import PROGRAM, ROOT, TINY, expect_error, metrics, run, train
+from program import PROGRAM, ROOT, TINY, expect_error, metrics, output, run, train
+from safetensors.numpy import load_file
 
 
 @pytest.fixture(scope="module")
@@ -212,6 +214,49 @@ def test_differences_pair_runs_by_their_seeds(base, tmp_path):
     ]
     _, (row, _) = groups(tmp_path, *runs[:10], *racing, option="--differences-csv")
     assert (row["pairs"], float(row["mean"])) == ("2", pytest.approx(0.03))
+
+
+def test_churn_is_that_of_the_printed_predictions(tmp_path):
+    runs = {(lr, seed): tmp_path / f"{lr}-{seed}" for lr in (0.01, 0.05) for seed in (1, 2, 3)}
+    scores = {}
+    for (lr, seed), out in runs.items():
+        train(TINY, out, f"--set=optimizer.dense.lr={lr}", f"--set=seeds.init={seed}")
+        scores[lr, seed] = np.array(output("predict", out).split(), np.float32).astype(float)
+    expected = {
+        ("G1", "G1"): [((0.01, a), (0.01, b)) for a, b in ((1, 2), (1, 3), (2, 3))],
+        ("G2", "G2"): [((0.05, a), (0.05, b)) for a, b in ((1, 2), (1, 3), (2, 3))],
+        ("G2", "G1"): [((0.05, seed), (0.01, seed)) for seed in (1, 2, 3)],
+    }
+    page, rows = groups(tmp_path, *runs.values(), option="--churn-csv")
+    assert [(row["group"], row["against"]) for row in rows] == list(expected)
+    for row, pairs in zip(rows, expected.values(), strict=True):
+        p, q = (np.array([scores[pair[side]] for pair in pairs]) for side in (0, 1))
+        figures = [(p > 0.5) != (q > 0.5), abs(p - q), 2 * abs(p - q) / (p + q)]
+        found = [float(row[key]) for key in ("flipped", "mean_distance", "relative_distance")]
+        assert min(found) > 0
+        assert found == pytest.approx([figure.mean() for figure in figures], rel=1e-9)
+    assert column(page, "churn", "flipped") == [f"{float(row['flipped']):.2%}" for row in rows]
+
+    damaged = runs[0.01, 3] / "predictions.safetensors"
+    damaged.write_bytes(damaged.read_bytes()[:-300] + bytes(300))
+    result = run("report", *runs.values())
+    assert f"run #3 has no churn: {damaged}" in result.err
+    assert column(ElementTree.fromstring(result.out), "churn", "pairs") == ["1", "3", "2"]
+
+
+def test_a_large_split_keeps_evenly_spaced_predictions_on_any_ranks(tmp_path):
+    for ranks in (0, 3):
+        train(
+            TINY,
+            tmp_path / str(ranks),
+            "--set=data.test=66001",
+            "--set=train={batch: 4099, steps: 1}",
+            ranks=ranks,
+        )
+    one, three = (tmp_path / name / "predictions.safetensors" for name in "03")
+    assert one.read_bytes() == three.read_bytes()
+    printed = np.array(output("predict", one.parent).split(), np.float32)
+    assert load_file(one)["probabilities.label"].tobytes() == printed[::2].tobytes()
 
 
 def test_each_run_has_a_row_with_its_best_model_and_every_task(base, tmp_path):

@@ -41,8 +41,7 @@ function(idm_parquet_module)
   add_library(idembed_parquet MODULE src/data/parquet/arrow_module.cpp)
   target_include_directories(idembed_parquet SYSTEM PRIVATE ${IDM_ARROW_HEADERS})
   target_link_libraries(idembed_parquet PRIVATE idm_headers ${IDM_ARROW_LIBRARIES})
-  # Arrow does the work, and optimising these calls would only double the time to compile them.
-  target_compile_options(idembed_parquet PRIVATE -O0 -Wconversion)
+  target_compile_options(idembed_parquet PRIVATE -Wconversion)
   set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
   target_link_options(idembed_parquet PRIVATE LINKER:--version-script=${exports})
   set_target_properties(idembed_parquet PROPERTIES CXX_STANDARD 20 CXX_SCAN_FOR_MODULES OFF

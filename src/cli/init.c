@@ -12,7 +12,7 @@ static const char usage[] =
     "\n"
     "Reads the data and prints a commented config that trains as it is: numeric, categorical\n"
     "and multi-valued columns, table sizes, a model and a held-out split. DATA is one or more\n"
-    "files, globs or folders of CSV, TSV or Criteo text, plain or with gzip or zstd.\n"
+    "files, globs or folders of Parquet, or of CSV, TSV or Criteo text, plain or compressed.\n"
     "\n"
     "  idembed init clicks.csv --label click > config.yaml\n"
     "  idembed train config.yaml --out run\n"

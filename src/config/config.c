@@ -117,7 +117,6 @@ static idm_status read_config(const idm_node *node, idm_config *config, idm_erro
     idm_read_optimizers(&reader, root, config);
     read_train(&reader, idm_require(&reader, root, "train"), config);
 
-    if (reader.status == IDM_OK) idm_refuse_unbuilt(&reader, root, config);
     freelocale(reader.c_locale);
     return reader.status;
 }

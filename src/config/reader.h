@@ -74,7 +74,6 @@ void idm_read_tables_and_features(idm_config_reader *reader, const idm_node *roo
                                   idm_config *config);
 void idm_read_model(idm_config_reader *reader, const idm_node *root, idm_config *config);
 void idm_read_optimizers(idm_config_reader *reader, const idm_node *root, idm_config *config);
-void idm_refuse_unbuilt(idm_config_reader *reader, const idm_node *root, const idm_config *config);
 
 idm_optimizer_config idm_read_optimizer(idm_config_reader *reader, const idm_node *node,
                                         bool dense);

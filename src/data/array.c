@@ -118,6 +118,15 @@ idm_datum idm_datum_at(const idm_array *array, int64_t index) {
         return real_at(array, at);
     case IDM_ARRAY_DATES:
         return (idm_datum){.kind = IDM_DATUM_DATE, .days = signed_at(array->values, 4, at)};
+    case IDM_ARRAY_TIMES:
+        return (idm_datum){.kind = IDM_DATUM_TIME,
+                           .scale = (int16_t)array->scale,
+                           .time = {signed_at(array->values, array->width, at), array->epoch}};
+    case IDM_ARRAY_UUIDS:
+        return (idm_datum){.kind = IDM_DATUM_UUID,
+                           .uuid = (const unsigned char *)array->values + at * array->width};
+    case IDM_ARRAY_FIXED_STRINGS:
+        return text_datum((const char *)array->values + at * array->width, array->width);
     case IDM_ARRAY_DECIMALS:
         return decimal_at(array, at);
     case IDM_ARRAY_C_STRINGS:

@@ -11,7 +11,10 @@ typedef enum idm_array_kind {
     IDM_ARRAY_UNSIGNED,
     IDM_ARRAY_REALS,
     IDM_ARRAY_DATES, /* days since 1970 */
+    IDM_ARRAY_TIMES,
     IDM_ARRAY_DECIMALS,
+    IDM_ARRAY_UUIDS,
+    IDM_ARRAY_FIXED_STRINGS,
     IDM_ARRAY_C_STRINGS,
     IDM_ARRAY_STRINGS, /* offsets into the text in `more` */
     IDM_ARRAY_STRING_VIEWS,
@@ -26,7 +29,8 @@ enum { IDM_ARRAY_DEPTH = 4 };
 /* It owns no memory. */
 struct idm_array {
     idm_array_kind kind;
-    int scale;            /* of decimals: the digits after the point */
+    int scale;            /* of decimals and times: the digits after the point */
+    idm_epoch epoch;      /* of times */
     int64_t width;        /* the bytes of one of `values`, or the size of a fixed list */
     int64_t first, count; /* value i is at first + i in `valid` and `values` */
     const uint8_t *valid; /* a bit for each value, or NULL if none is missing */

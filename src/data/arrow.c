@@ -4,13 +4,21 @@
 
 #define LARGEST_SIZE ((int64_t)1 << 48) /* of a length or an offset, so that sums cannot wrap */
 
-typedef struct arrow_type {
+typedef struct plain_type {
     const char *format;
     idm_array_kind kind;
     int64_t width, buffers; /* the latter includes that of the valid bits */
+} plain_type;
+
+/* The members are as above, and as in idm_array. */
+typedef struct arrow_type {
+    idm_array_kind kind;
+    int64_t width, buffers;
+    int scale;
+    idm_epoch epoch;
 } arrow_type;
 
-static const arrow_type types[] = {
+static const plain_type types[] = {
     {"u", IDM_ARRAY_STRINGS, 4, 3},       {"U", IDM_ARRAY_STRINGS, 8, 3},
     {"l", IDM_ARRAY_SIGNED, 8, 2},        {"i", IDM_ARRAY_SIGNED, 4, 2},
     {"g", IDM_ARRAY_REALS, 8, 2},         {"f", IDM_ARRAY_REALS, 4, 2},
@@ -33,24 +41,79 @@ static int64_t take_count(const char **text, char mark) {
     return count;
 }
 
-/* The formats with parameters are "+w:SIZE" and "d:PRECISION,SCALE[,BITS]". */
-static bool find_type(const char *format, arrow_type *type, int *scale) {
-    for (const arrow_type *known = types; known < types + IDM_COUNT_OF(types); known++) {
-        *type = *known;
-        if (*format == *known->format && strcmp(format, known->format) == 0) return true;
+/* The formats are "tsU:ZONE" for a timestamp and "ttU" for a time of day, where U is the unit. */
+static bool find_time(const char *format, arrow_type *type) {
+    static const char units[] = "mun";
+    const bool dated = format[1] == 's';
+    const char *unit = (dated || format[1] == 't') && format[2] ? strchr(units, format[2]) : NULL;
+    if (!unit || format[3] != (dated ? ':' : '\0')) return false;
+    *type = (arrow_type){.kind = IDM_ARRAY_TIMES,
+                         .width = dated || *unit != 'm' ? 8 : 4,
+                         .buffers = 2,
+                         .scale = 3 * (int)(unit - units + 1),
+                         .epoch = !dated      ? IDM_MIDNIGHT
+                                  : format[4] ? IDM_UTC_1970
+                                              : IDM_LOCAL_1970};
+    return true;
+}
+
+/* The metadata is a count of pairs, and then each key and value after its length. */
+static bool is_uuid(const struct ArrowSchema *schema) {
+    const char *at = schema->metadata;
+    int32_t pairs = 0, length = 0;
+    if (at) memcpy(&pairs, at, sizeof pairs);
+    for (int64_t i = 0, last = sizeof pairs; i < 2 * (int64_t)pairs; i++, last = length) {
+        memcpy(&length, at + last, sizeof length);
+        at += last + IDM_SIZE_OF(length);
+        if (length == 10 && memcmp(at, "arrow.uuid", 10) == 0) return true;
     }
+    return false;
+}
+
+/* The other formats with parameters are "+w:SIZE", "w:SIZE" and "d:PRECISION,SCALE[,BITS]". */
+static bool find_type(const struct ArrowSchema *schema, arrow_type *type) {
+    const char *format = schema->format;
+    for (const plain_type *known = types; known < types + IDM_COUNT_OF(types); known++) {
+        if (*format != *known->format || strcmp(format, known->format) != 0) continue;
+        *type = (arrow_type){.kind = known->kind, .width = known->width, .buffers = known->buffers};
+        return true;
+    }
+    if (*format == 't') return find_time(format, type);
     if (strncmp(format, "+w", 2) == 0) {
         format += 2;
-        *type = (arrow_type){NULL, IDM_ARRAY_FIXED_LISTS, take_count(&format, ':'), 1};
+        *type = (arrow_type){
+            .kind = IDM_ARRAY_FIXED_LISTS, .width = take_count(&format, ':'), .buffers = 1};
+        return type->width >= 0 && !*format;
+    }
+    if (*format == 'w') {
+        format++;
+        *type = (arrow_type){
+            .kind = IDM_ARRAY_FIXED_STRINGS, .width = take_count(&format, ':'), .buffers = 2};
+        if (type->width == 16 && is_uuid(schema)) type->kind = IDM_ARRAY_UUIDS;
         return type->width >= 0 && !*format;
     }
     if (*format++ != 'd' || take_count(&format, ':') < 0) return false;
     const int64_t digits = take_count(&format, ','),
                   bits = *format ? take_count(&format, ',') : 128;
-    *type = (arrow_type){NULL, IDM_ARRAY_DECIMALS, bits / 8, 2};
-    *scale = (int)idm_min(digits, IDM_MAX_SCALE);
+    *type = (arrow_type){.kind = IDM_ARRAY_DECIMALS,
+                         .width = bits / 8,
+                         .buffers = 2,
+                         .scale = (int)idm_min(digits, IDM_MAX_SCALE)};
     return !*format && digits >= 0 && digits <= IDM_MAX_SCALE &&
            (bits == 32 || bits == 64 || bits == 128);
+}
+
+const char *idm_unreadable_type(const struct ArrowSchema *schema) {
+    const bool is_list =
+        schema->format[0] == '+' && schema->n_children == 1 && !strchr("sm", schema->format[1]);
+    if (is_list) schema = schema->children[0];
+    arrow_type type;
+    if (!strcmp(schema->format, "+s")) return "holds records";
+    if (!strcmp(schema->format, "+m")) return "holds maps";
+    if (*schema->format == '+') return "holds lists of lists";
+    if (find_type(schema, &type)) return NULL;
+    return *schema->format == 'd' ? "holds decimals of over 38 digits"
+                                  : "has a type that idembed lacks";
 }
 
 static bool is_sound(const struct ArrowSchema *schema, const struct ArrowArray *array) {
@@ -72,13 +135,14 @@ static idm_status refuse_malformed(const char *column, idm_error *error) {
 
 /* Fills in `out`, and the arrays within it after it; there is room for `depth` in all. */
 static idm_status describe(const char *column, const struct ArrowSchema *schema,
-                           const struct ArrowArray *array, int depth, idm_array *out,
-                           idm_error *error) {
+                           const struct ArrowArray *array, int depth, bool takes_times,
+                           idm_array *out, idm_error *error) {
     if (depth == 0) return idm_fail(error, IDM_ERR_DATA, "column '%s' has lists of lists", column);
     if (!is_sound(schema, array)) return refuse_malformed(column, error);
     arrow_type type;
-    int scale = 0;
-    if (!find_type(schema->format, &type, &scale))
+    /* Writers of CSV differ in how they spell a time, so a caller must say which the model knows.
+     */
+    if (!find_type(schema, &type) || (type.kind == IDM_ARRAY_TIMES && !takes_times))
         return idm_fail(error, IDM_ERR_DATA,
                         "column '%s' has the Arrow type '%.40s'%s; cast it to the text or the "
                         "numbers that the model was trained on",
@@ -86,7 +150,8 @@ static idm_status describe(const char *column, const struct ArrowSchema *schema,
     if (!has_its_buffers(&type, array)) return refuse_malformed(column, error);
     const void *const *buffers = array->buffers;
     *out = (idm_array){.kind = type.kind,
-                       .scale = scale,
+                       .scale = type.scale,
+                       .epoch = type.epoch,
                        .width = type.width,
                        .first = array->offset,
                        .count = array->length,
@@ -103,7 +168,13 @@ static idm_status describe(const char *column, const struct ArrowSchema *schema,
     if (!is_list && !schema->dictionary) return IDM_OK;
     out->inner = out + 1;
     return describe(column, is_list ? schema->children[0] : schema->dictionary,
-                    is_list ? array->children[0] : array->dictionary, depth - 1, out + 1, error);
+                    is_list ? array->children[0] : array->dictionary, depth - 1, takes_times,
+                    out + 1, error);
+}
+
+idm_status idm_describe_arrow(const char *column, const struct ArrowSchema *schema,
+                              const struct ArrowArray *array, idm_array *out, idm_error *error) {
+    return describe(column, schema, array, IDM_ARRAY_DEPTH, true, out, error);
 }
 
 static bool has_missing_rows(const struct ArrowArray *batch) {
@@ -133,7 +204,7 @@ idm_status idm_frame_take_arrow(idm_frame *frame, const struct ArrowSchema *sche
         const char *column = idm_input_name(frame->config, input);
         idm_array *array = idm_frame_array(frame, input);
         IDM_TRY(describe(column, schema->children[position], batch->children[position],
-                         IDM_ARRAY_DEPTH, array, error));
+                         IDM_ARRAY_DEPTH, false, array, error));
         if (array->count < batch->offset + batch->length) return refuse_malformed(column, error);
         array->first += batch->offset;
         array->count = batch->length;

@@ -58,11 +58,10 @@ static idm_status open_source(idm_data *data, const idm_data_options *options, i
                               idm_error *error) {
     const idm_config *config = data->config;
     data->keep_count = options->keep_count;
-    if (data->keep_count > 0 && config->data.format != IDM_FORMAT_CSV &&
-        config->data.format != IDM_FORMAT_CRITEO)
+    if (data->keep_count > 0 && !idm_has_cells(config->data.format))
         return idm_fail(error, IDM_ERR_INVALID,
-                        "--keep %s: only text files have cells to keep, and data.format is neither "
-                        "csv nor criteo",
+                        "--keep %s: only text files and Parquet have cells to keep, and "
+                        "data.format is not csv, criteo or parquet",
                         options->keep[0]);
     if (config->data.format == IDM_FORMAT_SYNTHETIC)
         IDM_TRY(idm_comm_agree(comm, idm_synthetic_open(config, &data->source, error), error));

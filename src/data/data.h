@@ -13,6 +13,11 @@ static inline bool idm_is_binary(idm_data_format format) {
     return format == IDM_FORMAT_PREPARED || format == IDM_FORMAT_TORCHREC;
 }
 
+/* Whether a format's files are parsed at the start, and have cells. */
+static inline bool idm_has_cells(idm_data_format format) {
+    return !idm_is_binary(format) && format != IDM_FORMAT_SYNTHETIC;
+}
+
 typedef struct idm_data_options {
     const char *spill_directory; /* for text too large to keep in memory; NULL: $TMPDIR or /tmp */
     int64_t memory_bytes;        /* parsed data beyond this spills; 0 for the default */

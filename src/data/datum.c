@@ -55,8 +55,37 @@ static bool reads_back(decimal d, double value, bool is_single, locale_t c_local
     return value == (is_single ? strtof_l(text, NULL, c_locale) : strtod_l(text, NULL, c_locale));
 }
 
+/* What `shortest` gives, for a value that has a fraction and is at least 10^-5. Its numbers then
+ * fit in 128 bits: it is `mantissa` / 2^shift, and is scaled to 17 digits or a few more. Digits are
+ * dropped while some integer lies between the midpoints to the value's neighbours. */
+static decimal shortest_of_fraction(double value, bool is_single) {
+    const int bits = is_single ? FLT_MANT_DIG : DBL_MANT_DIG;
+    int power = 0;
+    const double fraction = frexp(value, &power);
+    const uint64_t mantissa = (uint64_t)(fraction * (double)((uint64_t)4 << bits));
+    const int shift = bits + 2 - power;
+    /* 1233 / 4096 is just below log10(2). */
+    decimal d = {0, -(int)idm_min(16 - ((power + 4095) * 1233 / 4096 - 1233), 21)};
+    idm_uint128 scale = 1;
+    for (int i = d.exponent; i < 0; i++) scale *= 10;
+    const idm_uint128 scaled = mantissa * scale, open = mantissa / 4 % 2;
+    uint64_t low = (uint64_t)((scaled - (fraction == 0.5 ? 1 : 2) * scale - 1 + open) >> shift) + 1;
+    uint64_t high = (uint64_t)((scaled + 2 * scale - open) >> shift), unit = 1;
+    for (; (low + 9) / 10 <= high / 10; unit *= 10, d.exponent++) {
+        low = (low + 9) / 10;
+        high /= 10;
+    }
+    d.digits = (uint64_t)(scaled >> shift) / unit;
+    const idm_uint128 step = (idm_uint128)unit << shift,
+                      twice_rest = 2 * (scaled - d.digits * step);
+    d.digits += twice_rest > step || (twice_rest == step && d.digits % 2);
+    d.digits = d.digits < low ? low : d.digits > high ? high : d.digits;
+    return d;
+}
+
 /* The fewest digits that give a positive value back. */
 static decimal shortest(double value, bool is_single, locale_t c_locale) {
+    if (value >= 1e-5 && value != floor(value)) return shortest_of_fraction(value, is_single);
     const bool is_normal = value >= (is_single ? FLT_MIN : DBL_MIN);
     for (int count = !is_normal ? 1 : is_single ? FLT_DIG : DBL_DIG;; count++) {
         decimal d = rounded_to(value, count);
@@ -94,6 +123,37 @@ static idm_span write_date(int64_t days, char *room) {
                                      date.tm_mon + 1, date.tm_mday)};
 }
 
+/* As Python's str() of a datetime or a time, and pandas' of one with nanoseconds. */
+static idm_span write_time(const idm_datum *datum, char *room) {
+    const int64_t billion = 1000000000, unit = datum->scale == 3   ? 1000
+                                               : datum->scale == 6 ? 1000000
+                                                                   : billion;
+    const int64_t per_day = SECONDS_PER_DAY * unit, rest = datum->time.ticks % per_day;
+    const int64_t ticks = rest < 0 ? rest + per_day : rest;
+    const int seconds = (int)(ticks / unit), nanos = (int)(ticks % unit * (billion / unit));
+    char *at = room, *const end = room + IDM_DATUM_BYTES;
+    if (datum->time.epoch != IDM_MIDNIGHT) {
+        at += write_date(datum->time.ticks / per_day - (rest < 0), room).length;
+        *at++ = ' ';
+    }
+    at += snprintf(at, (size_t)(end - at), "%02d:%02d:%02d", seconds / 3600, seconds / 60 % 60,
+                   seconds % 60);
+    if (nanos > 0) at += snprintf(at, (size_t)(end - at), ".%09d", nanos) - (nanos % 1000 ? 0 : 3);
+    if (datum->time.epoch == IDM_UTC_1970) at += snprintf(at, (size_t)(end - at), "+00:00");
+    return (idm_span){room, at - room};
+}
+
+static idm_span write_uuid(const unsigned char *bytes, char *room) {
+    static const char digits[] = "0123456789abcdef";
+    char *at = room;
+    for (int i = 0; i < 16; i++) {
+        if (i == 4 || i == 6 || i == 8 || i == 10) *at++ = '-';
+        *at++ = digits[bytes[i] >> 4];
+        *at++ = digits[bytes[i] & 15];
+    }
+    return (idm_span){room, at - room};
+}
+
 idm_span idm_write_datum(const idm_datum *datum, locale_t c_locale, char *room) {
     char *end = room + IDM_DATUM_BYTES, *start = end;
     switch (datum->kind) {
@@ -112,10 +172,31 @@ idm_span idm_write_datum(const idm_datum *datum, locale_t c_locale, char *room) 
         break;
     case IDM_DATUM_DATE:
         return write_date(datum->days, room);
+    case IDM_DATUM_TIME:
+        return write_time(datum, room);
+    case IDM_DATUM_UUID:
+        return write_uuid(datum->uuid, room);
     default:
         break;
     }
     return (idm_span){start, end - start};
+}
+
+idm_span idm_cell_like(const idm_datum *datum) {
+    switch (datum->kind) {
+    case IDM_DATUM_TEXT:
+        return idm_trim(datum->text);
+    case IDM_DATUM_INTEGER:
+        return idm_span_of(datum->negative || !datum->magnitude ? "0" : "1");
+    case IDM_DATUM_FP32:
+    case IDM_DATUM_FP64:
+    case IDM_DATUM_DECIMAL:
+        return idm_span_of("0.5");
+    case IDM_DATUM_LIST:
+        return idm_span_of("[]");
+    default:
+        return idm_span_of("");
+    }
 }
 
 /* The text of an fp64 value is not exactly that value, so the two may round to different fp32

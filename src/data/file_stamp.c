@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/sysmacros.h>
+#include <xxhash.h>
 
 int idm_stamp_file(int fd, const char *path, bool afresh, idm_file_stamp *stamp) {
     struct statx info;
@@ -32,4 +33,10 @@ idm_status idm_compare_stamps(const idm_file_stamp *before, const idm_file_stamp
     return idm_fail(
         error, IDM_ERR_DATA,
         "the file changed while it was read: it was modified in place; " IDM_CHANGE_CURE);
+}
+
+uint64_t idm_hash_stamp(const idm_file_stamp *stamp, uint64_t seed) {
+    const int64_t known[] = {(int64_t)stamp->identity.inode, stamp->size, stamp->modified.tv_sec,
+                             stamp->modified.tv_nsec};
+    return stamp->is_regular ? XXH3_64bits_withSeed(known, sizeof known, seed) : seed;
 }

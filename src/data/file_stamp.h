@@ -21,6 +21,9 @@ typedef struct idm_file_stamp {
  * its server and not its cache. Returns 0 or an errno. */
 int idm_stamp_file(int fd, const char *path, bool afresh, idm_file_stamp *stamp);
 
+/* Hosts number their devices differently, so a file is known by its inode, size and time. */
+uint64_t idm_hash_stamp(const idm_file_stamp *stamp, uint64_t seed);
+
 /* Returns IDM_ERR_DATA if a regular file has changed. The message gives the cause and the cure; the
  * caller knows the place. */
 IDM_NODISCARD idm_status idm_compare_stamps(const idm_file_stamp *before, const idm_file_stamp *now,

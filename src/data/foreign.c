@@ -5,7 +5,7 @@
 
 #define MAGIC(offset, bytes) offset, bytes, sizeof(bytes) - 1
 #define RECOMPRESS "; decompress it, or compress it with gzip or zstd"
-#define EXPORT "; export it as CSV"
+#define EXPORT "; export it as CSV or Parquet"
 
 /* Each pattern has a byte that text lacks, or is too long to begin a column's name by chance. */
 static const struct {
@@ -24,7 +24,7 @@ static const struct {
     {MAGIC(4, "1AY&SY"), "compressed with bzip2" RECOMPRESS},
     {MAGIC(0, "\3757zXZ"), "compressed with xz" RECOMPRESS},
     {MAGIC(0, "\4\x22\x4d\x18"), "compressed with lz4" RECOMPRESS},
-    {MAGIC(0, "PAR1\25"), "a Parquet file" EXPORT},
+    {MAGIC(0, "PAR1\25"), "a Parquet file; set data.format to parquet"},
     {MAGIC(0, "ARROW1\0"), "an Arrow or Feather file" EXPORT},
     {MAGIC(0, "Obj\1"), "an Avro file" EXPORT},
     {MAGIC(0, "\x89HDF\r\n"), "an HDF5 file" EXPORT},

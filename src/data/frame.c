@@ -83,24 +83,6 @@ idm_status idm_frame_match(idm_frame *frame, idm_error *error) {
     return status;
 }
 
-/* Any cell of the same type shows as much as a typed value would in a file. */
-static idm_span cell_like(const idm_datum *datum) {
-    switch (datum->kind) {
-    case IDM_DATUM_TEXT:
-        return idm_trim(datum->text);
-    case IDM_DATUM_INTEGER:
-        return idm_span_of(datum->negative || !datum->magnitude ? "0" : "1");
-    case IDM_DATUM_FP32:
-    case IDM_DATUM_FP64:
-    case IDM_DATUM_DECIMAL:
-        return idm_span_of("0.5");
-    case IDM_DATUM_LIST:
-        return idm_span_of("[]");
-    default:
-        return idm_span_of("");
-    }
-}
-
 static void find_marks(idm_frame *frame) {
     const int64_t inputs = idm_model_inputs_end(frame->config);
     for (int64_t input = 0; input < inputs; input++) {
@@ -109,7 +91,7 @@ static void find_marks(idm_frame *frame) {
         int seen = 0;
         for (int64_t row = 0; row < rows; row++) {
             const idm_datum datum = idm_datum_at(idm_frame_array(frame, input), row);
-            seen = idm_seen_with_cell(seen, cell_like(&datum), false);
+            seen = idm_seen_with_cell(seen, idm_cell_like(&datum), false);
         }
         frame->marks[input] = (char)seen;
     }

@@ -15,6 +15,8 @@ typedef struct idm_frame {
     int64_t first_row;  /* the number that messages give to row 0 */
     int64_t *positions; /* by input: its column, or a negative number if it needs none */
     idm_array *arrays;  /* IDM_ARRAY_DEPTH for each input */
+    const struct idm_known_column
+        *known; /* by input, if its values have been packed ahead; else NULL */
 
     idm_buffer names, matched_names; /* each ends in NUL */
     char *marks;                     /* by input, as in habits.h */

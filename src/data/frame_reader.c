@@ -7,7 +7,8 @@
 #include <stdio.h>
 
 #include "data/habits.h"
-#include "data/packed.h"
+#include "data/known.h"
+#include "data/typed_cells.h"
 #include "kernels/common/scalar.h"
 
 enum { NO_MARKS = IDM_MARK_EITHER }; /* under these, every text with two readings fails */
@@ -16,6 +17,7 @@ idm_status idm_frame_reader_init(idm_frame_reader *reader, const idm_config *con
                                  idm_error *error) {
     *reader =
         (idm_frame_reader){.config = config,
+                           .bags_at = idm_packed_bags_at(config),
                            .notation = {.c_locale = newlocale(LC_ALL_MASK, "C", (locale_t)0),
                                         .exact = config->data.spelling == IDM_SPELLING_EXACT}};
     if (!reader->notation.c_locale) return idm_out_of_memory(error, "parsing");
@@ -33,26 +35,17 @@ void idm_frame_reader_release(idm_frame_reader *reader) {
     idm_bag_packer_release(&reader->bags);
 }
 
-/* A file's reader turns every line end into LF. */
-static idm_status copy_with_plain_line_ends(idm_span *text, idm_buffer *room, idm_error *error) {
-    IDM_TRY(idm_buffer_reserve(room, text->length, error));
-    char *start = room->bytes + room->size, *at = start;
-    for (int64_t i = 0; i < text->length; i++) {
-        const char c = text->text[i];
-        if (c != '\n' || i == 0 || text->text[i - 1] != '\r') *at++ = (char)(c == '\r' ? '\n' : c);
-    }
-    *text = (idm_span){start, at - start};
-    room->size += text->length;
-    return IDM_OK;
-}
-
 /* Gives the trimmed text of one value, which may be added to `room`. */
 static idm_status text_of(idm_frame_reader *r, int64_t input, const idm_datum *datum,
                           idm_buffer *room, idm_span *text) {
     idm_cell_fault *fault = &r->bags.fault;
     *text = datum->kind == IDM_DATUM_TEXT ? datum->text : (idm_span){"", 0};
     if (datum->kind == IDM_DATUM_TEXT) {
-        if (idm_span_has(*text, '\r')) IDM_TRY(copy_with_plain_line_ends(text, room, &fault->why));
+        if (idm_span_has(*text, '\r')) {
+            const int64_t start = room->size;
+            IDM_TRY(idm_append_with_plain_line_ends(room, *text, &fault->why));
+            *text = (idm_span){room->bytes + start, room->size - start};
+        }
         *text = idm_trim(*text);
         return IDM_OK;
     }
@@ -170,19 +163,19 @@ static idm_status take_weights(idm_frame_reader *r, int64_t feature, const idm_a
 }
 
 static idm_status pack_bag(idm_frame_reader *r, idm_frame *frame, int64_t feature, int64_t row,
-                           bool with_marks, int64_t *ids) {
+                           bool with_marks, idm_buffer *out, int64_t *ids) {
     const int64_t input = idm_ids_input(r->config, feature);
     const idm_datum datum = idm_datum_at(idm_frame_array(frame, input), row);
     IDM_TRY(take_ids(r, feature, &datum, with_marks ? idm_frame_marks(frame, input) : NO_MARKS));
     const int marks = with_marks ? idm_frame_marks(frame, input + 1) : NO_MARKS;
     if (r->bags.rules[feature].weighted)
         IDM_TRY(take_weights(r, feature, idm_frame_array(frame, input + 1), row, marks));
-    return idm_pack_bag(&r->bags, feature, notation_with(r, marks), &r->packed, ids);
+    return idm_pack_bag(&r->bags, feature, notation_with(r, marks), out, ids);
 }
 
 /* Returns false to leave the cell to the general rules. There is room for one id. */
 static bool pack_single_id(idm_frame_reader *r, const idm_frame *frame, int64_t feature,
-                           int64_t row, int64_t *ids) {
+                           int64_t row, idm_buffer *out, int64_t *ids) {
     const idm_bag_rule *rule = &r->bags.rules[feature];
     const int64_t input = idm_ids_input(r->config, feature);
     if (rule->simple_end == feature) return false;
@@ -193,36 +186,56 @@ static bool pack_single_id(idm_frame_reader *r, const idm_frame *frame, int64_t 
     if (datum.kind == IDM_DATUM_LIST || text_of(r, input, &datum, &r->id_text, &text) != IDM_OK ||
         !idm_parse_single_id(text, rule, &id))
         return false;
-    char *start = r->packed.bytes + r->packed.size;
-    r->packed.size += idm_put_single_id(start, rule, text.length > 0, id) - start;
+    char *start = out->bytes + out->size;
+    out->size += idm_put_single_id(start, rule, text.length > 0, id) - start;
     *ids += text.length > 0;
     return true;
 }
 
-/* A failure is described in the packer's fault. */
-static idm_status pack_row(idm_frame_reader *r, idm_frame *frame, int64_t row, int64_t *ids) {
-    const int64_t start = r->packed.size, numbers = r->config->data.numeric_count;
-    const int64_t features = r->config->feature_count;
-    const int64_t fixed = idm_packed_bags_at(r->config);
-    IDM_TRY(
-        idm_buffer_reserve(&r->packed, fixed + features * IDM_LONGEST_ENTRY, &r->bags.fault.why));
-    char *at = r->packed.bytes + start + IDM_PACKED_NUMBERS_AT;
+static idm_status pack_numbers(idm_frame_reader *r, idm_frame *frame, int64_t row, char *at) {
+    const int64_t numbers = r->config->data.numeric_count;
+    const idm_known_column *const known = frame->known;
     for (int64_t input = IDM_FIRST_NUMERIC_INPUT; input <= numbers; input++) {
+        const idm_known *value =
+            known && known[input].indices ? &known[input].values[known[input].indices[row]] : NULL;
+        if (value && value->size != IDM_UNKNOWN) {
+            at = idm_store_u32(at, idm_load_u32(value->bytes));
+            continue;
+        }
         float number = 0.0f;
         IDM_TRY(read_number(r, frame, input, row, &number));
         at = idm_store_u32(at, idm_float_bits(number));
     }
-    memset(at, 0, (size_t)(fixed - idm_packed_targets_at(r->config)));
-    r->packed.size += fixed;
+    return IDM_OK;
+}
+
+idm_status idm_frame_pack_inputs(idm_frame_reader *reader, idm_frame *frame, int64_t row,
+                                 idm_buffer *out, int64_t *ids) {
+    idm_frame_reader *r = reader;
+    const int64_t features = r->config->feature_count;
+    IDM_TRY(pack_numbers(r, frame, row, out->bytes + out->size + IDM_PACKED_NUMBERS_AT));
+    out->size += r->bags_at;
+    *ids = 0;
     for (int64_t f = 0; f < features; f++) {
-        if (pack_single_id(r, frame, f, row, ids)) continue;
-        idm_status status = pack_bag(r, frame, f, row, false, ids);
-        if (status == IDM_ERR_DATA) status = pack_bag(r, frame, f, row, true, ids);
+        if (frame->known) f = idm_pack_known_bags(frame->known, &r->bags, row, f, out, ids);
+        if (f == features || pack_single_id(r, frame, f, row, out, ids)) continue;
+        idm_status status = pack_bag(r, frame, f, row, false, out, ids);
+        if (status == IDM_ERR_DATA) status = pack_bag(r, frame, f, row, true, out, ids);
         IDM_TRY(status);
         if (*ids > IDM_MAX_SAMPLE_IDS)
             return idm_refuse_value(&r->bags.fault, idm_ids_input(r->config, f), r->bags.ids.text,
                                     "gives the row more than 16777216 ids");
     }
+    return IDM_OK;
+}
+
+/* A failure is described in the packer's fault. */
+static idm_status pack_row(idm_frame_reader *r, idm_frame *frame, int64_t row, int64_t *ids) {
+    const int64_t start = r->packed.size, targets_at = idm_packed_targets_at(r->config);
+    IDM_TRY(idm_buffer_reserve(
+        &r->packed, r->bags_at + r->config->feature_count * IDM_LONGEST_ENTRY, &r->bags.fault.why));
+    memset(r->packed.bytes + start + targets_at, 0, (size_t)(r->bags_at - targets_at));
+    IDM_TRY(idm_frame_pack_inputs(r, frame, row, &r->packed, ids));
     idm_finish_sample(r->packed.bytes + start, r->packed.size - start, *ids, false);
     return IDM_OK;
 }

@@ -9,7 +9,8 @@
 /* One thread's scratch memory, which grows to what its rows need. */
 typedef struct idm_frame_reader {
     const idm_config *config;
-    bool weighted; /* some feature has weights */
+    int64_t bags_at; /* in each sample */
+    bool weighted;   /* some feature has weights */
     idm_notation notation;
     idm_buffer packed;
     idm_buffer id_text, weight_text; /* of the values of the cell at hand that were not text */
@@ -21,6 +22,12 @@ typedef struct idm_frame_reader {
 IDM_NODISCARD idm_status idm_frame_reader_init(idm_frame_reader *reader, const idm_config *config,
                                                idm_error *error);
 void idm_frame_reader_release(idm_frame_reader *reader);
+
+/* Appends a sample with the numbers and bags of one row, and sets `*ids`. The caller has made room
+ * for one id of each feature, and writes the first two words and the targets. A failure is
+ * described in the fault of the reader's `bags`. */
+IDM_NODISCARD idm_status idm_frame_pack_inputs(idm_frame_reader *reader, idm_frame *frame,
+                                               int64_t row, idm_buffer *out, int64_t *ids);
 
 /* Fills the batch with these rows, with labels of 0 and numbers that are not transformed yet. The
  * first bad cell is IDM_ERR_DATA, with its row and column. Several readers may share a frame. */

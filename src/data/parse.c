@@ -1,9 +1,10 @@
-/* From a piece of text to packed samples. */
+/* From a piece of text or of typed rows to packed samples. */
 #include <math.h>
 
 #include "data/bags.h"
 #include "data/bare.h"
 #include "data/division.h"
+#include "data/frame_reader.h"
 #include "data/labels.h"
 #include "data/portable.h"
 #include "data/recent_ids.h"
@@ -35,6 +36,7 @@ typedef struct parser {
     int64_t ids; /* of the sample at hand */
     idm_key_scratch key_scratch;
     idm_bag_packer bags;
+    idm_frame_reader frame_reader; /* for a piece of typed rows */
     idm_fitter fitter;
     idm_buffer fitted;
     idm_recent_ids *recent;
@@ -262,6 +264,16 @@ static idm_status pack_model_inputs(parser *p) {
     return IDM_OK;
 }
 
+static idm_status pack_typed_inputs(parser *p) {
+    const idm_typed_rows *rows = p->piece->typed;
+    const int64_t row = rows->first + p->records.line - p->piece->first_line;
+    const idm_status status =
+        idm_frame_pack_inputs(&p->frame_reader, rows->frame, row, p->out, &p->ids);
+    if (status == IDM_OK) return IDM_OK;
+    p->bags.fault = p->frame_reader.bags.fault;
+    return report_fault(p, status);
+}
+
 /* The data's digest is that of the samples which the config's tables get. */
 static idm_status add_fitted_hash(parser *p, int64_t start) {
     const int64_t bytes = p->out->size - start;
@@ -284,7 +296,7 @@ static idm_status pack_sample(parser *p) {
     IDM_TRY(idm_buffer_reserve(p->out, p->bags_at + config->feature_count * IDM_LONGEST_ENTRY,
                                &p->result->error));
     if (p->bags_at > targets_at) IDM_TRY(pack_targets(p, p->out->bytes + start + targets_at));
-    IDM_TRY(pack_model_inputs(p));
+    IDM_TRY(p->piece->typed ? pack_typed_inputs(p) : pack_model_inputs(p));
     idm_finish_sample(p->out->bytes + start, p->out->size - start, p->ids, label > 0.0f);
     return p->result->portable ? add_fitted_hash(p, start) : IDM_OK;
 }
@@ -294,6 +306,8 @@ static idm_status add_kept_cells(parser *p) {
     for (int64_t input = first; input < first + p->piece->kept; input++) {
         const idm_span cell = p->records.cells.items[p->piece->positions[input]];
         if (!idm_is_utf8(cell)) return refuse_value(p, input, cell, idm_not_utf8);
+        if (idm_span_has(cell, '\0'))
+            return refuse_value(p, input, cell, "has a NUL byte, so it is not text");
         IDM_TRY(idm_buffer_append(p->out, cell.text, cell.length, &p->result->error));
         IDM_TRY(idm_buffer_append(p->out, "", 1, &p->result->error));
     }
@@ -360,6 +374,8 @@ static key_rule key_rule_of(const parser *p, int64_t key) {
 static idm_status choose_rules(parser *p) {
     IDM_TRY(idm_bag_packer_init(&p->bags, p->config, &p->result->error));
     IDM_TRY(idm_fitter_init(&p->fitter, p->config, &p->result->error));
+    if (p->piece->typed)
+        IDM_TRY(idm_frame_reader_init(&p->frame_reader, p->config, &p->result->error));
     p->key_rules = idm_calloc(p->piece->keys, sizeof *p->key_rules);
     p->recent = calloc(1, sizeof *p->recent);
     p->excess_misses = idm_calloc(p->config->feature_count, sizeof *p->excess_misses);
@@ -372,6 +388,7 @@ static idm_status choose_rules(parser *p) {
 static void release(parser *p) {
     idm_records_close(&p->records);
     idm_bag_packer_release(&p->bags);
+    idm_frame_reader_release(&p->frame_reader);
     idm_key_scratch_release(&p->key_scratch);
     idm_fitter_release(&p->fitter);
     idm_buffer_release(&p->fitted);

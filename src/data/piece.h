@@ -17,6 +17,8 @@ typedef struct idm_piece {
     /* Lines that tell whether a short line was trimmed or damaged; 0 for none so far. */
     int64_t untrimmed_line;    /* the file's first sample that ends in a separator */
     int64_t unterminated_line; /* its last, if that has no line end */
+    const struct idm_typed_rows
+        *typed; /* in place of text, for Parquet; such a piece stays on its rank */
     int64_t marks_start, path_start, text_start, text_end; /* from the start of the piece */
     int64_t inputs, keys, kept; /* counts of the config's inputs, of data.split_by, and of --keep */
     int64_t label_key;          /* which of the keys is the label, or -1 */

@@ -1,5 +1,24 @@
 #include "data/records.h"
 
+static idm_status write_typed_cells(idm_records *r, idm_error *error) {
+    const idm_typed_rows *rows = r->piece->typed;
+    r->bounds = idm_calloc(rows->count * rows->column_count + 1, sizeof *r->bounds);
+    if (!r->bounds) return idm_out_of_memory(error, "parsing");
+    return idm_write_cells(rows, r->notation.c_locale, &r->text, r->bounds, error);
+}
+
+static bool next_typed_row(idm_records *r) {
+    const idm_typed_rows *rows = r->piece->typed;
+    const int64_t row = r->next_line - r->piece->first_line;
+    if (row == rows->count) return false;
+    r->line = r->next_line++;
+    const int64_t *bounds = r->bounds + row * rows->column_count;
+    for (int64_t i = 0; i < rows->column_count; i++)
+        r->cells.items[rows->columns[i].position] =
+            (idm_span){r->text.bytes + bounds[i], bounds[i + 1] - bounds[i]};
+    return true;
+}
+
 idm_status idm_records_open(idm_records *records, idm_piece *piece, idm_error *error) {
     const idm_layout *layout = &piece->layout;
     char *text = (char *)piece + piece->text_start;
@@ -14,13 +33,16 @@ idm_status idm_records_open(idm_records *records, idm_piece *piece, idm_error *e
         .end = text + all.length,
         .next_line = piece->first_line,
         .quoting = (char)(idm_span_has(all, '"') ? layout->separator : 0)};
-    if (records->cells.items && records->notation.c_locale) return IDM_OK;
-    return idm_out_of_memory(error, "parsing");
+    if (!records->cells.items || !records->notation.c_locale)
+        return idm_out_of_memory(error, "parsing");
+    return piece->typed ? write_typed_cells(records, error) : IDM_OK;
 }
 
 void idm_records_close(idm_records *records) {
     if (records->notation.c_locale) freelocale(records->notation.c_locale);
     free(records->cells.items);
+    free(records->bounds);
+    idm_buffer_release(&records->text);
     *records = (idm_records){0};
 }
 
@@ -76,6 +98,10 @@ static idm_status check_shape(idm_records *r, idm_error *error) {
 }
 
 idm_status idm_records_next(idm_records *records, bool *found, idm_error *error) {
+    if (records->piece->typed) {
+        *found = next_typed_row(records);
+        return IDM_OK;
+    }
     for (; records->next < records->end && *records->next == '\n'; records->next++)
         records->next_line++;
     *found = records->next < records->end;

@@ -3,6 +3,7 @@
 #define IDM_DATA_RECORDS_H
 
 #include "data/piece.h"
+#include "data/typed_cells.h"
 #include "data/values.h"
 
 typedef struct idm_records {
@@ -16,9 +17,12 @@ typedef struct idm_records {
     int64_t next_line;
     bool padded;  /* some line so far was short */
     char quoting; /* the separator, or 0 if the piece has no quote */
+
+    idm_buffer text; /* of the cells of typed rows */
+    int64_t *bounds;
 } idm_records;
 
-/* Starts on a piece of text, which the reading will overwrite. Close the records even after a
+/* Starts on a piece, whose text the reading will overwrite. Close the records even after a
  * failure. */
 IDM_NODISCARD idm_status idm_records_open(idm_records *records, idm_piece *piece, idm_error *error);
 void idm_records_close(idm_records *records);
@@ -40,7 +44,7 @@ IDM_INLINE const idm_notation *idm_input_notation(idm_records *records, int64_t 
 
 /* Fails with the place of the sample at hand before the message. */
 #define idm_refuse_record(records, error, format, ...)                                             \
-    idm_fail(error, IDM_ERR_DATA, "%s:%lld: " format, idm_piece_path((records)->piece),            \
-             (long long)(records)->line, __VA_ARGS__)
+    idm_fail(error, IDM_ERR_DATA, "%s:%s%lld: " format, idm_piece_path((records)->piece),          \
+             (records)->piece->typed ? " row " : "", (long long)(records)->line, __VA_ARGS__)
 
 #endif

@@ -16,13 +16,6 @@ enum {
     DEALING_SPEED = 4 /* roughly the ranks that one can keep busy with what it decompresses */
 };
 
-/* Hosts number their devices differently, so a file is known by its inode, size and time. */
-static uint64_t hash_stamp(const idm_file_stamp *stamp, uint64_t seed) {
-    const int64_t known[] = {(int64_t)stamp->identity.inode, stamp->size, stamp->modified.tv_sec,
-                             stamp->modified.tv_nsec};
-    return stamp->is_regular ? XXH3_64bits_withSeed(known, sizeof known, seed) : seed;
-}
-
 idm_status idm_ranks_share_files(idm_comm *comm, const idm_file_list *list, idm_text_file *files,
                                  bool *shared, idm_error *error) {
     uint64_t hash = 0;
@@ -30,7 +23,7 @@ idm_status idm_ranks_share_files(idm_comm *comm, const idm_file_list *list, idm_
         const char *path = list->items[i].path;
         idm_file_stamp stamp = {0};
         (void)idm_stamp_file(-1, path, true, &stamp);
-        hash = hash_stamp(&stamp, XXH3_64bits_withSeed(path, strlen(path), hash));
+        hash = idm_hash_stamp(&stamp, XXH3_64bits_withSeed(path, strlen(path), hash));
         if (files) files[i].stamp = stamp;
     }
     int64_t least[] = {list != NULL, (int64_t)hash, (int64_t)~hash};
@@ -182,7 +175,7 @@ static bool open_file(idm_shares *s, idm_place place) {
     file->fd = open(s->list->items[place.file].path, O_RDONLY | O_CLOEXEC);
     idm_file_stamp now;
     return file->fd >= 0 && idm_stamp_file(file->fd, NULL, true, &now) == 0 &&
-           hash_stamp(&now, 0) == hash_stamp(&file->stamp, 0);
+           idm_hash_stamp(&now, 0) == idm_hash_stamp(&file->stamp, 0);
 }
 
 /* Collective. All ranks open the file in which the wave ends, since any may need it for the next.

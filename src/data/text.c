@@ -1,8 +1,9 @@
 /* Parses text once. Where they can, the ranks read their own shares of it, in waves. A pipe, a lone
  * compressed file, and files that some rank cannot see are read by rank 0, which deals out their
- * pieces for all ranks to parse. */
+ * pieces for all ranks to parse. Parquet goes into the same store by a reader of its own. */
 #include "base/host.h"
 #include "data/overlap.h"
+#include "data/parquet/load.h"
 #include "data/wave.h"
 
 enum { DEFAULT_PIECE_BYTES = 1 << 18, DEFAULT_MEMORY_BYTES = 256 << 20 };
@@ -155,25 +156,40 @@ static idm_status prepare(loader *l, const idm_config *lasting, const idm_drain 
     idm_error overlap = {""};
     if (l->comm->rank == 0) idm_warn_of_text_overlap(&l->rounds.config->data, &overlap);
     if (*overlap.message) idm_source_warn_of_overlap(&l->store->base, overlap.message);
-    return make_cutter(l, size.piece_bytes, error);
+    return IDM_OK;
+}
+
+static idm_status read_text(loader *l, sizes size, idm_error *error) {
+    idm_error own = {""};
+    const idm_status made = make_cutter(l, size.piece_bytes, &own);
+    if (made != IDM_OK) idm_describe(error, "%s", own.message);
+    IDM_TRY(idm_agree(l->comm, made, error));
+    const idm_cutter *cutter = l->rounds.cutter;
+    IDM_TRY(idm_shares_init(&l->shares, cutter ? idm_cutter_files(cutter) : NULL,
+                            l->rounds.config->data.encoding, size.piece_bytes, size.threads,
+                            l->comm, error));
+    IDM_TRY(read_files(l, error));
+    idm_text_work *work = &l->store->base.work;
+    work->read_bytes = cutter ? idm_cutter_bytes_read(cutter) : 0;
+    work->parsed_bytes = l->rounds.parsed_bytes;
+    return IDM_OK;
+}
+
+static idm_status read_parquet(loader *l, idm_error *error) {
+    const idm_parquet_reading reading = {
+        .config = l->rounds.config,
+        .kept = {(char **)l->options->keep, l->options->keep_count},
+        .threads = l->rounds.threads};
+    return idm_parquet_load_samples(&reading, &l->backlog, error);
 }
 
 static idm_status load(loader *l, const idm_config *lasting, const idm_drain *drain,
                        idm_error *error) {
     sizes size;
     IDM_TRY(agree_on_sizes(l, &size, error));
-    idm_error own = {""};
-    const idm_status prepared = prepare(l, lasting, drain, size, &own);
-    if (prepared != IDM_OK) idm_describe(error, "%s", own.message);
-    IDM_TRY(idm_agree(l->comm, prepared, error));
-    const idm_cutter *cutter = l->rounds.cutter;
-    IDM_TRY(idm_shares_init(&l->shares, cutter ? idm_cutter_files(cutter) : NULL,
-                            lasting->data.encoding, size.piece_bytes, size.threads, l->comm,
-                            error));
-    IDM_TRY(read_files(l, error));
-    idm_text_work *work = &l->store->base.work;
-    work->read_bytes = cutter ? idm_cutter_bytes_read(cutter) : 0;
-    work->parsed_bytes = l->rounds.parsed_bytes;
+    IDM_TRY(idm_agree(l->comm, prepare(l, lasting, drain, size, error), error));
+    IDM_TRY(lasting->data.format == IDM_FORMAT_PARQUET ? read_parquet(l, error)
+                                                       : read_text(l, size, error));
     return idm_store_seal(l->store, l->comm, error);
 }
 

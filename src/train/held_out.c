@@ -5,9 +5,7 @@
 #include "data/file_list.h"
 #include "data/overlap.h"
 
-static bool is_text(const idm_config *config) {
-    return config->data.format == IDM_FORMAT_CSV || config->data.format == IDM_FORMAT_CRITEO;
-}
+static bool is_text(const idm_config *config) { return idm_has_cells(config->data.format); }
 
 json_t *idm_list_training_files(const idm_config *config) {
     if (!is_text(config)) return NULL;

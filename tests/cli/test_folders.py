@@ -154,7 +154,7 @@ def test_other_formats_are_named_with_their_cure(tmp_path):
         (written_by(write_zip), "is a zip archive or a spreadsheet; unzip it"),
         (written_by(write_tar), "is a tar archive; unpack it"),
         (written_by(lambda file: np.save(file, np.ones(3))), "is a NumPy array"),
-        (b"PAR1\x15\x04\x15", "is a Parquet file; export it as CSV"),
+        (b"PAR1\x15\x04\x15", "is a Parquet file; set data.format to parquet"),
         (gzip.compress(b"PAR1\x15\x04\x15"), "is a Parquet file"),
         (pickle.dumps(TEST, 4), "is a Python pickle"),
         (save({"weight": np.ones(3)}), "is a safetensors file"),

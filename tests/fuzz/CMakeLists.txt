@@ -1,7 +1,7 @@
 option(IDM_FUZZ "Build the libFuzzer targets; scripts/fuzz sets it, with the flags they need" OFF)
 
 # An archive, so that a program takes only the objects it calls.
-add_library(fuzz_targets STATIC cgroup.c checkpoint.c config.c frame.c prepared.c samples.c
+add_library(fuzz_targets STATIC cgroup.c checkpoint.c config.c frame.c parquet.c prepared.c samples.c
   scorer.c support.c text.c torchrec.c rates.c ${PROJECT_SOURCE_DIR}/src/cli/rates_text.c)
 target_link_libraries(fuzz_targets PUBLIC idembed idm_headers PkgConfig::JANSSON)
 
@@ -31,6 +31,7 @@ fuzz_target(criteo)
 fuzz_target(npy)
 fuzz_target(npz)
 fuzz_target(prepared)
+fuzz_target(parquet)
 fuzz_target(cgroup)
 fuzz_target(frame)
 fuzz_target(rates)
@@ -40,3 +41,7 @@ fuzz_target(checkpoint tests/fixtures/*.safetensors tests/fixtures/*/*.safetenso
 
 idm_test(test_fuzz_seeds SOURCES test_seeds.c USES fuzz_targets)
 target_compile_definitions(test_fuzz_seeds PRIVATE SEEDS="${seeds}")
+if(IDM_HAVE_PARQUET)
+  add_dependencies(fuzz_targets idembed_parquet)
+  target_compile_definitions(test_fuzz_seeds PRIVATE IDM_HAVE_PARQUET)
+endif()

@@ -15,6 +15,7 @@ bool fuzz_criteo(fuzz_input input);
 bool fuzz_npy(fuzz_input input);
 bool fuzz_npz(fuzz_input input);
 bool fuzz_prepared(fuzz_input input);
+bool fuzz_parquet(fuzz_input input);
 bool fuzz_config(fuzz_input input);
 bool fuzz_checkpoint(fuzz_input input);
 bool fuzz_rates(fuzz_input input);

@@ -1,12 +1,11 @@
-/* libidembed_parquet.so: Apache Arrow's reader and writer behind the table in module.h. This is one
- * file, since Arrow's headers take long to compile. */
+/* libidembed_parquet.so: Apache Arrow's reader and writer behind the table in module.h. It is one
+ * translation unit, since Arrow's headers take long to compile. */
 #include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
-#include <numeric>
 
 #include <arrow/array.h>
 #include <arrow/c/bridge.h>
@@ -18,7 +17,7 @@
 #include <parquet/arrow/schema.h>
 #include <parquet/arrow/writer.h>
 
-#include "data/parquet/module.h"
+#include "data/parquet/indexed_batches.hpp"
 
 namespace {
 
@@ -169,14 +168,56 @@ void add_leaves(const parquet::arrow::SchemaField &field, std::vector<int> &leav
     for (const auto &child : field.children) add_leaves(child, leaves);
 }
 
+using batch_reader = std::unique_ptr<arrow::RecordBatchReader>;
+
+template <typename Physical>
+batch_reader read_indexed(idm_arrow_reader &reader, const idm_column_request &request, int leaf,
+                          std::shared_ptr<arrow::DataType> type) {
+    const parquet::ColumnDescriptor *column = reader.footer->schema()->Column(leaf);
+    if (column->physical_type() != Physical::type_num) return nullptr;
+    auto pages =
+        reader.file->parquet_reader()->RowGroup(int(request.group))->GetColumnPageReader(leaf);
+    return std::make_unique<indexed_batches<Physical>>(column, std::move(pages), std::move(type),
+                                                       group_rows(&reader, request.group), request);
+}
+
+/* Returns null unless the column is flat, and its values are stored just as its type has them. */
+batch_reader read_flat(idm_arrow_reader &reader, const idm_column_request &request,
+                       const parquet::arrow::SchemaField &field) {
+    const auto &type = field.field->type();
+    const int leaf = field.column_index;
+    switch (field.is_leaf() ? type->id() : arrow::Type::NA) {
+    case arrow::Type::INT32:
+    case arrow::Type::UINT32:
+    case arrow::Type::DATE32:
+        return read_indexed<parquet::Int32Type>(reader, request, leaf, type);
+    case arrow::Type::INT64:
+    case arrow::Type::UINT64:
+        return read_indexed<parquet::Int64Type>(reader, request, leaf, type);
+    case arrow::Type::FLOAT:
+        return read_indexed<parquet::FloatType>(reader, request, leaf, type);
+    case arrow::Type::DOUBLE:
+        return read_indexed<parquet::DoubleType>(reader, request, leaf, type);
+    case arrow::Type::STRING:
+    case arrow::Type::BINARY:
+        return read_indexed<parquet::ByteArrayType>(reader, request, leaf, arrow::large_binary());
+    default:
+        return nullptr;
+    }
+}
+
 idm_status read_column(idm_arrow_reader *reader, const idm_column_request *request,
                        ArrowArrayStream *out, idm_error *why) {
     return run(IDM_ERR_DATA, why, [&] {
-        std::vector<int> groups(size_t(request->group_count)), leaves;
-        std::iota(groups.begin(), groups.end(), int(request->first_group));
-        add_leaves(reader->file->manifest().schema_fields.at(size_t(request->column)), leaves);
-        reader->file->set_batch_size(request->batch_rows);
-        ARROW_ASSIGN_OR_RAISE(auto batches, reader->file->GetRecordBatchReader(groups, leaves));
+        const auto &field = reader->file->manifest().schema_fields.at(size_t(request->column));
+        batch_reader batches = read_flat(*reader, *request, field);
+        if (!batches) {
+            std::vector<int> leaves;
+            add_leaves(field, leaves);
+            reader->file->set_batch_size(request->batch_rows);
+            ARROW_ASSIGN_OR_RAISE(
+                batches, reader->file->GetRecordBatchReader({int(request->group)}, leaves));
+        }
         return arrow::ExportRecordBatchReader(std::make_shared<checked_batches>(std::move(batches)),
                                               out);
     });

@@ -14,10 +14,13 @@ IDM_BEGIN_C
 typedef struct idm_arrow_reader idm_arrow_reader;
 typedef struct idm_arrow_writer idm_arrow_writer;
 
-/* One column of consecutive row groups. */
+/* One column of one row group. */
 typedef struct idm_column_request {
-    int64_t column, first_group, group_count;
+    int64_t column, group;
     int64_t batch_rows; /* of each batch but the last */
+    /* If the batches have a dictionary, each may set this to a count of its first values that all
+     * later batches have too. */
+    int64_t *lasting_values;
 } idm_column_request;
 
 /* A failure gives Arrow's own words in `why`; the caller knows the file. */
@@ -29,7 +32,7 @@ typedef struct idm_parquet_module {
     int64_t (*group_count)(const idm_arrow_reader *reader);
     int64_t (*group_rows)(const idm_arrow_reader *reader, int64_t group);
     /* The stream's batches have that one column. Different threads may read different streams.
-     * Release them before closing the reader. */
+     * Release each batch before reading the next, and the streams before closing the reader. */
     idm_status (*read)(idm_arrow_reader *reader, const idm_column_request *request,
                        struct ArrowArrayStream *out, idm_error *why);
 

@@ -6,6 +6,7 @@
 #include "base/spelling.h"
 #include "config/reader.h"
 #include "data/file_list.h"
+#include "data/parquet/file.h"
 #include "tools/draft/header.h"
 #include "tools/draft/labels.h"
 #include "tools/draft/lists.h"
@@ -64,6 +65,7 @@ static idm_status create_columns(idm_column_stats *s, const char *path, const id
         const char *name = header->names[i];
         s->columns[i] =
             (idm_profile){.name = name, .position = i, .unreadable = fault_of_name(name)};
+        if (header->unusable && header->unusable[i]) s->columns[i].unreadable = header->unusable[i];
         const json_t *first = json_object_get(firsts, name);
         if (first)
             s->columns[i].unreadable = s->columns[json_integer_value(first)].unreadable =
@@ -91,8 +93,11 @@ static idm_status drop_absent_columns(idm_column_stats *s, const idm_data_config
                                       const char *path, idm_error *error) {
     idm_arena *names = NULL;
     idm_header header;
-    idm_status status = idm_init_find_csv_header(data, path, s->tasks, &names, &header, error);
-    for (idm_profile *c = s->columns; status == IDM_OK && c < s->columns + s->column_count; c++) {
+    idm_status status =
+        (s->format == IDM_FORMAT_PARQUET ? idm_init_find_parquet_header : idm_init_find_csv_header)(
+            data, path, s->tasks, &names, &header, error);
+    for (idm_profile *c = s->columns;
+         status == IDM_OK && header.count > 0 && c < s->columns + s->column_count; c++) {
         if (c->is_label || c->unreadable || header_has(&header, c)) continue;
         const char *slash = strrchr(path, '/');
         c->unreadable = idm_arena_format(&s->arena, "is not in %s", slash ? slash + 1 : path);
@@ -105,6 +110,7 @@ static idm_status drop_absent_columns(idm_column_stats *s, const idm_data_config
 /* The first file that is not blank gives the columns, and the others may take some away. */
 static idm_status read_headers(idm_column_stats *s, const idm_data_config *data,
                                const idm_file_list *list, idm_error *error) {
+    const bool parquet = idm_is_parquet(list->items->path);
     for (const idm_listed_file *file = list->items; file < list->items + list->count; file++) {
         struct stat info;
         if (stat(file->path, &info) == 0 && !S_ISREG(info.st_mode))
@@ -112,15 +118,17 @@ static idm_status read_headers(idm_column_stats *s, const idm_data_config *data,
                             "%s: is not a regular file; training must be able to read it again",
                             file->path);
         bool blank = false;
-        IDM_TRY(idm_init_is_blank(data, file->path, &blank, error));
+        if (!parquet) IDM_TRY(idm_init_is_blank(data, file->path, &blank, error));
         if (blank) continue;
         if (!s->columns) {
             idm_header header;
-            IDM_TRY(idm_init_find_header(data, file->path, s->tasks, &s->arena, &header, error));
+            IDM_TRY((parquet ? idm_init_find_parquet_header : idm_init_find_header)(
+                data, file->path, s->tasks, &s->arena, &header, error));
+            if (header.count == 0) continue;
             IDM_TRY(create_columns(s, file->path, &header, error));
             for (int64_t i = 0; i < s->column_count; i++)
                 s->columns[i].exact = data->spelling == IDM_SPELLING_EXACT;
-        } else if (s->format == IDM_FORMAT_CSV) {
+        } else if (s->format != IDM_FORMAT_CRITEO) {
             IDM_TRY(drop_absent_columns(s, data, file->path, error));
         }
     }

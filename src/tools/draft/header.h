@@ -6,8 +6,9 @@
 #include "config/config.h"
 
 typedef struct idm_header {
-    idm_data_format format; /* csv or criteo */
+    idm_data_format format; /* csv, criteo or parquet */
     char **names;           /* trimmed, and otherwise as the file has them */
+    const char **unusable;  /* for Parquet: by column, NULL or why it cannot be read */
     int64_t count;
     int64_t label; /* an index into the names */
 } idm_header;
@@ -21,6 +22,12 @@ IDM_NODISCARD idm_status idm_init_find_header(const idm_data_config *data, const
 IDM_NODISCARD idm_status idm_init_find_csv_header(const idm_data_config *data, const char *path,
                                                   const idm_task_config *task, idm_arena **arena,
                                                   idm_header *out, idm_error *error);
+
+/* The same for a Parquet file. One with no rows gives no names. */
+IDM_NODISCARD idm_status idm_init_find_parquet_header(const idm_data_config *data, const char *path,
+                                                      const idm_task_config *task,
+                                                      idm_arena **arena, idm_header *out,
+                                                      idm_error *error);
 
 /* Finds whether a file has nothing but white space, as an empty part of a folder may. */
 IDM_NODISCARD idm_status idm_init_is_blank(const idm_data_config *data, const char *path,

@@ -7,6 +7,7 @@
 #include "base/host.h"
 #include "base/threads.h"
 #include "data/cutter.h"
+#include "data/parquet/cutter.h"
 #include "data/records.h"
 #include "data/wide.h"
 #include "kernels/common/random.h"
@@ -44,6 +45,10 @@ typedef struct scan {
     idm_profile **columns; /* of each of these */
     int64_t *inputs;       /* the place among them of each column of the stats */
     idm_cutter *cutter;
+    idm_parquet_cutter *parquet; /* in its place, with these files */
+    idm_file_list files;
+    int64_t next_file;
+    bool is_in_file, done;
     idm_threads *threads;
     part parts[ROUND_PIECES];
     int64_t part_count;
@@ -204,9 +209,31 @@ static idm_status profile_round(scan *s, idm_error *error) {
     return first->outcome.status;
 }
 
-static idm_status read_round(scan *s, int64_t *bytes, idm_error *error) {
+/* A round is one batch. A cell counts as so many bytes of text. */
+static idm_status cut_parquet(scan *s, int64_t *bytes, idm_error *error) {
+    enum { CELL_BYTES = 8 };
+    _Static_assert((int)IDM_PARQUET_PIECES <= (int)ROUND_PIECES, "a round holds a batch");
+    if (!s->is_in_file) {
+        const idm_parquet_file *file = NULL;
+        IDM_TRY(idm_parquet_cutter_open(s->parquet, &s->files, s->next_file++, &file, error));
+        IDM_TRY(idm_parquet_cutter_seek(s->parquet, 0, file->rows, error));
+    }
+    int64_t pieces = 0;
+    IDM_TRY(idm_parquet_cutter_next(s->parquet, &pieces, error));
+    s->is_in_file = pieces > 0;
+    s->done = !s->is_in_file && s->next_file == s->files.count;
+    for (; s->part_count < pieces; s->part_count++) {
+        const idm_piece *piece = idm_parquet_piece(s->parquet, s->part_count);
+        idm_buffer *copy = &s->parts[s->part_count].piece;
+        copy->size = 0;
+        IDM_TRY(idm_buffer_append(copy, piece, piece->bytes, error));
+        *bytes += piece->typed->count * piece->typed->column_count * CELL_BYTES;
+    }
+    return IDM_OK;
+}
+
+static idm_status cut_text(scan *s, int64_t *bytes, idm_error *error) {
     idm_status cut = IDM_OK;
-    s->part_count = 0;
     while (cut == IDM_OK && s->part_count < ROUND_PIECES && !idm_cutter_is_done(s->cutter)) {
         idm_buffer *piece = &s->parts[s->part_count].piece;
         piece->size = 0;
@@ -215,6 +242,13 @@ static idm_status read_round(scan *s, int64_t *bytes, idm_error *error) {
         *bytes += piece->size;
         if (piece->size > ROUND_PIECES * (int64_t)PIECE_BYTES) break;
     }
+    s->done = idm_cutter_is_done(s->cutter);
+    return cut;
+}
+
+static idm_status read_round(scan *s, int64_t *bytes, idm_error *error) {
+    s->part_count = 0;
+    const idm_status cut = s->parquet ? cut_parquet(s, bytes, error) : cut_text(s, bytes, error);
     /* A failure of the cutter lies after these pieces, so one in them comes first. */
     const idm_status status = profile_round(s, error);
     for (int64_t i = 0; i < s->part_count; i++) idm_records_close(&s->parts[i].records);
@@ -241,11 +275,18 @@ static idm_status start_scan(scan *s, idm_error *error) {
     const int64_t threads = idm_min(idm_cores_count(&cores), idm_host_core_quota());
     IDM_TRY(idm_threads_create((int)idm_max(idm_min(threads, MOST_THREADS), 1), false, &s->threads,
                                error));
-    return idm_cutter_create(&s->config, PIECE_BYTES, &s->cutter, error);
+    if (data->format != IDM_FORMAT_PARQUET)
+        return idm_cutter_create(&s->config, PIECE_BYTES, &s->cutter, error);
+    IDM_TRY(idm_list_files(data, &s->files, error));
+    const idm_parquet_reading reading = {
+        .config = &s->config, .all_cells = true, .threads = s->threads};
+    return idm_parquet_cutter_create(&reading, &s->parquet, error);
 }
 
 static void destroy_scan(scan *s) {
     idm_cutter_destroy(s->cutter);
+    idm_parquet_cutter_destroy(s->parquet);
+    idm_file_list_release(&s->files);
     idm_threads_destroy(s->threads);
     for (part *p = s->parts; p < s->parts + ROUND_PIECES; p++) {
         idm_buffer_release(&p->piece);
@@ -270,7 +311,7 @@ idm_status idm_scan_samples(idm_column_stats *stats, const idm_data_config *data
     *whole = false;
     for (int64_t bytes = 0; status == IDM_OK && !*whole && bytes < most_bytes;) {
         status = read_round(s, &bytes, error);
-        *whole = idm_cutter_is_done(s->cutter);
+        *whole = s->done;
     }
     destroy_scan(s);
     return status;

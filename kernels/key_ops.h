@@ -118,7 +118,8 @@ typedef struct idm_key_args {
     idm_groups groups;
     idm_key_layout layout;
     bool trains;
-    int32_t step; /* from 1, or 0 in a forward pass */
+    bool none_held; /* no other lookup holds a row, so a row's step need not be read to tell */
+    int32_t step;   /* from 1, or 0 in a forward pass */
     void *out;
 } idm_key_args;
 
@@ -130,7 +131,7 @@ typedef struct idm_key_cutoff {
     uint64_t order;
     int64_t bound; /* the candidates are the keys with a step up to this */
     uint32_t candidates;
-    bool evicts, is_found;
+    bool evicts, lists, is_found;
 } idm_key_cutoff;
 
 /* The passes of an eviction. Those that say "all" read `all_bins`. */
@@ -139,7 +140,7 @@ typedef enum idm_eviction_pass {
     IDM_EVICT_SET_IDLE,    /* sets the cutoff by evict_after */
     IDM_EVICT_TELL_SIZE,   /* puts the map's size into its bins */
     IDM_EVICT_FIND_EXCESS, /* all: starts the search for the cutoff by max_rows */
-    IDM_EVICT_FIND_BOUND,  /* finds a step up to which this rank has the excess, or all its keys */
+    IDM_EVICT_FIND_BOUND,  /* widens the bound if need be; with a `shift` of 0, far enough */
     IDM_EVICT_PICK_STEP,   /* all: finds the byte at `shift` of the cutoff's step */
     IDM_EVICT_PICK_ORDER,  /* finds that byte of its order */
     /* These visit the pages. */

@@ -92,7 +92,7 @@ IDM_INLINE void idm_find_row(const idm_key_args *args, int64_t number, idm_tally
     if (!table->keyed) return;
     if (args->step > 0) {
         idm_admit_at_once(args, number, row);
-    } else if (row != 0 && table->rows.steps[row] > 0) {
+    } else if (row != 0 && (args->none_held || table->rows.steps[row] > 0)) {
         return;
     } else if (!args->trains || table->admit_after > 1) {
         ids->rows[number] = 0;
@@ -139,7 +139,10 @@ IDM_INLINE void idm_start_row(const idm_key_args *args, int64_t fresh, int64_t l
     const float center = table->init_center, bound = table->init_bound;
     const idm_dtype dtype = shard->dtype;
     void *weights = shard->weights;
-    for (int64_t column = lane; column < dim; column += lanes) {
+    const bool is_plain = dtype == IDM_FP32 && center == 0.0f && bound != 0.0f;
+    for (int64_t column = lane; is_plain && column < dim; column += lanes)
+        ((float *)weights)[slot * dim + column] = idm_initial_weight(key, column, bound);
+    for (int64_t column = lane; !is_plain && column < dim; column += lanes) {
         const float drawn = bound != 0.0f ? idm_initial_weight(key, column, bound) : 0.0f;
         idm_narrow(weights, dtype, slot * dim + column, idm_centered(drawn, center));
     }

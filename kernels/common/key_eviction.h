@@ -7,6 +7,8 @@
 #ifndef IDM_KERNELS_COMMON_KEY_EVICTION_H
 #define IDM_KERNELS_COMMON_KEY_EVICTION_H
 
+#include <string.h>
+
 #include "kernels/common/key_map.h"
 
 IDM_INLINE const idm_mapped_table *idm_evicting_table(const idm_eviction_args *args, int64_t m) {
@@ -67,6 +69,16 @@ IDM_INLINE void idm_pick_order(const uint32_t *bins, int shift, idm_key_cutoff *
     if (cutoff->is_found) cutoff->order |= ((uint64_t)1 << shift) - 1;
 }
 
+/* Hopes for 2^shift keys from each of the oldest pages, of which one is certain. */
+IDM_INLINE void idm_find_bound(const uint32_t *bins, int shift, idm_key_cutoff *cutoff) {
+    int64_t pages = ((cutoff->excess - 1) >> shift) + 1;
+    const int64_t bound = cutoff->floor + idm_last_distance_in(idm_pick_bin(bins, &pages));
+    cutoff->lists = cutoff->candidates < cutoff->excess && bound > cutoff->bound;
+    if (!cutoff->lists) return;
+    cutoff->bound = bound;
+    cutoff->candidates = 0;
+}
+
 /* The passes that take each map as a whole. Those that read the bins leave them zeros. */
 IDM_INLINE void idm_decide_for_map(const idm_eviction_args *args, int64_t m) {
     const idm_mapped_table *table = idm_evicting_table(args, m);
@@ -87,14 +99,13 @@ IDM_INLINE void idm_decide_for_map(const idm_eviction_args *args, int64_t m) {
         cutoff->excess = idm_bin_of_ranks(args, m, 0, args->ranks) - table->max_rows;
         cutoff->evicts = table->max_rows > 0 && cutoff->excess > 0;
         cutoff->is_found = !cutoff->evicts;
-        cutoff->step = cutoff->candidates = bins[0] = 0;
+        cutoff->step = cutoff->bound = cutoff->candidates = bins[0] = 0;
         return;
     }
     if (cutoff->is_found) return;
     if (args->pass == IDM_EVICT_FIND_BOUND) {
-        /* Each page holds at least one key of its oldest step. */
-        int64_t pages = cutoff->excess;
-        cutoff->bound = cutoff->floor + idm_last_distance_in(idm_pick_bin(bins, &pages));
+        idm_find_bound(bins, args->shift, cutoff);
+        if (args->shift > 0) return;
     } else if (args->pass == IDM_EVICT_PICK_STEP) {
         idm_pick_step(args, m, cutoff);
     } else {
@@ -107,47 +118,65 @@ IDM_INLINE void idm_decide_for_map(const idm_eviction_args *args, int64_t m) {
 IDM_INLINE int64_t idm_items_to_visit(const idm_eviction_args *args, int64_t m) {
     const idm_key_cutoff *cutoff = &args->cutoffs[m];
     if (args->pass == IDM_EVICT_SWEEP ? !cutoff->evicts : cutoff->is_found) return 0;
+    if (args->pass == IDM_EVICT_LIST_CANDIDATES && !cutoff->lists) return 0;
     return args->pass >= IDM_EVICT_COUNT_STEPS ? cutoff->candidates
                                                : idm_evicting_map(args, m)->capacity / IDM_KEY_PAGE;
+}
+
+/* Returns a bit for each of a page's keys whose step is `last` or earlier. Less 1, the step of a
+ * free number is above all others. This loop and the next function's suit a vectoriser. */
+IDM_INLINE uint64_t idm_keys_up_to(const int32_t *steps, int64_t last) {
+    const uint32_t end = (uint32_t)idm_min(last, INT32_MAX);
+    uint8_t flags[IDM_KEY_PAGE];
+    for (int i = 0; i < IDM_KEY_PAGE; i++) flags[i] = (uint32_t)steps[i] - 1 < end;
+    uint64_t keys = 0;
+    for (int i = 0; i < IDM_KEY_PAGE; i += 8) {
+        uint64_t word = 0;
+        memcpy(&word, flags + i, sizeof word);
+        keys |= word * 0x0102040810204080u >> 56 << i;
+    }
+    return keys;
+}
+
+IDM_INLINE int32_t idm_oldest_step(const int32_t *steps) {
+    uint32_t least = UINT32_MAX;
+    for (int i = 0; i < IDM_KEY_PAGE; i++)
+        least = (uint32_t)steps[i] - 1 < least ? (uint32_t)steps[i] - 1 : least;
+    return (int32_t)(least + 1);
 }
 
 IDM_INLINE void idm_sweep_page(const idm_key_map *map, int64_t last_step, uint64_t last_order,
                                int64_t page) {
     const int64_t first = page * IDM_KEY_PAGE;
-    uint64_t gone = 0;
-    int64_t count = 0, oldest = INT32_MAX;
-    for (int i = 0; i < IDM_KEY_PAGE; i++) {
-        const int32_t step = map->steps[first + i];
-        if (step == 0) continue;
-        if (step > last_step || (step == last_step && last_order != UINT64_MAX &&
-                                 idm_key_order(map->keys[first + i]) > last_order)) {
-            oldest = idm_min(oldest, step);
-        } else {
-            gone |= (uint64_t)1 << i;
-            count++;
+    int32_t *steps = map->steps + first;
+    uint64_t gone = last_step > 0 ? idm_keys_up_to(steps, last_step) : 0;
+    int64_t count = 0;
+    for (uint64_t rest = gone; rest != 0; rest &= rest - 1) {
+        const int i = idm_lowest_bit(rest);
+        const int64_t key = map->keys[first + i];
+        if (steps[i] == last_step && idm_key_order(key) > last_order) {
+            gone ^= (uint64_t)1 << i;
+            continue;
         }
+        idm_fetch_bucket(map, key);
+        steps[i] = 0;
+        count++;
     }
-    map->oldest[page] = oldest < INT32_MAX ? (int32_t)oldest : 0;
+    map->oldest[page] = idm_oldest_step(steps);
     if (count == 0) return;
     idm_atomic_add64(&map->counters->totals.evicted, count);
     for (uint32_t *place = idm_free_places(map, count); gone != 0; gone &= gone - 1) {
-        const int64_t number = first + idm_lowest_bit(gone);
-        idm_vacate_bucket(map, number);
-        map->steps[number] = 0;
-        *place++ = (uint32_t)number;
+        idm_vacate_bucket(map, first + idm_lowest_bit(gone));
+        *place++ = (uint32_t)(first + idm_lowest_bit(gone));
     }
 }
 
 /* There are no more candidates than keys, so they fit below the stack of free numbers. */
 IDM_INLINE void idm_list_page(const idm_key_map *map, idm_key_cutoff *cutoff, int64_t page) {
-    const int64_t first = page * IDM_KEY_PAGE, bound = cutoff->bound;
-    uint64_t chosen = 0;
+    const int64_t first = page * IDM_KEY_PAGE;
+    uint64_t chosen = idm_keys_up_to(map->steps + first, cutoff->bound);
     uint32_t count = 0;
-    for (int i = 0; i < IDM_KEY_PAGE; i++) {
-        const bool is_old = map->steps[first + i] != 0 && map->steps[first + i] <= bound;
-        chosen |= (uint64_t)is_old << i;
-        count += is_old;
-    }
+    for (uint64_t rest = chosen; rest != 0; rest &= rest - 1) count++;
     for (uint32_t *place = map->free + idm_atomic_add32(&cutoff->candidates, count); chosen != 0;
          chosen &= chosen - 1)
         *place++ = (uint32_t)(first + idm_lowest_bit(chosen));

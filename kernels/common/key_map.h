@@ -41,6 +41,16 @@ IDM_INLINE int64_t idm_probe(const idm_key_map *map, uint64_t hash, int64_t *pla
     }
 }
 
+/* A CPU starts to fetch the key's bucket. A GPU has other threads to run meanwhile. */
+IDM_INLINE void idm_fetch_bucket(const idm_key_map *map, int64_t key) {
+#ifdef __CUDA_ARCH__
+    (void)map, (void)key;
+#else
+    if (map->buckets)
+        __builtin_prefetch(map->buckets + idm_hash_place(idm_key_hash(key), map->bucket_count));
+#endif
+}
+
 /* Returns the key's number, or 0. */
 IDM_INLINE int64_t idm_find_key(const idm_key_map *map, int64_t key) {
     const uint64_t hash = idm_key_hash(key);

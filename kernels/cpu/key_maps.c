@@ -33,8 +33,7 @@ static void reenter_keys(void *context, int64_t task, int worker) {
     const idm_key_map map = *job->map;
     const int64_t end = idm_part_start(job->items, job->tasks, task + 1);
     for (int64_t number = idm_part_start(job->items, job->tasks, task); number < end; number++) {
-        const uint64_t later = idm_key_hash(map.keys[idm_min(number + AHEAD, end - 1)]);
-        __builtin_prefetch(map.buckets + idm_hash_place(later, map.bucket_count));
+        idm_fetch_bucket(&map, map.keys[idm_min(number + AHEAD, end - 1)]);
         idm_reenter_key(&map, number);
     }
 }

@@ -42,9 +42,10 @@ static void run_pass(idm_backend *backend, const idm_key_args *args, range_fn *r
     idm_threads_run(idm_cpu_of(backend)->threads, job.tasks, run_task, &job);
 }
 
+/* These must be inlined: GCC drops a call to a function that only prefetches. */
 typedef void fetch_fn(const idm_key_args *args, int64_t item);
 
-static void fetch_nothing(const idm_key_args *args, int64_t item) { (void)args, (void)item; }
+IDM_INLINE void fetch_nothing(const idm_key_args *args, int64_t item) { (void)args, (void)item; }
 
 /* `far` fetches what `near` reads to find the addresses that `work` needs. */
 IDM_INLINE void run_items(const idm_key_args *given, int64_t begin, int64_t end, idm_tally tally,
@@ -63,60 +64,61 @@ IDM_INLINE void run_items(const idm_key_args *given, int64_t begin, int64_t end,
         run_items(args, begin, end, tally, far, near, work);                                       \
     }
 
-static inline void fetch_bucket_of(const idm_key_map *map, int64_t key) {
-    if (map->buckets)
-        __builtin_prefetch(map->buckets + idm_hash_place(idm_key_hash(key), map->bucket_count));
-}
-
-static inline void fetch_bucket(const idm_key_args *args, int64_t number) {
+IDM_INLINE void fetch_bucket(const idm_key_args *args, int64_t number) {
     const idm_named_id named = args->ids.distinct[number];
-    fetch_bucket_of(&args->ids.tables[named.shard].rows, named.id);
+    idm_fetch_bucket(&args->ids.tables[named.shard].rows, named.id);
 }
 
-static inline void fetch_entry_of(const idm_key_map *map, int64_t key) {
+IDM_INLINE void fetch_entry_of(const idm_key_map *map, int64_t key, bool with_step) {
     if (!map->buckets) return;
     const uint64_t hash = idm_key_hash(key);
     int64_t place = idm_hash_place(hash, map->bucket_count);
     const int64_t number = idm_probe(map, hash, &place);
     __builtin_prefetch(map->keys + number);
-    __builtin_prefetch(map->steps + number);
+    if (with_step) __builtin_prefetch(map->steps + number);
     if (map->counts) __builtin_prefetch(map->counts + number);
 }
 
-static inline void fetch_entry(const idm_key_args *args, int64_t number) {
+IDM_INLINE void fetch_entry(const idm_key_args *args, int64_t number) {
     const idm_named_id named = args->ids.distinct[number];
-    fetch_entry_of(&args->ids.tables[named.shard].rows, named.id);
+    fetch_entry_of(&args->ids.tables[named.shard].rows, named.id, !args->none_held);
 }
 
-static inline void fetch_fresh_bucket(const idm_key_args *args, int64_t fresh) {
+IDM_INLINE void fetch_fresh_bucket(const idm_key_args *args, int64_t fresh) {
     fetch_bucket(args, args->ids.fresh[fresh]);
 }
 
-static inline void fetch_step_or_bucket(const idm_key_args *args, int64_t number) {
+IDM_INLINE void fetch_step_or_bucket(const idm_key_args *args, int64_t number) {
     const idm_named_id named = args->ids.distinct[number];
     const idm_mapped_table *table = &args->ids.tables[named.shard];
     if (args->ids.marks[number] == IDM_ID_UNKNOWN)
-        fetch_bucket_of(&table->waiting, named.id);
+        idm_fetch_bucket(&table->waiting, named.id);
     else if (table->keyed)
         __builtin_prefetch(table->rows.steps + args->ids.rows[number]);
 }
 
-static inline void fetch_waiting_entry(const idm_key_args *args, int64_t number) {
+IDM_INLINE void fetch_waiting_entry(const idm_key_args *args, int64_t number) {
     const idm_named_id named = args->ids.distinct[number];
     if (args->ids.marks[number] == IDM_ID_UNKNOWN)
-        fetch_entry_of(&args->ids.tables[named.shard].waiting, named.id);
+        fetch_entry_of(&args->ids.tables[named.shard].waiting, named.id, true);
 }
 
-static inline void fetch_set(const idm_key_args *args, int64_t i) {
+IDM_INLINE void fetch_set(const idm_key_args *args, int64_t i) {
     __builtin_prefetch(args->ids.set + idm_place_in_set(&args->ids, args->ids.named[i]));
 }
 
-static inline void start_row(const idm_key_args *args, int64_t fresh, idm_tally tally) {
+IDM_INLINE void fetch_equal(const idm_key_args *args, int64_t i) {
+    const idm_distinct_ids *ids = &args->ids;
+    const uint32_t entry = idm_atomic_load(ids->set + idm_place_in_set(ids, ids->named[i]));
+    __builtin_prefetch(ids->named + entry - (entry != 0));
+}
+
+IDM_INLINE void start_row(const idm_key_args *args, int64_t fresh, idm_tally tally) {
     (void)tally;
     idm_start_row(args, fresh, 0, 1);
 }
 
-RANGE_OF(make_some_sort_ids, fetch_nothing, fetch_set, idm_make_sort_id)
+RANGE_OF(make_some_sort_ids, fetch_set, fetch_equal, idm_make_sort_id)
 RANGE_OF(name_some_requests, fetch_nothing, fetch_nothing, idm_name_request)
 RANGE_OF(find_some, fetch_bucket, fetch_entry, idm_find_row)
 RANGE_OF(insert_some, fetch_nothing, fetch_fresh_bucket, idm_insert_fresh)
@@ -161,7 +163,8 @@ static void find_firsts(void *context, int64_t task, int worker) {
     const int64_t end = idm_part_start(job->items, job->tasks, task + 1);
     uint32_t distinct = 0;
     for (int64_t i = idm_part_start(job->items, job->tasks, task); i < end; i++) {
-        if (i + AHEAD < end) fetch_set(&args, i + AHEAD);
+        if (i + AHEAD + AHEAD < end) fetch_set(&args, i + AHEAD + AHEAD);
+        if (i + AHEAD < end) fetch_equal(&args, i + AHEAD);
         distinct += (args.ids.firsts[i] = idm_first_equal(&args.ids, i)) == i;
     }
     job->firsts[task + 1] = distinct;

@@ -182,6 +182,7 @@ idm_status idm_slots_prepare(idm_slots *slots, idm_error *error) {
 void idm_slots_find_rows(idm_slots *slots) {
     idm_mapping *mapping = slots->mapping;
     idm_backend *backend = slots->space->backend;
+    slots->args.none_held = !mapping->holders;
     idm_stream_await(backend, slots->space->sorted);
     backend->ops->keys->find_rows(backend, &slots->args);
     if (!slots->args.trains) return;

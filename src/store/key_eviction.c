@@ -65,8 +65,10 @@ static idm_status evict_oldest(idm_key_store *store, idm_error *error) {
     IDM_TRY(gather_bins(store, error));
     run(store, IDM_EVICT_FIND_EXCESS, 0);
     run(store, IDM_EVICT_COUNT_PAGES, 0);
-    run(store, IDM_EVICT_FIND_BOUND, 0);
-    run(store, IDM_EVICT_LIST_CANDIDATES, 0);
+    for (int shift = idm_bits_for(IDM_KEY_PAGE); shift >= 0; shift -= 2) {
+        run(store, IDM_EVICT_FIND_BOUND, shift);
+        run(store, IDM_EVICT_LIST_CANDIDATES, 0);
+    }
     const int top = idm_highest_bit((uint64_t)store->eviction.step) / DIGIT_BITS * DIGIT_BITS;
     for (int shift = top; shift >= 0; shift -= DIGIT_BITS) {
         run(store, IDM_EVICT_COUNT_STEPS, shift);

@@ -16,7 +16,7 @@ target_link_libraries(score_rows PRIVATE idm_headers idembed)
 target_compile_options(score_rows PRIVATE -Wconversion)
 
 add_executable(keyed_worker keyed_worker.c)
-target_link_libraries(keyed_worker PRIVATE idm_headers idembed)
+target_link_libraries(keyed_worker PRIVATE idm_headers idembed_core_static)
 target_compile_options(keyed_worker PRIVATE -Wconversion)
 
 add_executable(table_kernels table_kernels.c)

@@ -12,6 +12,7 @@ import re
 import sys
 from pathlib import Path
 
+import keyed
 import one_import
 import probes
 import rounded
@@ -19,7 +20,7 @@ import train_step
 from figures import Findings, table
 from workers import BENCH, PEER_ENVIRONMENT
 
-PARTS = ["kaggle", "multihot", "lookup", "products", "rounded", "import"]
+PARTS = ["kaggle", "multihot", "lookup", "products", "rounded", "keyed", "import"]
 PAGE = BENCH.parent / "docs" / "reference" / "performance.md"
 
 
@@ -90,6 +91,8 @@ def main() -> int:
         train_step.measure(findings, arguments.build, arguments.device, rounds, cells)
     if "import" in arguments.only:
         one_import.measure(findings, arguments.build, arguments.device, rounds, threads)
+    if "keyed" in arguments.only:
+        keyed.measure(findings, arguments.build, arguments.device, rounds, threads)
     if arguments.device == "cpu":
         # These need FBGEMM, which a run on a GPU can do without.
         import lookup

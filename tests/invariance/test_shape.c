@@ -13,22 +13,26 @@
 enum { BATCH = 192, WARMUP_STEPS = 4, STEADY_STEPS = 3, MANY_IDS = 5 };
 
 typedef struct layout {
-    const char *name, *sharding; /* NULL for the plan below */
-    const char *optimizer, *max_norm;
+    const char *name, *sharding;   /* NULL for the plan below */
+    const char *optimizer, *table; /* the second has the first table's keys but its dim */
 } layout;
 
-static const layout layouts[] = {{"table", "table", "adagrad", ""},
-                                 {"column", "column", "adagrad", ""},
-                                 {"crossing slices", "column", "rowwise_adagrad", ""},
-                                 {"crossing, max_norm", "column", "adagrad", ", max_norm: 0.5"},
-                                 {"row", "row", "adagrad", ""},
-                                 {"replicated", "replicated", "adagrad", ""},
-                                 {"mixed", NULL, "rowwise_adagrad", ", max_norm: 0.5"}};
+static const layout layouts[] = {
+    {"table", "table", "adagrad", "rows: 90"},
+    {"column", "column", "adagrad", "rows: 90"},
+    {"crossing slices", "column", "rowwise_adagrad", "rows: 90"},
+    {"crossing, max_norm", "column", "adagrad", "rows: 90, max_norm: 0.5"},
+    {"row", "row", "adagrad", "rows: 90"},
+    {"replicated", "replicated", "adagrad", "rows: 90"},
+    {"keyed", NULL, "adagrad", "max_rows: 4"},
+    {"keyed rows", "row", "adagrad", "max_rows: 4, admit_after: 2"},
+    {"mixed", NULL, "rowwise_adagrad", "rows: 90, max_norm: 0.5"}};
 
-static const char mixed_plan[] =
-    "{\"plan_format\": 1, \"ranks\": %d, \"tables\": {"
-    "\"a\": {\"sharding\": \"column\", \"rank\": 0, \"slice_dim\": 4}, "
-    "\"b\": {\"sharding\": \"replicated\"}}}";
+static bool is_keyed(const layout *l) { return strstr(l->table, "max_rows") != NULL; }
+
+static const char mixed_plan[] = "{\"plan_format\": 1, \"ranks\": %d, \"tables\": {"
+                                 "\"a\": {\"rank\": 0, \"sharding\": %s}, "
+                                 "\"b\": {\"sharding\": \"replicated\"}}}";
 
 static char directory[] = "/tmp/idembed-shape-XXXXXX";
 
@@ -104,13 +108,14 @@ idm_status __wrap_idm_comm_begin_exchange(idm_comm *comm, const idm_transfer *tr
 static idm_config *config_with(const layout *l, int ids_in_a_bag) {
     char text[640];
     snprintf(text, sizeof text,
-             "data: {format: synthetic, train: %d, numeric: [x]}\n"
-             "tables: {a: {rows: 90, dim: 12%s}, b: {rows: 9, dim: 12}}\n"
+             "data: {format: synthetic, train: %d, numeric: [x]%s}\n"
+             "tables: {a: {dim: 12, %s}, b: {rows: 9, dim: 12}}\n"
              "features: [{column: a, table: a, bag: %d}, {column: b, table: b}]\n"
              "model: {bottom: [12], top: [4, 1]}\n"
              "optimizer: {tables: {type: %s, lr: 0.1}, dense: {type: sgd, lr: 0.1}}\n"
              "train: {batch: %d, steps: 9}\n",
-             10 * BATCH, l->max_norm, ids_in_a_bag, l->optimizer, BATCH);
+             10 * BATCH, is_keyed(l) ? ", keys: 6" : "", l->table, ids_in_a_bag, l->optimizer,
+             BATCH);
     idm_config *config = NULL;
     idm_error error;
     assert_ok(idm_config_parse(text, "shape.yaml", NULL, 0, &config, &error));
@@ -158,7 +163,8 @@ static shape shape_of(idm_comm *comm, const char *transport, const layout *l, in
     snprintf(plan, sizeof plan, "%s/plan.json", directory);
     FILE *file = !l->sharding && comm->rank == 0 ? fopen(plan, "w") : NULL;
     if (file) {
-        fprintf(file, mixed_plan, comm->size);
+        fprintf(file, mixed_plan, comm->size,
+                is_keyed(l) ? "\"table\"" : "\"column\", \"slice_dim\": 4");
         fclose(file);
     }
     const idm_trainer_options options = {.size = sizeof options,

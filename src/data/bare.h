@@ -7,6 +7,7 @@
 
 #include "data/ids.h"
 #include "data/packed.h"
+#include "data/traits.h"
 #include "kernels/common/scalar.h"
 
 #define IDM_EACH_BYTE(byte) (0x0101010101010101u * (uint64_t)(byte))
@@ -36,15 +37,15 @@ IDM_INLINE uint64_t idm_bytes_between(uint64_t word, int low, int high) {
 /* Whether eight bytes are hexadecimal digits, and if so their value. `any_case` is 0x20 to allow
  * capitals, or else 0. */
 IDM_INLINE bool idm_parse_hex_word(const char *text, int any_case, uint64_t *value) {
-    uint64_t word = __builtin_bswap64(idm_load_u64(text));
-    const uint64_t letters = idm_bytes_between(word | IDM_EACH_BYTE(any_case), 'a', 'f');
-    const bool valid =
-        ((letters | idm_bytes_between(word, '0', '9')) & ~word) == IDM_EACH_BYTE(0x80);
-    word = (word & IDM_EACH_BYTE(0x0f)) + (letters >> 7) * 9;
-    word = (word | word >> 4) & 0x00ff00ff00ff00ffu;
-    word = (word | word >> 8) & 0x0000ffff0000ffffu;
-    *value = (word | word >> 16) & UINT32_MAX;
-    return valid;
+    typedef uint16_t pairs8 __attribute__((vector_size(16)));
+    typedef unsigned char bytes8 __attribute__((vector_size(8)));
+    /* In vector registers, the constants leave the others to the hash that runs beside this. */
+    const idm_bytes16 b = (idm_bytes16)(idm_words2){idm_load_u64(text), 0};
+    const idm_bytes16 letters = (idm_bytes16)((b | (unsigned char)any_case) - 'a' <= 5);
+    const pairs8 digits = (pairs8)((b & 15) + (letters & 9));
+    const bytes8 joined = __builtin_convertvector(digits << 4 | digits >> 8, bytes8);
+    *value = __builtin_bswap32((uint32_t)(uint64_t)joined);
+    return ((idm_words2)(letters | (idm_bytes16)(b - '0' <= 9)))[0] == UINT64_MAX;
 }
 
 /* Finds an id's row. The cell must come from a bare record, which is ASCII with no padding, point

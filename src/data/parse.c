@@ -7,13 +7,9 @@
 #include "data/frame_reader.h"
 #include "data/labels.h"
 #include "data/portable.h"
-#include "data/recent_ids.h"
 #include "data/records.h"
 #include "data/sides.h"
-
-/* A feature stops using the cache of ids once it has missed this much more often than it has hit.
- */
-enum { MOST_EXCESS_MISSES = 128 };
+#include "data/single_ids.h"
 
 /* How a column of data.split_by is read. */
 typedef struct key_rule {
@@ -38,9 +34,9 @@ typedef struct parser {
     idm_bag_packer bags;
     idm_frame_reader frame_reader; /* for a piece of typed rows */
     idm_fitter fitter;
-    idm_buffer fitted;
-    idm_recent_ids *recent;
-    int64_t *excess_misses; /* by feature */
+    idm_buffer fitted;   /* beside a portable sample: the one that it gives for the config */
+    int64_t dropped_ids; /* that max_length has cut from that */
+    idm_single_ids singles;
 } parser;
 
 #define refuse_line(p, ...) idm_refuse_record(&(p)->records, &(p)->result->error, __VA_ARGS__)
@@ -81,94 +77,6 @@ static idm_status pack_bag(parser *p, int64_t feature) {
                               weighted ? idm_input_notation(&p->records, input + 1) : NULL, p->out,
                               &p->ids);
     return status == IDM_OK ? IDM_OK : report_fault(p, status);
-}
-
-/* The next two functions pack cells that are one id in its canonical spelling, from feature `first`
- * on, with room for one id of each. They return the first feature that they leave. This one is for
- * a bare record; inlined, or with a call in its loop, it would run out of registers. */
-__attribute__((noinline)) static int64_t pack_bare_ids(parser *p, int64_t first) {
-    const int64_t *position = p->piece->positions + idm_ids_input(p->config, first);
-    const idm_span *const cells = p->records.cells.items;
-    const idm_bag_rule *rule = p->bags.rules + first, *const end = p->bags.rules + rule->simple_end;
-    char *at = p->out->bytes + p->out->size;
-    int64_t ids = 0;
-    for (; rule < end; rule++, position += 2) {
-        const idm_span cell = cells[*position];
-        const int64_t count = cell.length >> 3; /* its length is 0 or 8 */
-        uint64_t row = 0;
-        if (!idm_parse_bare_id(cell, &rule->ids, &row)) break;
-        at = idm_put_single_id(at, rule, count, row);
-        ids += count;
-    }
-    p->out->size = at - p->out->bytes;
-    p->ids += ids;
-    return rule - p->bags.rules;
-}
-
-__attribute__((noinline)) static int64_t pack_single_ids(parser *p, int64_t first) {
-    const int64_t *position = p->piece->positions + idm_ids_input(p->config, first);
-    const idm_span *const cells = p->records.cells.items;
-    const idm_bag_rule *const rules = p->bags.rules;
-    int64_t *const misses = p->excess_misses;
-    char *at = p->out->bytes + p->out->size;
-    int64_t f = first, ids = 0;
-    for (const int64_t end = rules[first].simple_end; f < end; f++, position += 2) {
-        const idm_span written = cells[*position];
-        const bool cached = written.length <= IDM_RECENT_BYTES && misses[f] < MOST_EXCESS_MISSES;
-        idm_recent_id found, *entry = &found;
-        bool hit = false;
-        if (cached) {
-            found.key = idm_recent_key_of(written, f);
-            entry = idm_recent_entry(p->recent, &found.key);
-            hit = idm_recent_has(entry, &found.key);
-            misses[f] += hit ? -1 : 1;
-        }
-        if (!hit) {
-            const idm_span cell = idm_trim(written);
-            uint64_t row = 0;
-            if (!idm_parse_single_id(cell, &rules[f], &row)) break;
-            if (cached) entry->key = found.key;
-            entry->row = row;
-            entry->count = cell.length > 0;
-        }
-        ids += entry->count;
-        at = idm_put_single_id(at, &rules[f], entry->count, entry->row);
-    }
-    p->out->size = at - p->out->bytes;
-    p->ids += ids;
-    return f;
-}
-
-/* The same for portable ids, in any record. */
-__attribute__((noinline)) static int64_t pack_portable_ids(parser *p, int64_t first) {
-    const int64_t *position = p->piece->positions + idm_ids_input(p->config, first);
-    const idm_span *const cells = p->records.cells.items;
-    const idm_bag_rule *rule = p->bags.rules + first, *const end =
-                                                          p->bags.rules + p->config->feature_count;
-    const bool bare = p->records.cells.bare;
-    char *at = p->out->bytes + p->out->size;
-    int64_t ids = 0;
-    for (; rule < end && !rule->weighted && !rule->separator; rule++, position += 2) {
-        idm_span cell = cells[*position];
-        uint64_t value = 0;
-        if (bare && rule->ids.hexadecimal && rule->ids.mapping != IDM_IDS_INDEX &&
-            !(cell.length & ~(int64_t)8) &&
-            (idm_parse_hex_word(cell.text, 0, &value) | (cell.length == 0))) {
-            const int64_t count = cell.length >> 3;
-            *at++ = (char)count;
-            at += count * (idm_put_id_of_kind(at, IDM_ID_HEX | IDM_ID_BASE_16, value) - at);
-            ids += count;
-            continue;
-        }
-        cell = idm_trim(cell);
-        char *next = idm_put_single_portable_id(at, rule, cell);
-        if (!next) break;
-        at = next;
-        ids += cell.length > 0;
-    }
-    p->out->size = at - p->out->bytes;
-    p->ids += ids;
-    return rule - p->bags.rules;
 }
 
 /* Gives a bce task's label as it is written: 1, 0 or -1. */
@@ -230,6 +138,25 @@ __attribute__((noinline)) static idm_status pack_targets(parser *p, char *at) {
     return IDM_OK;
 }
 
+static idm_status start_fitted(parser *p) {
+    p->fitted.size = p->dropped_ids = 0;
+    IDM_TRY(idm_buffer_reserve(
+        &p->fitted, p->bags_at + p->config->feature_count * IDM_LONGEST_ENTRY, &p->result->error));
+    p->fitted.size = p->bags_at;
+    return IDM_OK;
+}
+
+static idm_status pack_and_fit_bag(parser *p, int64_t feature) {
+    const int64_t start = p->out->size;
+    IDM_TRY(pack_bag(p, feature));
+    const idm_span bag = {p->out->bytes + start, p->out->size - start};
+    IDM_TRY(idm_buffer_reserve(
+        &p->fitted, idm_fitted_bytes(bag.length) + p->config->feature_count * IDM_LONGEST_ENTRY,
+        &p->result->error));
+    p->dropped_ids += idm_fit_bag(&p->fitter, feature, bag, &p->fitted);
+    return IDM_OK;
+}
+
 /* Appends all that the model reads, with room after the numbers for the targets, and sets `ids`. */
 static idm_status pack_model_inputs(parser *p) {
     const int64_t numbers = p->config->data.numeric_count, features = p->config->feature_count;
@@ -250,14 +177,12 @@ static idm_status pack_model_inputs(parser *p) {
     p->out->size += p->bags_at;
 
     p->ids = 0;
-    const idm_id_form form = p->config->id_form;
+    const bool portable = p->result->portable;
+    const idm_id_outputs outputs = {portable ? &p->fitted : p->out, portable ? p->out : NULL};
+    if (portable) IDM_TRY(start_fitted(p));
     for (int64_t f = 0; f < features; f++) {
-        if (form == IDM_IDS_PORTABLE)
-            f = pack_portable_ids(p, f);
-        else if (p->records.cells.bare)
-            f = pack_bare_ids(p, f);
-        if (f < features && f < p->bags.rules[f].simple_end) f = pack_single_ids(p, f);
-        if (f < features) IDM_TRY(pack_bag(p, f));
+        f = idm_pack_single_ids(&p->singles, &p->records.cells, f, outputs, &p->ids);
+        if (f < features) IDM_TRY(portable ? pack_and_fit_bag(p, f) : pack_bag(p, f));
         if (p->ids > IDM_MAX_SAMPLE_IDS)
             return refuse_line(p, "the sample has more than %d ids", IDM_MAX_SAMPLE_IDS);
     }
@@ -277,9 +202,16 @@ static idm_status pack_typed_inputs(parser *p) {
 /* The data's digest is that of the samples which the config's tables get. */
 static idm_status add_fitted_hash(parser *p, int64_t start) {
     const int64_t bytes = p->out->size - start;
-    IDM_TRY(idm_buffer_reserve(&p->fitted, idm_fitted_bytes(bytes), &p->result->error));
-    if (idm_fit_sample(&p->fitter, p->out->bytes + start, p->fitted.bytes) != IDM_FITS)
-        return refuse_line(p, "%s", "the sample's ids do not fit the tables");
+    const char *sample = p->out->bytes + start;
+    if (p->fitted.size > 0) { /* the bags were fitted as they were packed */
+        memcpy(p->fitted.bytes, sample, (size_t)p->bags_at);
+        idm_finish_sample(p->fitted.bytes, p->fitted.size, p->ids - p->dropped_ids,
+                          idm_packed_label_bit(sample));
+    } else {
+        IDM_TRY(idm_buffer_reserve(&p->fitted, idm_fitted_bytes(bytes), &p->result->error));
+        if (idm_fit_sample(&p->fitter, sample, p->fitted.bytes) != IDM_FITS)
+            return refuse_line(p, "%s", "the sample's ids do not fit the tables");
+    }
     const uint64_t hash = idm_packed_hash(p->fitted.bytes);
     return idm_buffer_append(p->out, &hash, sizeof hash, &p->result->error);
 }
@@ -377,10 +309,8 @@ static idm_status choose_rules(parser *p) {
     if (p->piece->typed)
         IDM_TRY(idm_frame_reader_init(&p->frame_reader, p->config, &p->result->error));
     p->key_rules = idm_calloc(p->piece->keys, sizeof *p->key_rules);
-    p->recent = calloc(1, sizeof *p->recent);
-    p->excess_misses = idm_calloc(p->config->feature_count, sizeof *p->excess_misses);
-    if (!p->key_rules || !p->recent || !p->excess_misses)
-        return idm_out_of_memory(&p->result->error, "parsing");
+    if (!p->key_rules) return idm_out_of_memory(&p->result->error, "parsing");
+    IDM_TRY(idm_single_ids_init(&p->singles, &p->bags, p->piece->positions, &p->result->error));
     for (int64_t key = 0; key < p->piece->keys; key++) p->key_rules[key] = key_rule_of(p, key);
     return IDM_OK;
 }
@@ -393,8 +323,7 @@ static void release(parser *p) {
     idm_fitter_release(&p->fitter);
     idm_buffer_release(&p->fitted);
     free(p->key_rules);
-    free(p->recent);
-    free(p->excess_misses);
+    idm_single_ids_release(&p->singles);
 }
 
 void idm_parse_piece(const idm_config *config, idm_piece *piece, idm_buffer *out) {

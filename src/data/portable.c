@@ -170,3 +170,10 @@ int64_t idm_fit_sample(const idm_fitter *fitter, const char *portable, char *pac
     idm_finish_sample(packed, c.out - packed, c.written_ids, idm_packed_label_bit(portable));
     return IDM_FITS;
 }
+
+int64_t idm_fit_bag(const idm_fitter *fitter, int64_t feature, idm_span bag, idm_buffer *packed) {
+    cursor c = {.at = bag.text, .end = bag.text + bag.length, .out = packed->bytes + packed->size};
+    (void)fit_bag(&c, &fitter->rules[feature]);
+    packed->size = c.out - packed->bytes;
+    return c.read_ids - c.written_ids;
+}

@@ -72,4 +72,8 @@ enum { IDM_FITS = -1, IDM_MALFORMED = -2 };
  * IDM_MALFORMED, or the feature with an id that its table cannot take. */
 int64_t idm_fit_sample(const idm_fitter *fitter, const char *portable, char *packed);
 
+/* Appends the packed form of one bag that the parser has made for the fitter's config. `packed` has
+ * room for it. Returns how many ids max_length has cut. */
+int64_t idm_fit_bag(const idm_fitter *fitter, int64_t feature, idm_span bag, idm_buffer *packed);
+
 #endif

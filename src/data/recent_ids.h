@@ -4,7 +4,7 @@
 #define IDM_DATA_RECENT_IDS_H
 
 #include "data/cells.h"
-#include "data/packed.h"
+#include "data/portable.h"
 
 enum { IDM_RECENT_WORDS = 4, IDM_RECENT_BYTES = 8 * IDM_RECENT_WORDS, IDM_RECENT_BITS = 10 };
 
@@ -13,10 +13,16 @@ typedef struct idm_recent_key {
     uint64_t feature_and_length;     /* never 0 */
 } idm_recent_key;
 
+typedef struct idm_recent_bag {
+    uint64_t row;
+    uint8_t count; /* 0 for a gap, else 1 */
+    uint8_t portable_bytes;
+    char portable[1 + IDM_LONGEST_PORTABLE_ID]; /* the bag in that form, if it is asked for */
+} idm_recent_bag;
+
 typedef struct idm_recent_id {
     idm_recent_key key;
-    uint64_t row;
-    int64_t count; /* 0 for a gap, else 1 */
+    idm_recent_bag bag;
 } idm_recent_id;
 
 /* Start it zeroed. */

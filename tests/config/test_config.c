@@ -5,6 +5,7 @@
 
 #include "base/files.h"
 #include "config/config.h"
+#include "config/settings.h"
 
 #include <cmocka.h>
 
@@ -110,7 +111,7 @@ static void faults_in_the_file_name_line_and_key(void **state) {
         {"table: tag", "table: tga",
          "c.yaml:13: features.2.table: unknown table 'tga'; the nearest is 'tag'"},
         {"table: tag", "table: user", "c.yaml:9: tables.tag: no feature uses"},
-        {"rows: 1e6", "dim: 4", "c.yaml:8: tables.item.v2.dim: is 4, but table 'user' has 8"},
+        {"rows: 1e6", "dim: 12", "model.bottom: ends in 8, must end in 12"},
         {"[16, 8]", "[16, 9]", "c.yaml:14: model.bottom: ends in 9, must end in 8"},
         {"[4, 1]", "[4, 2]", "model.top: ends in 2, must end in 1"},
         {"adam", "rowwise_adagrad",
@@ -309,6 +310,62 @@ static void json_loads_as_the_same_config(void **state) {
     assert_json_round_trips(SETS("tables.user.dtype=fp16"), "\"rounding\": 7");
 }
 
+#define TASKS                                                                                      \
+    "data.label=null", "tasks=[{label: y, positive: '0.5'}, {label: y, loss: mse, weight: 0.1}]"
+#define HISTORY "features.3={column: h, table: item.v2, pooling: attention, query: i}"
+
+static void tasks_keyed_tables_and_their_like_are_written_back(void **state) {
+    (void)state;
+    assert_json_round_trips(
+        SETS(TASKS, "data.weight=k", "data.group=u", "model.experts=2"),
+        "{\"label\": \"y\", \"loss\": \"bce\", \"weight\": 1.0, \"positive\": [\"0.5\"]}");
+    assert_json_round_trips(
+        SETS("tables.tag={dim: 4, max_rows: 1e8, admit_after: 3, evict_after: 9}"),
+        "{\"dim\": 4, \"max_rows\": 100000000, \"admit_after\": 3, \"evict_after\": 9}");
+    assert_json_round_trips(
+        SETS("tables.tag.optimizer={type: adamw, lr: 1, weight_decay: 0, betas: [0.5, 0.75]}"),
+        "\"betas\": [0.5, 0.75], \"weight_decay\": 0.0}");
+    assert_json_round_trips(SETS(HISTORY, "model.dropout=0.5"),
+                            "\"pooling\": \"attention\", \"query\": \"i\", \"max_length\": 50}");
+    assert_json_round_trips(SETS("data.validation_fraction=0.25", "data.split_by=[u]",
+                                 "train.patience=2", "train.clip_norm=0.5"),
+                            "\"validation_fraction\": 0.25, \"split_by\"");
+
+    idm_config *config =
+        accepted(example, SETS(TASKS, "tasks.0.weight=0.5", "optimizer.dense.betas=[0.1, 0.3]"));
+    assert_string_equal(config->tasks[1].name, "y_mse");
+    json_t *json = idm_config_to_json(config, false), *stored = json_deep_copy(json);
+    assert_true(idm_reals_to_strings(stored));
+    assert_true(json_is_string(
+        json_object_get(json_array_get(json_object_get(stored, "tasks"), 1), "weight")));
+    assert_true(idm_reals_from_strings(stored) && json_equal(stored, json));
+    json_decref(json), json_decref(stored);
+    idm_config_destroy(config);
+}
+
+static void keys_that_contradict_each_other_are_refused(void **state) {
+    (void)state;
+    static const char *const cases[][2] = {
+        {"data.label=y", "data.label: with `tasks`, each task has its own label"},
+        {"tasks.1.positive=1", "tasks.1.positive: loss: mse predicts the number itself"},
+        {"tasks.1.loss=bce", "tasks.1: an earlier task has the label 'y' and the same loss"},
+        {"tasks.1.label=age", "'age' is the label"},
+        {"tasks.0.weight=0", "tasks.0.weight: is 0, must be positive"},
+        {"tables.tag.max_rows=5", "tables.tag.max_rows: only a keyed table has this key"},
+        {"tables.tag={dim: 8, admit_after: 0}", "tables.tag.admit_after: expected a whole number"},
+        {"optimizer.tables.betas=[0.9, 0.99]", "only adam and adamw"},
+        {"optimizer.dense.betas=[0.9, 1]", "optimizer.dense.betas.1: is 1"},
+        {"features.3.query=h", "features.3.query: 'h' is not the column of a feature without"},
+        {"features.3.query=null", "the key 'query' is missing"},
+        {"features.3.weights=w", "takes none from the data"},
+        {"features.0.query=i", "only pooling: attention"},
+        {"train.patience=2", "never chosen on the test split"},
+        {"data.validation_fraction=0.5", "leaves nothing to train on"}};
+    for (int64_t i = 0; i < IDM_COUNT_OF(cases); i++)
+        assert_refused(example, SETS(TASKS, HISTORY, "data.test_fraction=0.5", cases[i][0]),
+                       cases[i][1]);
+}
+
 /* A checkpoint's header has this JSON, and must keep its bytes. */
 static void keys_that_do_nothing_stay_out_of_the_json(void **state) {
     (void)state;
@@ -381,6 +438,8 @@ int main(void) {
         cmocka_unit_test(numerics_need_their_products_and_a_power_of_two),
         cmocka_unit_test(dcnv2_needs_its_keys_and_no_other_model_has_them),
         cmocka_unit_test(json_loads_as_the_same_config),
+        cmocka_unit_test(tasks_keyed_tables_and_their_like_are_written_back),
+        cmocka_unit_test(keys_that_contradict_each_other_are_refused),
         cmocka_unit_test(keys_that_do_nothing_stay_out_of_the_json),
         cmocka_unit_test(limits_refuse),
         cmocka_unit_test(ten_thousand_tables_resolve),

@@ -4,6 +4,8 @@
 #include <unistd.h>
 #include <xxhash.h>
 
+#include "data/prepare.h"
+
 static const char config_text[] =
     "data: {train: d.csv, label: y, numeric: [x], shuffle: false}\n"
     "tables: {a: {rows: 1000, dim: 4}, b: {rows: 50, dim: 4}}\n"
@@ -87,7 +89,10 @@ static uint64_t mixed(uint64_t digest, const void *items, int64_t count, size_t 
 uint64_t batch_digest(const data_set *set) {
     const idm_batch *batch = &set->batch;
     const int64_t bags = batch->samples * set->config->feature_count;
-    uint64_t digest = mixed(0, batch->labels, batch->samples, sizeof(float));
+    uint64_t digest =
+        mixed(0, batch->labels, batch->samples * set->config->task_count, sizeof(float));
+    digest = mixed(digest, batch->sample_weights, batch->samples, sizeof(float));
+    digest = mixed(digest, batch->groups, batch->samples, sizeof(int64_t));
     digest = mixed(digest, batch->numeric, batch->samples * set->config->data.numeric_count,
                    sizeof(float));
     digest = mixed(digest, batch->offsets, bags + 1, sizeof(int64_t));
@@ -112,6 +117,21 @@ uint64_t digest_of(request how) {
     const uint64_t digest = digest_of_set(&set);
     close_set(&set);
     return digest;
+}
+
+void must_prepare(request how, const char *path) {
+    data_set set = configure(how);
+    idm_preparation result;
+    if (idm_prepare(set.config, path, 0, set.own_comm, set.threads, &result, &set.error) != IDM_OK)
+        fail_msg("%s", set.error.message);
+    close_set(&set);
+}
+
+void assert_not_opened(request how, const char *expected) {
+    data_set set = try_open(how);
+    if (set.status == IDM_OK || !strstr(set.error.message, expected))
+        fail_msg("'%s' lacks '%s'", set.error.message, expected);
+    close_set(&set);
 }
 
 void assert_refused(request how, const char *expected) {

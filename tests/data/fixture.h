@@ -56,6 +56,10 @@ uint64_t batch_digest(const data_set *set);
 uint64_t digest_of_set(data_set *set);
 uint64_t digest_of(request how);
 
+void must_prepare(request how, const char *path);
+
+/* The first is for faulty data, and the second for any failure. */
 void assert_refused(request how, const char *expected);
+void assert_not_opened(request how, const char *expected);
 
 #endif

@@ -69,11 +69,7 @@ static void assert_same_files(const char *one, const char *other) {
 static uint64_t digest_with(const char *const *sets) { return digest_of((request){.sets = sets}); }
 
 static void assert_message(const char *const *sets, const char *expected) {
-    data_set set = try_open((request){.sets = sets});
-    assert_int_not_equal(set.status, IDM_OK);
-    if (!strstr(set.error.message, expected))
-        fail_msg("'%s' lacks '%s'", set.error.message, expected);
-    close_set(&set);
+    assert_not_opened((request){.sets = sets}, expected);
 }
 
 static void held_out_splits_may_be_named_in_any_way(void **state) {

@@ -6,7 +6,7 @@
  * Each line of input is a request, and gets a line of JSON:
  *
  *     steps N          takes N steps; gives the last loss, and the seconds of each phase
- *     batches N PATH   writes the first N batches: labels, numbers and ids of each in turn
+ *     batches N PATH   writes the first N batches: labels, numbers and padded ids of each
  *     save 0 PATH      writes a checkpoint */
 #include <stdio.h>
 #include <stdlib.h>
@@ -92,6 +92,19 @@ static bool put(const void *values, int64_t count, size_t size, FILE *file) {
     return fwrite(values, size, (size_t)count, file) == (size_t)count;
 }
 
+/* Pads each bag with -1 to the longest that its feature can have. */
+static bool put_ids(const idm_batch *batch, const idm_config *config, FILE *file) {
+    const int64_t none = -1;
+    bool written = true;
+    for (int64_t bag = 0; bag < batch->samples * config->feature_count && written; bag++) {
+        const int64_t first = batch->offsets[bag], count = batch->offsets[bag + 1] - first;
+        written = put(batch->ids + first, count, sizeof *batch->ids, file);
+        for (int64_t i = count; i < config->features[bag % config->feature_count].max_bag; i++)
+            written = written && put(&none, 1, sizeof none, file);
+    }
+    return written;
+}
+
 static idm_status write_batches(idm_trainer *trainer, const request *r, idm_error *error) {
     const idm_config *config = trainer->config;
     const int64_t size = config->train.batch;
@@ -102,10 +115,9 @@ static idm_status write_batches(idm_trainer *trainer, const request *r, idm_erro
     for (int64_t i = 0; i < r->count && written && status == IDM_OK; i++) {
         status = idm_data_read(trainer->data, IDM_TRAIN, 0, i * size, size, &batch, error);
         if (status != IDM_OK) break;
-        written =
-            put(batch.labels, size, sizeof(float), file) &&
-            put(batch.numeric, size * config->data.numeric_count, sizeof(float), file) &&
-            put(batch.ids, batch.offsets[size * config->feature_count], sizeof(int64_t), file);
+        written = put(batch.labels, size * config->task_count, sizeof(float), file) &&
+                  put(batch.numeric, size * config->data.numeric_count, sizeof(float), file) &&
+                  put_ids(&batch, config, file);
     }
     idm_batch_release(&batch);
     if (file && fclose(file) != 0) written = false;

@@ -19,7 +19,8 @@ import torch.distributed as dist
 import torchrec
 import yaml
 from torch.distributed.optim.apply_optimizer_in_backward import _apply_optimizer_in_backward
-from torch_dlrm import EPS, Config, Dense, read_batches
+from torch_dlrm import EPS, Dense, read_batches
+from torch_models import Config
 from torchrec.distributed.sharding_plan import construct_module_sharding_plan, table_wise
 from torchrec.distributed.types import ShardingPlan
 from torchrec.optim.optimizers import in_backward_optimizer_filter

@@ -20,7 +20,16 @@ import train_step
 from figures import Findings, table
 from workers import BENCH, PEER_ENVIRONMENT
 
-PARTS = ["kaggle", "multihot", "lookup", "products", "rounded", "keyed", "import"]
+PARTS = [
+    "kaggle",
+    "multihot",
+    *train_step.MODELS,
+    "lookup",
+    "products",
+    "rounded",
+    "keyed",
+    "import",
+]
 PAGE = BENCH.parent / "docs" / "reference" / "performance.md"
 
 
@@ -89,6 +98,9 @@ def main() -> int:
     cells = [(name, count) for name in PARTS[:2] if name in arguments.only for count in threads]
     if cells:
         train_step.measure(findings, arguments.build, arguments.device, rounds, cells)
+    cells = [(name, n) for name in train_step.MODELS if name in arguments.only for n in threads]
+    if cells:
+        train_step.measure_models(findings, arguments.build, arguments.device, rounds, cells)
     if "import" in arguments.only:
         one_import.measure(findings, arguments.build, arguments.device, rounds, threads)
     if "keyed" in arguments.only:

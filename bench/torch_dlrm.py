@@ -15,16 +15,9 @@ from typing import Any
 import numpy as np
 import torch
 import yaml
+from torch_models import Config, History, Ranker, mlp
 
-Config = dict[str, Any]
 EPS = 1e-8
-
-
-def mlp(widths: Sequence[int], last_relu: bool) -> torch.nn.Sequential:
-    layers: list[torch.nn.Module] = []
-    for inputs, outputs in itertools.pairwise(widths):
-        layers += [torch.nn.Linear(inputs, outputs), torch.nn.ReLU(inplace=True)]
-    return torch.nn.Sequential(*(layers if last_relu else layers[:-1]))
 
 
 class CrossLayer(torch.nn.Module):
@@ -83,14 +76,23 @@ class PlainTables:
         }
         lr = config["optimizer"]["tables"]["lr"]
         self.optimizers = [torch.optim.Adagrad(self.weights.values(), lr=lr, eps=EPS)]
+        self.features = config["features"]
 
     def prepare(self, ids: torch.Tensor) -> Any:
-        return list(ids)
-
-    def __call__(self, ids: Any) -> list[torch.Tensor]:
         return [
-            torch.nn.functional.embedding_bag(rows, weight, mode="sum", sparse=True)
-            for rows, weight in zip(ids, self.weights.values(), strict=True)
+            History(rows[rows >= 0], (rows >= 0).nonzero()[:, 0].contiguous())
+            if "query" in feature
+            else rows
+            for rows, feature in zip(ids, self.features, strict=True)
+        ]
+
+    def __call__(self, ids: Any) -> list[Any]:
+        functional, weights = torch.nn.functional, [self.weights[f["table"]] for f in self.features]
+        return [
+            History(functional.embedding(rows.keys, weight, sparse=True), rows.samples)
+            if isinstance(rows, History)
+            else functional.embedding_bag(rows, weight, mode="sum", sparse=True)
+            for rows, weight in zip(ids, weights, strict=True)
         ]
 
 
@@ -134,13 +136,14 @@ class FusedTables:
 def read_batches(config: Config, path: str, device: str) -> Iterator[list[Any]]:
     """The numbers, the ids as [features, samples, bag], and the labels of each.
 
-    If the bags differ in length, the ids are a list with a tensor for each feature.
+    If the bags differ in length, the ids are a list with a tensor for each feature. A bag
+    that is shorter than its feature's longest ends in -1.
     """
     size, features = config["train"]["batch"], config["features"]
-    bags = [feature.get("bag", 1) for feature in features]
+    bags = [int(np.max(feature.get("bag", 1))) for feature in features]
     layout = [
-        ("labels", np.float32, (size,)),
-        ("numeric", np.float32, (size, len(config["data"]["numeric"]))),
+        ("labels", np.float32, (size, len(config["tasks"])) if "tasks" in config else (size,)),
+        ("numeric", np.float32, (size, len(config["data"].get("numeric", [])))),
         ("ids", np.int64, (size, sum(bags))),
     ]
     for batch in np.memmap(path, np.dtype(layout), "r"):
@@ -151,7 +154,7 @@ def read_batches(config: Config, path: str, device: str) -> Iterator[list[Any]]:
         yield [numeric, torch.stack(ids) if len(set(bags)) == 1 else ids, labels]
 
 
-def set_weights(dense: Dense, tables: dict[str, Any], checkpoint: str | None) -> None:
+def set_weights(dense: Dense | Ranker, tables: dict[str, Any], checkpoint: str | None) -> None:
     if checkpoint is None:
         for weight in tables.values():
             weight.uniform_(-(len(weight) ** -0.5), len(weight) ** -0.5)
@@ -162,8 +165,11 @@ def set_weights(dense: Dense, tables: dict[str, Any], checkpoint: str | None) ->
     for name, weight in tables.items():
         weight.copy_(saved[f"tables.{name}.weight"])
     for name, parameter in dense.named_parameters():
-        part, index, kind = name.split(".")
-        parameter.copy_(saved[name if part == "cross" else f"{part}.{int(index) // 2}.{kind}"])
+        part, index, kind = name.rsplit(".", 2)
+        is_mlp = part not in ("cross", "attention")
+        parameter.copy_(saved[f"{part}.{int(index) // 2}.{kind}" if is_mlp else name])
+    if isinstance(dense, Ranker):
+        dense.take_label_scale(saved)
 
 
 def main() -> None:
@@ -182,7 +188,9 @@ def main() -> None:
     config, device = yaml.safe_load(arguments.config), arguments.device
 
     tables = FusedTables(config, device) if arguments.torchrec else PlainTables(config, device)
-    dense = Dense(config).to(device)
+    dense: Dense | Ranker = (Ranker if config["model"]["type"] in ("mlp", "deepfm") else Dense)(
+        config
+    ).to(device)
     with torch.no_grad():
         set_weights(dense, tables.weights, arguments.checkpoint)
     lr = config["optimizer"]["dense"]["lr"]

@@ -11,6 +11,8 @@ from figures import Findings, let_threads_sleep, ratio, table, with_spread
 from workers import BENCH, Together, Worker
 
 PEER_TARGETS = {"kaggle": 2.0, "multihot": 4.0}
+MODELS = ["deepfm", "attention", "mmoe"]
+MODEL_TARGET = 2.0
 TRACE_ALLOWANCES = {"kaggle": 0.03, "multihot": 0.10}
 WARMUP_STEPS = 5
 SETTLING_STEPS = 5  # until a core that was idle has its full speed
@@ -200,3 +202,41 @@ def measure(
             if phase != "trace"
         ),
     )
+
+
+def measure_models(
+    findings: Findings, build: Path, device: str, rounds: int, cells: list[tuple[str, int]]
+) -> None:
+    """TorchRec's fused tables cannot serve a pooled feature and a history at once."""
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        setting = Setting(build, device, rounds, Path(folder))
+        for workload in dict(cells):
+            peers = {
+                name: options
+                for name, options in setting.peers().items()
+                if name == "PyTorch" or workload != "attention"
+            }
+            check_agreement(setting, workload, list(peers))
+            config, batches = config_of(workload), setting.folder / workload
+            for threads in (count for name, count in cells if name == workload):
+                ours = workers.idembed(build, config, f"device={device}", f"threads={threads}")
+                ours.ask(
+                    "batches", WARMUP_STEPS + setting.turns * (setting.steps_per_turn + 1), batches
+                )
+                team: Team = {"idembed": ours}
+                for name, options in peers.items():
+                    team[name] = workers.peer(config, batches, *options, f"--threads={threads}")
+                times = take_turns(setting, team)
+                for name in peers:
+                    least = MODEL_TARGET if name == "PyTorch" and device == "cpu" else None
+                    speed = ratio(times[name].steps, times["idembed"].steps)
+                    findings.record(f"`{workload}` step against {name}", least, threads, speed)
+                spreads = {name: with_spread(own.steps) for name, own in times.items()}
+                rows.append(
+                    [
+                        f"`{workload}`, {threads}",
+                        *(spreads.get(name, "") for name in ["idembed", *setting.peers()]),
+                    ]
+                )
+    findings.tables["models"] = table(["workload, threads", "idembed", *setting.peers()], rows)

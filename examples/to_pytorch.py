@@ -16,6 +16,7 @@ import itertools
 import json
 import math
 import re
+import sys
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
@@ -51,26 +52,21 @@ class Bags(NamedTuple):
     samples: Tensor
 
 
-def pool(table: nn.Embedding, bags: Bags, pooling: str, count: int) -> Tensor:
-    terms: Tensor = table(bags.rows) * bags.weights[:, None]
-    zeros = terms.new_zeros(count, table.embedding_dim)
+def pool(vectors: Tensor, bags: Bags, pooling: str, count: int) -> Tensor:
+    """`vectors` has a row for each id."""
+    weights = bags.weights.to(vectors.dtype)
+    terms = vectors * weights[:, None]
+    zeros = terms.new_zeros(count, terms.shape[1])
     if pooling == "max":
         index = bags.samples[:, None].expand_as(terms)
         return zeros.scatter_reduce(0, index, terms, "amax", include_self=False)
     sums = zeros.index_add(0, bags.samples, terms)
     if pooling == "sum":
         return sums
-    shares = bags.weights if pooling == "mean" else bags.weights.square()
+    shares = weights if pooling == "mean" else weights.square()
     totals = terms.new_zeros(count).index_add(0, bags.samples, shares)[:, None]
     divisors = totals if pooling == "mean" else totals.sqrt()
     return sums / divisors.masked_fill(divisors == 0, math.inf)
-
-
-def embedding(weight: Tensor, max_norm: float) -> nn.Embedding:
-    """idembed scales a long row whenever it is read, so the stored rows may be longer."""
-    weight = weight.float()
-    weight = weight * (max_norm / weight.norm(dim=1, keepdim=True)).clamp(max=1)
-    return nn.Embedding(weight.shape[0], weight.shape[1], _weight=weight)
 
 
 def rounded_rows(rows: Tensor) -> Tensor:
@@ -94,76 +90,198 @@ class RoundedLinear(nn.Linear):
         return nn.functional.linear(rounded_rows(rows), rounded_rows(self.weight), self.bias)
 
 
-def linear(config: Config, weight: Tensor, bias: Tensor | None = None) -> nn.Linear:
-    rounded = config.get("numerics", {}).get("products") == "rounded" and min(weight.shape) >= 32
-    kind = RoundedLinear if rounded else nn.Linear
-    layer = kind(weight.shape[1], weight.shape[0], bias=bias is not None)
-    layer.load_state_dict({"weight": weight} | ({} if bias is None else {"bias": bias}))
-    return layer
+class Layers:
+    """Makes modules from a checkpoint's tensors, and keeps their parameters by those names."""
+
+    def __init__(self, config: Config, tensors: Mapping[str, Tensor]) -> None:
+        self.config, self.tensors = config, tensors
+        self.parameters: dict[str, nn.Parameter] = {}
+
+    def parameter(self, name: str) -> nn.Parameter:
+        return self.parameters.setdefault(name, nn.Parameter(self.tensors[name].float()))
+
+    def linear(self, name: str, weight: str = "weight", bias: bool = True) -> nn.Linear:
+        values = self.parameter(f"{name}.{weight}")
+        products = self.config.get("numerics", {}).get("products")
+        kind = RoundedLinear if products == "rounded" and min(values.shape) >= 32 else nn.Linear
+        layer = kind(values.shape[1], values.shape[0], bias=bias)
+        layer.weight = values
+        if bias:
+            layer.bias = self.parameter(f"{name}.bias")
+        return layer
+
+    def hidden(self, part: str, widths: Sequence[int]) -> nn.Sequential:
+        layers = nn.Sequential()
+        for i, width in enumerate(widths):
+            layers.append(self.linear(f"{part}.{i}"))
+            if self.config["model"].get("layer_norm"):
+                norm = nn.LayerNorm(width)
+                norm.weight = self.parameter(f"{part}.{i}.norm.weight")
+                norm.bias = self.parameter(f"{part}.{i}.norm.bias")
+                layers.append(norm)
+            layers.extend([nn.ReLU(), nn.Dropout(float(self.config["model"].get("dropout", 0)))])
+        return layers
+
+    def mlp(self, part: str, hidden: Sequence[int]) -> nn.Sequential:
+        return self.hidden(part, hidden).append(self.linear(f"{part}.{len(hidden)}"))
 
 
-def mlp(config: Config, tensors: Mapping[str, Tensor], name: str) -> nn.Sequential:
-    layers: list[nn.Module] = []
-    for i in range(len(config["model"][name])):
-        weight, bias = tensors[f"{name}.{i}.weight"], tensors[f"{name}.{i}.bias"]
-        layers += [linear(config, weight, bias), nn.ReLU()]
-    return nn.Sequential(*(layers[:-1] if name == "top" else layers))
+class Table(nn.Module):
+    """idembed scales a long row whenever it is read, so the stored rows may be longer."""
+
+    def __init__(self, layers: Layers, name: str) -> None:
+        super().__init__()
+        self.weight = layers.parameter(f"tables.{name}.weight")
+        self.max_norm = float(layers.config["tables"][name].get("max_norm", 0))
+        keys = layers.tensors.get(f"tables.{name}.keys")
+        self.rows = None if keys is None else {key: row for row, key in enumerate(keys.tolist())}
+
+    def forward(self, rows: Tensor) -> Tensor:
+        """A key that has no row is row -1, and gives zeros."""
+        vectors = self.weight.new_zeros(len(rows), self.weight.shape[1])
+        vectors[rows >= 0] = self.weight[rows[rows >= 0]]
+        if not self.max_norm:
+            return vectors
+        scales: Tensor = self.max_norm / vectors.norm(dim=1, keepdim=True).clamp(min=self.max_norm)
+        return vectors * scales
+
+
+class Attention(nn.Module):
+    """Sums a history's vectors by the softmax of their scores against a query."""
+
+    def __init__(self, layers: Layers, name: str) -> None:
+        super().__init__()
+        self.start = layers.linear(name, "query")
+        self.weight = layers.parameter(f"{name}.weight")
+        self.score = layers.parameter(f"{name}.score")
+
+    def forward(self, keys: Tensor, samples: Tensor, queries: Tensor) -> Tensor:
+        inputs = torch.cat([keys, queries[samples] * keys], dim=1)
+        scores = (self.start(queries)[samples] + inputs @ self.weight.T).relu() @ self.score
+        zeros = scores.new_zeros(len(queries))
+        most = zeros.scatter_reduce(0, samples, scores.detach(), "amax", include_self=False)
+        powers = (scores - most[samples]).exp()
+        shares = powers / zeros.index_add(0, samples, powers)[samples]
+        return torch.zeros_like(queries).index_add(0, samples, keys * shares[:, None])
+
+
+class Top(nn.Module):
+    """One trunk or MMoE's experts, and then an output for each task."""
+
+    def __init__(self, layers: Layers) -> None:
+        super().__init__()
+        model = layers.config["model"]
+        hidden, tower, experts = model["top"][:-1], model.get("tower", []), model.get("experts", 0)
+        towers = len(layers.config["tasks"]) if experts or tower else 0
+        self.experts = nn.ModuleList(layers.hidden(f"expert.{e}", hidden) for e in range(experts))
+        self.towers = nn.ModuleList(layers.mlp(f"tower.{t}", tower) for t in range(towers))
+        if experts:
+            self.gate = layers.linear("gate.0")
+        else:
+            self.trunk = (layers.hidden if towers else layers.mlp)("top", hidden)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.experts:
+            shares = self.gate(x).view(len(x), len(self.towers), -1).softmax(dim=2)
+            inputs = (shares @ torch.stack([expert(x) for expert in self.experts], dim=1)).unbind(1)
+        else:
+            shared: Tensor = self.trunk(x)
+            if not self.towers:
+                return shared
+            inputs = (shared,) * len(self.towers)
+        return torch.cat([tower(own) for tower, own in zip(self.towers, inputs, strict=True)], 1)
+
+
+def query_of(config: Config, history: Config) -> int:
+    """Of several features with the query's column, one on the history's table is preferred."""
+    features = config["features"]
+    named = [
+        i for i, f in enumerate(features) if f["column"] == history["query"] and "query" not in f
+    ]
+    return min(named, key=lambda i: features[i]["table"] != history["table"])
 
 
 class Model(nn.Module):
-    """DLRM or DCNv2, from raw numbers (NaN where missing) and each feature's bags to logits."""
+    """From raw numbers (NaN where missing) and each feature's bags to the logits.
+
+    With `tasks` it gives a column for each, and for a regression that is the prediction.
+    """
 
     mean: Tensor
     deviation: Tensor
+    label_mean: Tensor
+    label_deviation: Tensor
 
     def __init__(self, config: Config, tensors: Mapping[str, Tensor]) -> None:
         super().__init__()
-        self.config = config
-        self.register_buffer("mean", tensors.get("numeric.mean", torch.zeros(1)))
-        self.register_buffer("deviation", tensors.get("numeric.deviation", torch.ones(1)))
-        self.table_index = {name: i for i, name in enumerate(config["tables"])}
-        self.tables = nn.ModuleList(
-            embedding(tensors[f"tables.{name}.weight"], float(table.get("max_norm", math.inf)))
-            for name, table in config["tables"].items()
-        )
-        self.bottom = mlp(config, tensors, "bottom")
+        layers, model = Layers(config, tensors), config["model"]
+        self.config, self.by_tensor = config, layers.parameters
+        for prefix, part in (("", "numeric"), ("label_", "label")):
+            self.register_buffer(f"{prefix}mean", tensors.get(f"{part}.mean", torch.zeros(1)))
+            deviation = tensors.get(f"{part}.deviation", torch.ones(1))
+            self.register_buffer(f"{prefix}deviation", deviation)
+        self.table_of = {name: Table(layers, name) for name in config["tables"]}
+        self.tables = nn.ModuleList(self.table_of.values())
+        self.attention, self.project = nn.ModuleDict(), nn.ModuleDict()
+        for i, feature in enumerate(config["features"]):
+            if feature["pooling"] == "attention":
+                self.attention[str(i)] = Attention(layers, f"attention.{i}")
+            if f"project.{i}.weight" in tensors:
+                self.project[str(i)] = layers.linear(f"project.{i}", bias=False)
+        self.bottom = nn.Sequential()
+        for i in range(len(model["bottom"])):
+            self.bottom.extend([layers.linear(f"bottom.{i}"), nn.ReLU()])
         self.cross = nn.ModuleList(
-            nn.Sequential(
-                linear(config, tensors[f"cross.{i}.v"]),
-                linear(config, tensors[f"cross.{i}.w"], tensors[f"cross.{i}.bias"]),
-            )
-            for i in range(config["model"].get("cross_layers", 0))
+            nn.Sequential(layers.linear(f"cross.{i}", "v", False), layers.linear(f"cross.{i}", "w"))
+            for i in range(model.get("cross_layers", 0))
         )
-        self.top = mlp(config, tensors, "top")
+        if model["type"] == "deepfm":
+            self.wide = layers.linear("wide.0", bias=False)
+        self.top = Top(layers)
 
     def transform(self, numbers: Tensor) -> Tensor:
         wide = numbers.double()
         if self.config["data"]["numeric_transform"] == "log1p":
             wide = wide.clamp(min=0).log1p()
-        return ((wide - self.mean) / self.deviation).float().nan_to_num(nan=0.0)
+        return ((wide - self.mean) / self.deviation).to(numbers.dtype).nan_to_num(nan=0.0)
+
+    def embed(self, features: Sequence[Bags], count: int) -> list[Tensor]:
+        specs, vectors = self.config["features"], []
+        for spec, bags in zip(specs, features, strict=True):
+            rows = self.table_of[spec["table"]](bags.rows)
+            vectors.append(rows if "query" in spec else pool(rows, bags, spec["pooling"], count))
+        for name, attention in self.attention.items():
+            i = int(name)
+            queries = vectors[query_of(self.config, specs[i])]
+            vectors[i] = attention(vectors[i], features[i].samples, queries)
+        for name, layer in self.project.items():
+            vectors[int(name)] = layer(vectors[int(name)])
+        return vectors
 
     def forward(self, numbers: Tensor, features: Sequence[Bags]) -> Tensor:
-        dense = [self.bottom(self.transform(numbers))] if self.bottom else []
-        vectors = list(dense)
-        for feature, bags in zip(self.config["features"], features, strict=True):
-            table = self.tables[self.table_index[feature["table"]]]
-            assert isinstance(table, nn.Embedding)
-            vectors.append(pool(table, bags, feature["pooling"], len(numbers)))
-        if self.config["model"]["type"] == "dcnv2":
-            x = x0 = torch.cat(vectors, dim=1)
-            for layer in self.cross:
-                x = x0 * layer(x) + x
-        else:
+        kind, numbers = self.config["model"]["type"], self.transform(numbers)
+        dense = [self.bottom(numbers)] if self.bottom else []
+        vectors = dense + self.embed(features, len(numbers))
+        x = x0 = torch.cat(vectors if dense else [*vectors, numbers], dim=1)
+        for layer in self.cross:
+            x = x0 * layer(x) + x
+        if kind in ("dlrm", "deepfm"):
             stacked = torch.stack(vectors, dim=1)
             i, j = torch.triu_indices(len(vectors), len(vectors), offset=1)
-            x = torch.cat([*dense, (stacked @ stacked.mT)[:, i, j]], dim=1)
-        logits: Tensor = self.top(x)
-        return logits.squeeze(1)
+            pairs = (stacked @ stacked.mT)[:, i, j]
+        logits: Tensor = self.top(torch.cat([*dense, pairs], dim=1) if kind == "dlrm" else x)
+        if kind == "deepfm":
+            logits = logits + self.wide(x) + pairs.sum(dim=1, keepdim=True)
+        outputs = logits * self.label_deviation + self.label_mean
+        return outputs if "tasks" in self.config else outputs.squeeze(1)
 
 
 def load(checkpoint: Path) -> Model:
-    """`checkpoint` is a file, or a run's directory."""
-    path = checkpoint / "checkpoint.safetensors" if checkpoint.is_dir() else checkpoint
+    """`checkpoint` is a file, or a run's directory for its best model or else its last."""
+    path = checkpoint
+    if checkpoint.is_dir():
+        best = checkpoint / "best.safetensors"
+        path = best if best.exists() else checkpoint / "checkpoint.safetensors"
     with safe_open(path, "pt") as file:
         names = file.keys()
         tensors = {n: file.get_tensor(n) for n in names if not n.startswith("optimizer.")}
@@ -172,7 +290,7 @@ def load(checkpoint: Path) -> Model:
             config["data"]["spelling"] = "exact"
     for feature in config["features"]:
         feature.setdefault("spelling", config["data"].get("spelling", "canonical"))
-    return Model(config, tensors)
+    return Model(config, tensors).eval()
 
 
 def number_of(text: str) -> float:
@@ -225,42 +343,58 @@ def values_of(cell: str, feature: Config) -> list[str]:
     return cell.split(separator or "|")
 
 
-def row_of(value: str, feature: Config, rows: int, base: int = 10) -> int | None:
+def row_of(value: str, feature: Config, table: Table, base: int = 10) -> int | None:
     """The row of one raw id, as docs/reference/data.md defines it; None if it is dropped."""
     value = re.sub(r"^(-?[0-9]+)\.0+$", r"\1", value.strip(BLANKS))
     if feature["spelling"] != "exact":
         value = canonical(value)
-    if feature["ids"] == "hash":
-        return xxhash.xxh3_64_intdigest(value.encode()) % rows if value else None
-    if value.lower() in MISSING:
+    if not value or (feature["ids"] != "hash" and value.lower() in MISSING):
         return None
-    number = int(value, base)
+    keyed, rows = table.rows is not None, len(table.weight)
+    is_integer = re.fullmatch(r"0|-?[1-9][0-9]{0,19}", value) and -(2**63) <= int(value) < 2**64
+    if feature["ids"] != "hash":
+        number = int(value, base)
+    else:
+        number = int(value) if keyed and is_integer else xxhash.xxh3_64_intdigest(value.encode())
+    if table.rows is not None:
+        return table.rows.get((number + 2**63) % 2**64 - 2**63, -1)
     if feature["ids"] == "index" and not 0 <= number < rows:
         raise ValueError(f"the index {value} is not from 0 to {rows - 1}")
     return number % rows
 
 
-def bags_of(batch: Sequence[Sample], feature: Config, rows: int, base: int) -> Bags:
-    found, weights, samples = [], [], []
+def bags_of(batch: Sequence[Sample], feature: Config, table: Table, base: int) -> Bags:
+    entries: list[tuple[int, float, int]] = []
     for i, sample in enumerate(batch):
         texts = values_of(sample[feature["weights"]], feature) if "weights" in feature else None
-        for place, value in enumerate(values_of(sample[feature["column"]], feature)):
-            if (row := row_of(value, feature, rows, base)) is not None:
-                found.append(row)
-                weights.append(number_of(texts[place]) if texts else 1.0)
-                samples.append(i)
-    return Bags(torch.tensor(found).long(), torch.tensor(weights), torch.tensor(samples).long())
+        bag = [
+            (row, number_of(texts[place]) if texts else 1.0, i)
+            for place, value in enumerate(values_of(sample[feature["column"]], feature))
+            if (row := row_of(value, feature, table, base)) is not None
+        ]
+        entries += bag[-feature.get("max_length", 0) :]
+    rows, weights, samples = (torch.tensor([entry[k] for entry in entries]) for k in range(3))
+    return Bags(rows.long(), weights, samples.long())
 
 
-def predict(model: Model, batch: Sequence[Sample], criteo: bool = False) -> Tensor:
+def inputs_of(
+    model: Model, batch: Sequence[Sample], criteo: bool = False
+) -> tuple[Tensor, list[Bags]]:
     config = model.config
     numbers = [[number_of(sample[name]) for name in config["data"]["numeric"]] for sample in batch]
     features = []
     for feature in config["features"]:
         base = 16 if criteo and feature["column"] in CRITEO_IDS else 10
-        features.append(bags_of(batch, feature, config["tables"][feature["table"]]["rows"], base))
+        features.append(bags_of(batch, feature, model.table_of[feature["table"]], base))
+    return torch.tensor(numbers), features
+
+
+def predict(model: Model, batch: Sequence[Sample], criteo: bool = False) -> Tensor:
+    """Probabilities, or for a regression its values."""
+    regression = [task["loss"] == "mse" for task in model.config.get("tasks", [{"loss": "bce"}])]
     with torch.no_grad():
-        return torch.sigmoid(model(torch.tensor(numbers), features))
+        outputs = model(*inputs_of(model, batch, criteo))
+    return torch.where(torch.tensor(regression), outputs, outputs.sigmoid())
 
 
 def read_samples(path: Path, config: Config, criteo: bool) -> Iterator[Sample]:
@@ -295,9 +429,16 @@ def main() -> None:
     arguments = parser.parse_args()
     model = load(arguments.checkpoint)
     samples = read_samples(arguments.data, model.config, arguments.criteo)
+    labels = [task["label"] for task in model.config.get("tasks", [])]
+    out = csv.writer(sys.stdout, lineterminator="\n")
+    if labels:
+        out.writerow(
+            f"{label}_{task['loss']}_prediction" if label in labels[:i] else f"{label}_prediction"
+            for i, (label, task) in enumerate(zip(labels, model.config["tasks"], strict=True))
+        )
     while batch := list(itertools.islice(samples, BATCH)):
-        for probability in predict(model, batch, arguments.criteo).tolist():
-            print(f"{probability:.9g}")
+        rows = predict(model, batch, arguments.criteo).view(len(batch), -1).tolist()
+        out.writerows([f"{value:.9g}" for value in row] for row in rows)
 
 
 if __name__ == "__main__":

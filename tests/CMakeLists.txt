@@ -58,7 +58,7 @@ add_library(idembed_standin STATIC)
 target_link_libraries(idembed_standin PUBLIC
   ${IDM_MODULES} idm_cpu_sets_standin idm_cpu_avx512_standin idm_cuda_standin)
 
-add_library(idm_reference STATIC reference/reference.c reference/rounded.c)
+add_library(idm_reference STATIC reference/layers.c reference/reference.c reference/rounded.c)
 target_link_libraries(idm_reference PUBLIC idm_headers m)
 
 add_subdirectory(ops)

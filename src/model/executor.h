@@ -6,15 +6,7 @@
 #include "dense/weights.h"
 #include "kernels/layer_ops.h"
 #include "model/rounded.h"
-
-/* The stretches of a step in which the model needs nothing from its caller. */
-typedef enum idm_pass {
-    IDM_BOTTOM_FORWARD,
-    IDM_TOP_FORWARD,
-    IDM_TOP_BACKWARD,
-    IDM_BOTTOM_BACKWARD,
-    IDM_PASS_COUNT
-} idm_pass;
+#include "plan/step_time.h"
 
 /* Calls that are captured together. A pass is one stage, unless buckets leave during it. */
 typedef struct idm_stage {

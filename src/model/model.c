@@ -6,7 +6,8 @@
 #include "model/instance.h"
 #include "model/recipes/recipes.h"
 
-idm_status idm_model_size_of(const idm_config *config, idm_model_size *size, idm_error *error) {
+idm_status idm_model_size_of(const idm_config *config, bool on_gpu, idm_model_size *size,
+                             idm_error *error) {
     idm_graph *graph = NULL;
     IDM_TRY(idm_graph_compile(idm_recipe_of(config->model.type), config, &graph, error));
     *size = (idm_model_size){.weights = graph->weight_count,
@@ -20,7 +21,7 @@ idm_status idm_model_size_of(const idm_config *config, idm_model_size *size, idm
          layer++)
         if (layer->kind == IDM_ATTENTION_LAYER)
             scratch = idm_max(scratch, layer->weight.rows * layer->weight.cols);
-    size->sample_floats += scratch + idm_rounded_sample_floats(graph);
+    if (on_gpu) size->sample_floats += scratch + idm_rounded_sample_floats(graph);
     free(graph);
     return IDM_OK;
 }

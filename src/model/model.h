@@ -18,8 +18,8 @@ typedef struct idm_model_size {
 } idm_model_size;
 
 /* Local: the memory that idm_model_create would take. */
-IDM_NODISCARD idm_status idm_model_size_of(const idm_config *config, idm_model_size *size,
-                                           idm_error *error);
+IDM_NODISCARD idm_status idm_model_size_of(const idm_config *config, bool on_gpu,
+                                           idm_model_size *size, idm_error *error);
 
 /* Local: a model with zeroed weights, for global batches of at most `batch` samples. `allreduce`
  * is the nondeterministic mode's sum over ranks. The config and the context must outlive it, and

@@ -21,7 +21,7 @@ static int64_t bytes_of(const idm_table_config *table) {
 static idm_status check_size(const idm_config *config, const idm_checkpoint_file *file,
                              idm_error *error) {
     idm_model_size size;
-    IDM_TRY(idm_model_size_of(config, &size, error));
+    IDM_TRY(idm_model_size_of(config, false, &size, error));
     int64_t least = size.weights; /* a weight has 4 bytes, and at most 3 floats of padding */
     for (int64_t t = 0; t < config->table_count; t++)
         least = idm_size_add(least, bytes_of(&config->tables[t]));

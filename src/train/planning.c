@@ -47,8 +47,7 @@ idm_status idm_expectation_init(idm_expectation *expectation, const idm_config *
                                 idm_data *data, int64_t batch, bool on_gpu, idm_error *error) {
     idm_expected_use *use = &expectation->use;
     idm_model_size size;
-    (void)on_gpu;
-    IDM_TRY(idm_model_size_of(config, &size, error));
+    IDM_TRY(idm_model_size_of(config, on_gpu, &size, error));
     *use = (idm_expected_use){.size = sizeof *use,
                               .dense_weights = size.weights,
                               .dense_sample_floats = size.sample_floats,

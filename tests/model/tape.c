@@ -1,8 +1,11 @@
 #include "tests/model/tape.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "kernels/common/random.h"
+#include "tests/reference/layers.h"
 #include "tests/reference/rounded.h"
 
 static idm_value add_to_graph(tape *t, const tape_op *op) {
@@ -21,6 +24,18 @@ static idm_value add_to_graph(tape *t, const tape_op *op) {
         return idm_graph_concat(t->graph, in[0], in[1]);
     case TAPE_DOT:
         return idm_graph_dot_interaction(t->graph, in[0], op->dim, op->keeps_first);
+    case TAPE_SLICE:
+        return idm_graph_next_slice(t->graph, in[0], op->cols);
+    case TAPE_SUM:
+        return idm_graph_sum(t->graph, in[0], in[1]);
+    case TAPE_PAIR_SUM:
+        return idm_graph_pair_sum(t->graph, in[0], op->dim, op->cols);
+    case TAPE_MIXTURE:
+        return idm_graph_mixture(t->graph, in[0], op->dim, in[1]);
+    case TAPE_NORM:
+        return idm_graph_norm_relu(t->graph, in[0], (idm_layer_name){"layer", t->count});
+    case TAPE_DROPOUT:
+        return idm_graph_dropout(t->graph, in[0], (idm_layer_name){"layer", t->count}, 0.25);
     default:
         return idm_graph_cross(t->graph, in[0], in[1], in[2]);
     }
@@ -31,7 +46,9 @@ int tape_add(tape *t, tape_op op) {
     op.in_graph = add_to_graph(t, &op);
     op.cols = idm_graph_cols(t->graph, op.in_graph);
     for (int i = 0; i < 3; i++) t->ops[op.inputs[i]].is_read = true;
-    if (op.kind == TAPE_LINEAR) {
+    op.first = t->ops[op.inputs[0]].sliced;
+    if (op.kind == TAPE_SLICE) t->ops[op.inputs[0]].sliced += op.cols;
+    if (op.kind == TAPE_LINEAR || op.kind == TAPE_NORM) {
         op.weight = calloc(2 * op.cols * t->ops[op.inputs[0]].cols + 1, sizeof(float));
         op.bias = calloc(2 * op.cols + 1, sizeof(float));
     }
@@ -67,6 +84,14 @@ static idm_matrix weight_of(const tape *t, const tape_op *op) {
     return (idm_matrix){op->weight, op->cols, inputs, inputs};
 }
 
+static void drop(const tape *t, const tape_op *op, idm_matrix input, idm_matrix output) {
+    char name[32];
+    snprintf(name, sizeof name, "layer.%d", (int)(op - t->ops));
+    ref_dropout(&(idm_dropout_args){input, output,
+                                    idm_stream_key(t->dropout_seed, IDM_PURPOSE_DROPOUT, name),
+                                    &t->step, 0, 16384});
+}
+
 static void forward(tape *t, tape_op *op, const tape_batch *batch) {
     const idm_matrix a = t->ops[op->inputs[0]].value, b = t->ops[op->inputs[1]].value,
                      c = t->ops[op->inputs[2]].value;
@@ -80,6 +105,21 @@ static void forward(tape *t, tape_op *op, const tape_batch *batch) {
     if (op->kind == TAPE_DOT)
         ref_interact(
             &(idm_interaction_args){a, out, .dim = op->dim, .keeps_first = op->keeps_first});
+    if (op->kind == TAPE_SLICE) copy_columns(out, 0, a, op->first, out.cols);
+    if (op->kind == TAPE_SUM) ref_add(&(idm_add_args){{a, b}, 2, .sum = out});
+    if (op->kind == TAPE_PAIR_SUM) ref_pair_sum(&(idm_pair_sum_args){a, out, .dim = op->dim});
+    if (op->kind == TAPE_DROPOUT) drop(t, op, a, out);
+    if (op->kind == TAPE_MIXTURE) {
+        op->kept[0] = zeros(t, out.rows, b.cols);
+        ref_mix(&(idm_mix_args){b, a, op->kept[0], out, .dim = op->dim});
+    }
+    if (op->kind == TAPE_NORM) {
+        op->kept[0] = zeros(t, out.rows, out.cols);
+        op->kept[1] = zeros(t, out.rows, 1);
+        ref_norm(&(idm_norm_args){a, op->kept[0], op->kept[1], out, .gain = op->weight,
+                                  .bias = op->bias});
+    }
+    if (op->sliced) op->of_slices = zeros(t, out.rows, out.cols);
     if (op->kind != TAPE_CONCAT) return;
     copy_columns(out, 0, a, 0, a.cols);
     copy_columns(out, a.cols, b, 0, b.cols);
@@ -128,6 +168,28 @@ static void cross_backward(tape *t, const tape_op *op, idm_matrix g) {
     }
 }
 
+static void norm_backward(tape *t, const tape_op *op, idm_matrix g, const idm_update *update) {
+    const idm_matrix of_gain = zeros(t, 1, op->cols), of_bias = zeros(t, 1, op->cols);
+    ref_norm_backward(&(idm_norm_args){new_term(t, op->inputs[0]), op->kept[0], op->kept[1], g,
+                                       op->weight, op->bias, of_gain.data, of_bias.data});
+    apply(update, op->weight, of_gain);
+    apply(update, op->bias, of_bias);
+}
+
+/* All slices of a value give it one term, in the place of the first. */
+static void slice_backward(tape *t, const tape_op *op, idm_matrix g) {
+    const idm_matrix all = t->ops[op->inputs[0]].of_slices;
+    copy_columns(all, op->first, g, 0, g.cols);
+    if (op->first == 0) copy_columns(new_term(t, op->inputs[0]), 0, all, 0, all.cols);
+}
+
+static void mixture_backward(tape *t, const tape_op *op, idm_matrix g) {
+    const idm_matrix of_vectors = new_term(t, op->inputs[0]),
+                     of_scores = new_term(t, op->inputs[1]);
+    ref_mix_backward(&(idm_mix_args){of_scores, t->ops[op->inputs[0]].value, op->kept[0], g,
+                                     of_vectors, .dim = op->dim});
+}
+
 static void backward(tape *t, const tape_op *op, idm_matrix g, const idm_update *update) {
     const tape_op *first = &t->ops[op->inputs[0]];
     if (op->kind == TAPE_LINEAR) linear_backward(t, op, g, update);
@@ -135,6 +197,15 @@ static void backward(tape *t, const tape_op *op, idm_matrix g, const idm_update 
     if (op->kind == TAPE_DOT)
         ref_interact_backward(&(idm_interaction_args){first->value, g, new_term(t, op->inputs[0]),
                                                       op->dim, op->keeps_first, 0});
+    if (op->kind == TAPE_NORM) norm_backward(t, op, g, update);
+    if (op->kind == TAPE_SLICE) slice_backward(t, op, g);
+    if (op->kind == TAPE_MIXTURE) mixture_backward(t, op, g);
+    if (op->kind == TAPE_DROPOUT) drop(t, op, g, new_term(t, op->inputs[0]));
+    if (op->kind == TAPE_PAIR_SUM)
+        ref_pair_sum_backward(
+            &(idm_pair_sum_args){first->value, g, new_term(t, op->inputs[0]), op->dim});
+    for (int i = 1; i >= 0 && op->kind == TAPE_SUM; i--)
+        copy_columns(new_term(t, op->inputs[i]), 0, g, 0, g.cols);
     if (op->kind != TAPE_CONCAT) return;
     copy_columns(new_term(t, op->inputs[0]), 0, g, 0, first->cols);
     copy_columns(new_term(t, op->inputs[1]), 0, g, first->cols, g.cols - first->cols);
@@ -142,6 +213,7 @@ static void backward(tape *t, const tape_op *op, idm_matrix g, const idm_update 
 
 tape_results tape_step(tape *t, const tape_batch *batch, const idm_update *update) {
     free_matrices(t);
+    t->step++;
     for (int i = 1; i <= t->count; i++) forward(t, &t->ops[i], batch);
     const int64_t samples = batch->embeddings.rows;
     tape_results results = {t->ops[t->count].value,

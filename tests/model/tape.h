@@ -14,7 +14,13 @@ typedef enum tape_kind {
     TAPE_LINEAR,
     TAPE_CONCAT,
     TAPE_DOT,
-    TAPE_CROSS
+    TAPE_CROSS,
+    TAPE_SLICE,
+    TAPE_SUM,
+    TAPE_PAIR_SUM,
+    TAPE_MIXTURE,
+    TAPE_NORM,
+    TAPE_DROPOUT
 } tape_kind;
 
 typedef struct tape_op {
@@ -25,7 +31,10 @@ typedef struct tape_op {
     bool is_read;
     idm_value in_graph;
     int64_t cols;
-    /* Of a linear op: its weight and its bias, each followed by Adagrad's sums. */
+    int64_t first,
+        sliced; /* a slice's place in its input, and the columns that slices have taken */
+    idm_matrix kept[2], of_slices;
+    /* Of a linear op or a layer norm: its weight and its bias, each followed by Adagrad's sums. */
     float *weight, *bias;
     idm_matrix value, terms[TAPE_OPS]; /* the terms in the order of the backward pass */
     int term_count;
@@ -33,6 +42,8 @@ typedef struct tape_op {
 
 typedef struct tape {
     idm_graph *graph;
+    uint64_t dropout_seed;
+    int64_t step;
     int64_t group; /* of rounded products, or 0 */
     tape_op ops[TAPE_OPS];
     int count;

@@ -46,13 +46,17 @@ static int cross(int base, int product, int x) {
     return tape_add(t, (tape_op){TAPE_CROSS, .inputs = {base, product, x}});
 }
 
+static int norm(int x) { return tape_add(t, (tape_op){TAPE_NORM, {x}, .relu = true}); }
+
+static int dropout(int x) { return tape_add(t, (tape_op){TAPE_DROPOUT, .inputs = {x}}); }
+
 /* A full-rank cross layer, an MLP and the dot products side by side, and a wide part. */
 static idm_value wide_and_deep(idm_graph *graph, const idm_config *unused) {
     (void)unused;
     t->graph = graph;
     const int raw = numeric(), bottom = linear(raw, DIM, true), x0 = concat(bottom, embeddings());
     const int crossed = cross(x0, linear(x0, DIM + WIDTH, false), x0);
-    const int deep = linear(linear(x0, 19, true), 8, true), pairs = dot(x0, false);
+    const int deep = linear(dropout(norm(linear(x0, 19, false))), 8, true), pairs = dot(x0, false);
     const int twice = concat(deep, deep), wide = concat(raw, bottom);
     const int left = concat(twice, crossed), right = concat(pairs, wide);
     return t->ops[linear(concat(left, right), 1, false)].in_graph;
@@ -65,11 +69,32 @@ static int any_of_width(int64_t cols) {
     }
 }
 
+static void add_random_layer(int a, int64_t kind) {
+    const int64_t cols = t->ops[a].cols, count = cols % DIM ? 0 : cols / DIM;
+    if (kind == 0 && cols > DIM && !t->ops[a].sliced) {
+        tape_add(t, (tape_op){TAPE_SLICE, {a}, .cols = DIM});
+        tape_add(t, (tape_op){TAPE_SLICE, {a}, .cols = cols - DIM});
+    } else if (kind == 1) {
+        tape_add(t, (tape_op){TAPE_SUM, .inputs = {a, any_of_width(cols)}});
+    } else if (kind == 2 && count > 0) {
+        tape_add(t, (tape_op){TAPE_PAIR_SUM, {a}, DIM, .cols = 2});
+    } else if (kind == 3 && count > 0) {
+        const int scores = linear((int)random_in(&shapes, 1, t->count), 2 * count, false);
+        tape_add(t, (tape_op){TAPE_MIXTURE, {a, scores}, .dim = DIM});
+    } else if (kind == 4) {
+        norm(a);
+    } else {
+        dropout(a);
+    }
+}
+
 /* The few widths give cross ops their operands, and let many buffers share memory. */
 static void add_random_op(void) {
     const int a = (int)random_in(&shapes, 1, t->count), b = (int)random_in(&shapes, 1, t->count);
-    const int64_t cols = t->ops[a].cols, kind = random_in(&shapes, 0, 5);
-    if (kind == 0 && a != b && cols + t->ops[b].cols < 40) {
+    const int64_t cols = t->ops[a].cols, kind = random_in(&shapes, 0, 11);
+    if (kind >= 6) {
+        add_random_layer(a, kind - 6);
+    } else if (kind == 0 && a != b && cols + t->ops[b].cols < 40) {
         concat(a, b);
     } else if (kind == 1 && cols % DIM == 0 && cols > DIM) {
         dot(a, one_in(&shapes, 2));
@@ -95,6 +120,7 @@ static idm_value random_wide_graph(idm_graph *graph, const idm_config *unused) {
         const int x = one_in(&shapes, 3) ? any_of_width(35) : t->count, base = any_of_width(35);
         if (one_in(&shapes, 2))
             linear(one_in(&shapes, 2) ? linear(x, 32, false) : x, 35, one_in(&shapes, 3));
+        if (one_in(&shapes, 5)) dropout(one_in(&shapes, 2) ? norm(x) : x);
         const int product = one_in(&shapes, 4) ? any_of_width(35) : t->count;
         if (!one_in(&shapes, 4)) cross(base, product, x);
     }
@@ -110,7 +136,7 @@ static idm_value random_graph(idm_graph *graph, const idm_config *unused) {
     if (!one_in(&shapes, 4)) numeric();
     for (int64_t i = random_in(&shapes, 0, 3); i > 0 && t->count > 0; i--) add_random_op();
     embeddings();
-    for (int64_t i = random_in(&shapes, 0, 12); i > 0; i--) add_random_op();
+    for (int64_t i = random_in(&shapes, 0, 16); i > 0; i--) add_random_op();
     int all = t->count;
     for (int i = t->count - 1; i >= 1; i--)
         if (!t->ops[i].is_read) all = concat(i, all);
@@ -141,7 +167,7 @@ static void visit_parameters(const idm_context *context, const idm_model *model,
     int64_t next = 0;
     for (int i = 2; i < 2 * (t->count + 1); i++) {
         const tape_op *op = &t->ops[i / 2];
-        if (op->kind != TAPE_LINEAR || (i % 2 && op->no_bias)) continue;
+        if (!op->weight || (i % 2 && op->no_bias)) continue;
         const idm_model_parameter p = idm_model_parameter_at(model, next++);
         const int64_t count = p.rows * p.cols;
         float *ours = i % 2 ? op->bias : op->weight;
@@ -211,6 +237,7 @@ static void check_graph(const idm_context *context, uint64_t seed) {
     idm_model *model = NULL;
     t = calloc(1, sizeof *t);
     shapes = (rng){seed, 0};
+    t->dropout_seed = config->dropout_seed;
     t->group = config->numerics.group;
     idm_recipe *fp32_recipe = seed ? random_graph : wide_and_deep;
     assert_ok(idm_model_create_from(t->group ? random_wide_graph : fp32_recipe, config, context,
@@ -281,6 +308,9 @@ static idm_value mistaken(idm_graph *graph, const idm_config *unused) {
     if (mistake == 3) x = idm_graph_dot_interaction(graph, x, DIM, false);
     if (mistake == 4) x = idm_graph_cross(graph, x, raw, x);
     if (mistake == 5) x = idm_graph_linear(graph, x, (idm_linear_spec){"top", .outputs = 2});
+    if (mistake == 8) x = idm_graph_next_slice(graph, x, 2);
+    if (mistake == 9) x = idm_graph_mixture(graph, x, DIM, raw);
+    if (mistake == 10) x = idm_graph_sum(graph, x, raw);
     for (int i = 0; mistake == 6 && i < 3000; i++) x = idm_graph_cross(graph, x, x, x);
     return idm_graph_linear(graph, x, (idm_linear_spec){"top", .outputs = mistake == 7 ? 2 : 1});
 }
@@ -294,7 +324,10 @@ static void a_mistake_in_a_recipe_is_named(void **state) {
                                     "one width",
                                     "one name",
                                     "too many ops",
-                                    "one output"};
+                                    "one output",
+                                    "only a part",
+                                    "a score for each",
+                                    "two values of one width"};
     idm_context *context = open_context(NULL, "cpu");
     for (mistake = 0; mistake < IDM_COUNT_OF(messages); mistake++) {
         idm_error error;
@@ -317,7 +350,7 @@ static void a_cross_layer_keeps_its_activations_and_shares_its_gradients(void **
     dcn.model.cross_rank = 32;
     for (int i = 0; i < 2; i++) {
         dcn.model.cross_layers = 4 + i;
-        assert_ok(idm_model_size_of(&dcn, &sizes[i], &error));
+        assert_ok(idm_model_size_of(&dcn, false, &sizes[i], &error));
     }
     /* These are x, V x and W V x + b, where a row of 15 floats takes 16. */
     assert_int_equal(sizes[1].sample_floats - sizes[0].sample_floats, 16 + 32 + 16);

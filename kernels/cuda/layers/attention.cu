@@ -113,7 +113,7 @@ __global__ void __launch_bounds__(block_threads) gate_kernel(Attending a) {
 
 /* The gradients of the keys and of the folded weights. */
 template <int Width>
-__global__ void __launch_bounds__(block_threads) products_backward_kernel(Attending a) {
+__global__ void __launch_bounds__(block_threads, 2) products_backward_kernel(Attending a) {
     const int64_t s = blockIdx.x;
     const int length = read(a.lengths + s);
     const float *query = idm_row_of(&a.queries, s), *gated = idm_row_of(&a.hidden, s);

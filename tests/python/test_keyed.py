@@ -68,8 +68,13 @@ def train_and_save(path, steps, options, start=None):
 
 def test_the_bytes_depend_on_neither_world_size_nor_where_the_run_stopped(tmp_path):
     wanted = run_on(0, train_and_save, tmp_path / "one", 4, {})[0]
-    run_on(3, train_and_save, tmp_path / "early", 2, {"sharding": "row"})
-    late = tmp_path / "late", 4, {"sharding": "table"}, tmp_path / "early"
+    run_on(3, train_and_save, tmp_path / "early", 2, {"sharding": "row", "table_memory": 900})
+    late = (
+        tmp_path / "late",
+        4,
+        {"sharding": "table", "table_memory": 4000, "table_dir": tmp_path},
+        tmp_path / "early",
+    )
     assert run_on(2, train_and_save, *late) == [wanted] * 2
     assert (tmp_path / "late").read_bytes() == (tmp_path / "one").read_bytes()
     tensors, counts = load_file(tmp_path / "one"), wanted[1]
@@ -103,6 +108,10 @@ def use_a_plain_table():
     assert model(torch.tensor([5, 7, 8], device=device())).sum(0).tolist() == [1, 1, 0, 0]
 
     assert "must be sharded" in error_of(DistributedModelParallel, keyed(nn.EmbeddingBag(1, 4)))
+    plain = shard(keyed(nn.Embedding(1, 4)), lr=1)
+    assert "Not a directory" in error_of(
+        DistributedModelParallel, plain, table_memory=1, table_dir=f"{__file__}/rows"
+    )
     assert "max_rows is 0" in error_of(keyed, nn.Embedding(1, 4), max_rows=0)
 
 

@@ -15,6 +15,7 @@ from idembed.torch._buffers import Buffers
 from idembed.torch._context import Context
 from idembed.torch._dense import Mean
 from idembed.torch._lookups import Lookups
+from idembed.torch._memory import divide
 from idembed.torch._optimizers import FusedOptimizer
 from idembed.torch._state import State
 from idembed.torch._steps import Steps
@@ -77,6 +78,8 @@ class DistributedModelParallel(nn.Module):
         rank 0's `torch.initial_seed()`.
     threads: PyTorch's, in each process. With `virtual_ranks` the default is 1.
     sharding: "table", "column", "row" or "replicated" for all tables. It changes no bit.
+    table_memory: the most bytes of rows and their state that a process keeps on its device. The
+        rest is in host memory, or in a file under `table_dir`. It changes no bit.
     process_group: by default the world, or without one, this process alone.
     trace: a directory for digests of each step, which `idembed diff` compares.
     """
@@ -96,6 +99,8 @@ class DistributedModelParallel(nn.Module):
         seed: int | None = None,
         threads: int | None = None,
         sharding: str | None = None,
+        table_memory: int | None = None,
+        table_dir: str | os.PathLike[str] | None = None,
         process_group: "dist.ProcessGroup | None" = None,
         trace: str | os.PathLike[str] | None = None,
     ) -> None:
@@ -114,6 +119,11 @@ class DistributedModelParallel(nn.Module):
                 )
             if threads is not None and not (isinstance(threads, int) and threads > 0):
                 raise InvalidError(f"threads is {threads!r}, must be at least 1")
+            if table_memory is not None and not (
+                isinstance(table_memory, int) and 0 < table_memory < 1 << 63
+            ):
+                raise InvalidError(f"table_memory is {table_memory!r}, must be an int of bytes")
+            folder = None if table_dir is None else os.fsencode(table_dir)
             if not (init_data_parallel and init_parameters):
                 name = "init_parameters" if init_data_parallel else "init_data_parallel"
                 raise InvalidError(f"cannot honour {name}=False")
@@ -143,8 +153,9 @@ class DistributedModelParallel(nn.Module):
             pinned_threads = _pin_arithmetic(self.device, threads)
 
         self._lookups = Lookups(context, parts)
-        for sharded in swap.replacements.values():
-            tables = Tables(context, sharded.spec, common_seed, sharding)
+        caps = divide(table_memory, [sharded.spec for sharded in swap.replacements.values()])
+        for sharded, cap in zip(swap.replacements.values(), caps, strict=True):
+            tables = Tables(context, sharded.spec, common_seed, sharding, cap, folder)
             start_tables(context, tables, common_seed)
             sharded.attach(tables, self._lookups)
         self.module = swap.apply()

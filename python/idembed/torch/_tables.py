@@ -220,7 +220,13 @@ class Tables:
     """
 
     def __init__(
-        self, context: Context, spec: CollectionSpec, seed: int, sharding: str | None
+        self,
+        context: Context,
+        spec: CollectionSpec,
+        seed: int,
+        sharding: str | None,
+        table_memory: int = 0,
+        table_dir: bytes | None = None,
     ) -> None:
         self.spec = spec
         self.keys = [f"{spec.path}.{table.key}".lstrip(".") for table in spec.tables]
@@ -258,7 +264,9 @@ class Tables:
             own_batches=True,
         )
         sharding = sharding or spec.sharding
-        options = _Options(sharding=sharding and sharding.encode())
+        options = _Options(
+            sharding=sharding and sharding.encode(), table_memory=table_memory, table_dir=table_dir
+        )
         if spec.placements:
             options.placements = _array(_Placement, [_Placement(*p) for p in spec.placements])
         with context.ordered():

@@ -155,7 +155,9 @@ def test_missing_logs_are_a_warning(stopped, unbroken):
     assert trace.splitlines() == unbroken[2].splitlines()[4:]
 
 
-@pytest.mark.parametrize("name", ["checkpoint-1", "checkpoint-1-short", "checkpoint-2"])
+@pytest.mark.parametrize(
+    "name", ["checkpoint-1", "checkpoint-1-short", "checkpoint-2", "checkpoint-2-keyed"]
+)
 def test_a_checkpoint_of_each_format_resumes(name, tmp_path):
     fixture = ROOT / "tests" / "fixtures" / name
     longer = f"--set=train.steps={saved_step(fixture) + 2}"

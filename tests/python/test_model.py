@@ -190,6 +190,57 @@ def test_released_checkpoints_of_synthetic_data_read_text(name, tmp_path):
     assert idembed.Model(FIXTURES / name).predict(rows).tobytes() == wanted
 
 
+@pytest.mark.parametrize(
+    "model",
+    [
+        {"type": "mlp", "experts": 2, "dropout": 0.2, "layer_norm": True, "top": [6, 1]},
+        {"type": "deepfm", "top": [6, 1]},
+    ],
+)
+def test_keyed_tables_histories_and_several_tasks(model, tmp_path):
+    """Most ids of the new rows are unknown, one table is empty, and histories pass max_length."""
+    rng = random.Random(1)
+
+    def rows(count, ids):
+        draw = lambda: rng.choice([rng.randrange(ids) - 3, f"i{rng.randrange(ids)}"])  # noqa: E731
+        return pd.DataFrame(
+            {
+                "y": rng.randrange(2),
+                "seconds": rng.uniform(0, 90),
+                "x": rng.random(),
+                "item": str(draw()),
+                "seen": "|".join(str(draw()) for _ in range(rng.randrange(7))),
+            }
+            for _ in range(count)
+        )
+
+    rows(250, 40).to_csv(tmp_path / "train.csv", index=False)
+    new = rows(700, 100).drop(columns=["y", "seconds"])
+    new.to_csv(tmp_path / "new.csv", index=False)
+    tables = {
+        "t": {"dim": 4, "dtype": "bf16", "max_norm": 0.02},
+        "fixed": {"rows": 7, "dim": 2},
+        "empty": {"dim": 3, "admit_after": 10**6},
+    }
+    features = [
+        {"column": "item"},
+        {"column": "seen", "pooling": "attention", "query": "item", "max_length": 4},
+        {"column": "seen", "pooling": "mean"},
+        {"column": "seen", "pooling": "max"},
+        {"column": "seen", "table": "fixed"},
+        {"column": "seen", "table": "empty"},
+    ]
+    tasks = [{"label": "y"}, {"label": "seconds", "loss": "mse", "weight": 0.1}]
+    data = {"train": "train.csv", "numeric": ["x"]}
+    run = train(tmp_path, data, features, tables, model, tasks=tasks)
+    _, *lines = program("predict", run, "--data", tmp_path / "new.csv", "--device=cpu").split()
+    wanted = as_bytes(" ".join(lines).replace(",", " "))
+    scorer = idembed.Model(run / CHECKPOINT, device=DEVICE, threads=2)
+    assert scorer.tasks == ("y", "seconds")
+    assert scorer.predict(new).shape == (700, 2)
+    assert scorer.predict(new).tobytes() == scorer.predict(pa.table(new)).tobytes() == wanted
+
+
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     """A model on which nearly any two ids, and any two numbers, give different results."""

@@ -150,7 +150,10 @@ static idm_status visit_ancestors(exporter *e, idm_error *error) {
 
 static idm_status write_texts_of_keys(exporter *e, bool names_data, idm_error *error) {
     IDM_TRY(idm_key_index_build(&e->index, &e->table, error));
-    if (!names_data && (!e->index.has_large_key || !e->source.run.settings)) return IDM_OK;
+    const idm_saved_run *run = &e->source.run;
+    const bool had_text =
+        run->settings && (!run->config || idm_comes_from_text(run->config->data.format));
+    if (!names_data && !(had_text && e->index.has_large_key)) return IDM_OK;
     e->states = idm_calloc(e->table.rows, sizeof *e->states);
     e->recent = idm_calloc(RECENT_KEYS, sizeof *e->recent);
     if (!e->states || !e->recent) return idm_out_of_memory(error, "the ids");

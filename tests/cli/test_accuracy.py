@@ -71,6 +71,24 @@ def test_criteo_trains_alike_on_three_ranks_and_from_its_csv_form(tmp_path):
     assert result_bytes(tmp_path / "a") == result_bytes(tmp_path / "b")
 
 
+def best_of(example, out):
+    train(EXAMPLES / example, out, "--no-trace")
+    return json.loads((out / "run.json").read_text())["best"]
+
+
+@needs_shared
+def test_deepfm_that_stops_at_its_best_passes_0_8_on_movielens(tmp_path):
+    assert best_of("movielens_deepfm.yaml", tmp_path)["test_auc"] >= 0.800
+
+
+@needs_shared
+def test_one_model_reaches_all_three_targets_on_the_census(tmp_path):
+    best = best_of("census.yaml", tmp_path)
+    assert best["test_high_income_auc"] >= 0.945
+    assert best["test_never_married_auc"] >= 0.993
+    assert best["test_weeks_worked_rmse"] <= 7.7
+
+
 def test_the_synthetic_example_is_learnable(tmp_path):
     train(EXAMPLES / "synthetic.yaml", tmp_path)
     # The numeric columns alone give about 0.8, so the tables must have learnt too.

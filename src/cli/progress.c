@@ -114,8 +114,11 @@ static void show_evaluation(const idm_event *event) {
     }
 }
 
+/* A config may have hundreds of tables, so only those that lost rows or missed ids get a line. */
 static void show_table(const idm_event *event) {
     const idm_key_counts *counts = event->key_counts;
+    if (counts->evicted == 0 && counts->inference_unknown_ids <= counts->inference_ids / 100)
+        return;
     idm_error line;
     idm_describe(&line, "table '%s': %" PRId64 " rows, %" PRId64 " admitted, %" PRId64 " evicted",
                  event->text, counts->rows, counts->admitted, counts->evicted);

@@ -7,11 +7,8 @@
 #include "base/clock.h"
 #include "base/float_mode.h"
 #include "base/sized.h"
-#include "run/figures.h"
-#include "run/job.h"
+#include "run/evaluation.h"
 #include "train/consistency.h"
-#include "train/evaluate.h"
-#include "train/keys.h"
 #include "train/state.h"
 #include "train/step.h"
 
@@ -100,11 +97,6 @@ static bool is_finished(const idm_job *r) {
     return has_ended_early(r) || r->trainer->steps_done == r->trainer->steps_planned;
 }
 
-static void accept_verdict(idm_job *r, idm_verdict verdict) {
-    r->standing.verdict = verdict;
-    if (has_ended_early(r)) r->last_step = idm_min(r->last_step, r->trainer->steps_done);
-}
-
 static bool is_interrupted(const idm_job *r) {
     return r->asked_to_stop && r->trainer->steps_done < r->last_step;
 }
@@ -112,50 +104,6 @@ static bool is_interrupted(const idm_job *r) {
 static bool owes_evaluation(const idm_job *r) {
     return !r->evaluated && r->schedule.lines > 0 &&
            (is_finished(r) || is_at_multiple(r, r->schedule.every));
-}
-
-/* Logs one line of an evaluation, and adds it to `figures`. This uses up `line`. */
-static idm_status log_line(idm_job *r, json_t *line, json_t *figures, idm_error *error) {
-    const idm_status status =
-        json_object_update(figures, line) == 0
-            ? idm_log_figures(&r->directory.metrics, r->trainer->steps_done, line, error)
-            : idm_out_of_memory(error, "the log");
-    json_decref(line);
-    return agree_and_poll(r, status, error);
-}
-
-static idm_status measure_split(idm_job *r, idm_split split, json_t *figures, idm_error *error) {
-    const idm_config *config = r->trainer->config;
-    idm_evaluation results[IDM_MAX_TASKS];
-    IDM_TRY(idm_evaluate_split(r->trainer, split,
-                               split == r->predictions.split ? idm_keep_predictions : NULL,
-                               &r->predictions, results, error));
-    IDM_TRY(log_line(r, idm_figures_of_split(r->trainer, split, results), figures, error));
-    for (int64_t task = 0; task < config->task_count; task++)
-        idm_job_tell(r, (idm_event){.kind = IDM_EVENT_EVALUATION,
-                                    .text = idm_split_name(split),
-                                    .evaluation = &results[task]});
-    return IDM_OK;
-}
-
-static idm_status measure_and_judge(idm_job *r, json_t *figures, idm_error *error) {
-    const idm_trainer *trainer = r->trainer;
-    for (idm_split split = IDM_VALIDATION; split < IDM_SPLIT_COUNT; split++)
-        if (idm_data_samples(trainer->data, split) > 0)
-            IDM_TRY(measure_split(r, split, figures, error));
-    if (trainer->key_counts) {
-        /* A split's evaluation has counted them already. */
-        if (r->schedule.lines == 1) IDM_TRY(idm_trainer_count_keys(r->trainer, error));
-        IDM_TRY(log_line(r, idm_figures_of_tables(trainer), figures, error));
-    }
-    const bool added =
-        idm_comm_rank(r->comm) != 0 ||
-        idm_standing_add(&r->standing, trainer->config, trainer->steps_done, figures);
-    IDM_TRY(idm_agree(r->comm, added ? IDM_OK : idm_out_of_memory(error, "the log"), error));
-    idm_verdict verdict = r->standing.verdict;
-    IDM_TRY(idm_comm_broadcast(r->comm, &verdict, sizeof verdict, 0, error));
-    accept_verdict(r, verdict);
-    return IDM_OK;
 }
 
 static idm_status save(idm_job *r, idm_error *error) {
@@ -184,42 +132,19 @@ static idm_status save_on_the_way(idm_job *r, idm_error *error) {
     return agree_and_poll(r, IDM_OK, error);
 }
 
-static idm_status keep_best(idm_job *r, idm_error *error) {
-    return idm_directory_keep_best(&r->directory, r->trainer, r->schedule, r->standing.verdict.best,
-                                   error);
-}
-
-static idm_status restore_best(idm_job *r, idm_error *error) {
-    IDM_TRY(keep_best(r, error));
-    return idm_agree(r->comm,
-                     idm_comm_rank(r->comm) == 0
-                         ? idm_restore_predictions(&r->predictions, r->standing.verdict.best, error)
-                         : IDM_OK,
-                     error);
-}
-
-/* The file follows the model that is the run's result, and goes before that model's save. */
-static idm_status write_predictions(idm_job *r, idm_error *error) {
-    const bool is_best = r->standing.verdict.best == r->trainer->steps_done;
-    if (r->predictions.count == 0 || (r->trainer->config->train.patience && !is_best))
-        return IDM_OK;
-    IDM_TRY(idm_directory_sync(&r->directory, error));
-    return idm_write_predictions(&r->predictions, r->trainer,
-                                 is_best && !is_at_multiple(r, r->schedule.every), error);
+static void end_here_if_due(idm_job *r) {
+    if (has_ended_early(r)) r->last_step = idm_min(r->last_step, r->trainer->steps_done);
 }
 
 static idm_status evaluate(idm_job *r, idm_error *error) {
     const double start = idm_now();
-    json_t *figures = json_object();
-    const idm_status status = measure_and_judge(r, figures, error);
-    json_decref(figures);
-    IDM_TRY(status);
+    IDM_TRY(agree_and_poll(r, idm_job_evaluate(r, error), error));
     r->evaluated = r->has_measured = true;
-    IDM_TRY(write_predictions(r, error));
+    end_here_if_due(r);
     r->seconds.evaluation += idm_now() - start;
     if (r->standing.verdict.best != r->trainer->steps_done) return IDM_OK;
     IDM_TRY(save_on_the_way(r, error));
-    return keep_best(r, error);
+    return idm_job_keep_best(r, error);
 }
 
 static idm_status agree_on_logs(const idm_job *r, idm_error *error) {
@@ -318,10 +243,10 @@ static idm_status end(idm_job *r, idm_error *error) {
     /* A bad test sample must not cost the training; weights that are not finite are never saved. */
     const idm_status evaluated = is_finished(r) && owes_evaluation(r) ? evaluate(r, error) : IDM_OK;
     if (evaluated == IDM_ERR_COMM) return evaluated;
+    if (evaluated == IDM_OK && is_finished(r) && r->has_measured) idm_job_tell_tables(r);
     const idm_status written = write_results(r, evaluated == IDM_OK ? error : NULL);
     IDM_TRY(evaluated);
     IDM_TRY(written);
-    if (is_finished(r) && r->has_measured) idm_job_tell_tables(r);
     if (has_ended_early(r)) idm_job_note_early_end(r, "done: ");
     if (!is_finished(r)) idm_job_note(r, "stopped; --resume continues");
     if (!is_interrupted(r)) return IDM_OK;
@@ -349,21 +274,6 @@ static idm_status check_length(const idm_job *r, idm_error *error) {
                     r->directory.checkpoint_path, asked.message, trainer->steps_done);
 }
 
-static idm_status plan_evaluations(idm_job *r, idm_error *error) {
-    const idm_trainer *trainer = r->trainer;
-    const idm_train_config *train = &trainer->config->train;
-    for (int split = IDM_VALIDATION; split < IDM_SPLIT_COUNT; split++)
-        r->schedule.lines += idm_data_samples(trainer->data, (idm_split)split) > 0;
-    r->schedule.lines += trainer->key_counts != NULL;
-    if (r->schedule.lines > 0) r->schedule.every = train->eval_every;
-    if (train->patience == 0) return IDM_OK;
-    if (r->schedule.every == 0) r->schedule.every = trainer->steps_per_epoch;
-    if (idm_data_samples(trainer->data, IDM_VALIDATION) > 0) return IDM_OK;
-    return idm_fail(error, IDM_ERR_INVALID,
-                    "train.patience chooses the best model on validation data, but there is none; "
-                    "set data.validation or data.validation_fraction");
-}
-
 static idm_status set_up(idm_job *r, const idm_config *config, idm_error *error) {
     IDM_TRY(idm_check_same_settings(r->comm, describe_options(&r->options), error));
     idm_directory *directory = &r->directory;
@@ -373,7 +283,7 @@ static idm_status set_up(idm_job *r, const idm_config *config, idm_error *error)
     idm_trainer *trainer = NULL;
     IDM_TRY(idm_trainer_create(config, r->comm, &r->trainer_options, &trainer, error));
     r->trainer = trainer;
-    IDM_TRY(plan_evaluations(r, error));
+    IDM_TRY(idm_job_plan_evaluations(r, error));
     IDM_TRY(idm_agree(
         r->comm, idm_kept_predictions_init(&r->predictions, trainer, r->options.directory, error),
         error));
@@ -394,7 +304,8 @@ static idm_status carry_out(idm_job *r, const idm_config *config, idm_error *err
     IDM_TRY(
         idm_directory_survey(&r->directory, r->trainer, r->schedule, &r->standing, &found, error));
     r->evaluated = found.evaluated;
-    accept_verdict(r, found.verdict);
+    r->standing.verdict = found.verdict;
+    end_here_if_due(r);
     const int64_t done = r->trainer->steps_done;
     if (done > r->last_step || (done == r->last_step && found.wound_up && !owes_evaluation(r))) {
         if (has_ended_early(r))
@@ -406,7 +317,7 @@ static idm_status carry_out(idm_job *r, const idm_config *config, idm_error *err
     }
     /* Only now, so that a run which cannot start leaves an earlier one's files alone. */
     IDM_TRY(idm_directory_begin(&r->directory, r->trainer, r->evaluated, error));
-    if (r->directory.resumes && config->train.patience) IDM_TRY(restore_best(r, error));
+    if (r->directory.resumes) IDM_TRY(idm_job_restore_results(r, error));
     r->seconds.setup = idm_now() - start;
     idm_job_announce(r);
     const idm_activity before = idm_comm_set_activity(r->comm, IDM_TRAINING);

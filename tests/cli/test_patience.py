@@ -12,7 +12,7 @@ NOISY = [
     "--set=optimizer.dense={type: adam, lr: 0.1}",
     "--threads=1",
 ]
-BEST = "best.safetensors"
+BEST, PREDICTIONS = "best.safetensors", "predictions.safetensors"
 
 
 def patient(patience, *more):
@@ -108,10 +108,12 @@ def test_a_job_that_was_killed_before_it_kept_a_gain_loses_nothing(
     *_, earlier, gain = decide(lines, 4)[0]
     out = tmp_path / "out"
     train(TINY, out, *patient(4), f"--stop-after={earlier}")
-    shutil.copy(out / BEST, tmp_path)
+    for name in (BEST, PREDICTIONS):
+        shutil.copy(out / name, tmp_path)
     train(TINY, out, *patient(4), f"--stop-after={gain}", "--resume")
     whole = files(out)
-    (tmp_path / BEST).replace(out / BEST)
+    for name in (BEST, PREDICTIONS):
+        (tmp_path / name).replace(out / name)
     (out / f"{BEST}.partial").write_text("torn")
     logged = whole["metrics.jsonl"].splitlines(keepends=True)
     (out / "metrics.jsonl").write_bytes(b"".join(logged[: len(logged) - lost_lines]))

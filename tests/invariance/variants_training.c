@@ -27,3 +27,35 @@ MATRIX_TEST(so_has_a_run_that_stops_after_its_best) {
                        0xdb0310504fdda486};
     expect_one_result(&v, &(cut){{1, 2}, every_plan, false, 0, engine_count});
 }
+
+/* Text, so that there are groups, sample weights and missing labels. */
+MATRIX_TEST(so_have_the_figures_of_several_tasks_within_groups) {
+    char path[PATH_SIZE], train[2 * PATH_SIZE];
+    snprintf(train, sizeof train, "data.train=%s", path_of("visits.csv", path));
+    if (world_rank() == 0) {
+        FILE *file = fopen(path, "w");
+        rng r = {.seed = 3};
+        fputs("click,like,seconds,importance,user,item\n", file);
+        for (int line = 0; line < 900; line++) {
+            const int click = one_in(&r, 3);
+            fprintf(file, "%d,%s,", click, !click ? "" : one_in(&r, 2) ? "1" : "0");
+            fprintf(file, "%d,", (int)random_in(&r, 0, 500));
+            fprintf(file, "0.%d,", (int)random_in(&r, 0, 99));
+            fprintf(file, "u%d,", one_in(&r, 2) ? 0 : (int)random_in(&r, 1, 20));
+            fprintf(file, "%d\n", (int)random_in(&r, 0, 60));
+        }
+        fclose(file);
+    }
+    (void)sum_over_ranks(0);
+    const variant v = {
+        {"data={weight: importance, group: user, test_fraction: 0.4, validation_fraction: 0.2}",
+         train, "tasks=[{label: seconds, loss: mse, weight: 0.3}, {label: click}, {label: like}]",
+         "features=[{column: user, table: item}, {column: item, table: flag}, "
+         "{column: item, table: tag}]",
+         "model={type: mlp, top: [7, 1]}", "train={batch: 200, epochs: 2, patience: 1}"},
+        0xb6e095e601392a03,
+        0x1fccfa19fa45e7e3,
+        0x2cbc0a2dff706182,
+        0x549c992a58a656d0};
+    expect_one_result(&v, &(cut){{1, 3}, every_plan, false, 0, engine_count});
+}

@@ -1,11 +1,11 @@
-"""How fast `idembed prepare` reads Parquet beside CSV, and its memory for ten times the file.
+"""How fast Parquet is read beside CSV, and the memory for ten times the file.
 
     build/venv/bin/python bench/parquet_speed.py [--rows 500000] [--folder /dev/shm]
 
-The same samples are written by pandas, Polars and DuckDB with their defaults, and as plain CSV. It
-runs on one thread, with the files in the page cache, and each figure is the least of several
-interleaved runs. Exits with 1 if Parquet takes more processor time than CSV, or if ten times the
-file takes more memory.
+The same samples are written by pandas, Polars and DuckDB with their defaults, and as plain CSV. The
+whole of `prepare`, and of `train` with one tiny step, runs on one thread with the files in the page
+cache. Each figure is the least of several interleaved runs. Exits with 1 if Parquet takes more
+processor time than CSV, or if `prepare` takes more memory for ten times the file.
 """
 
 import argparse
@@ -79,11 +79,11 @@ def write_config(data: Path, columns: list[str]) -> Path:
             "label": "label",
             "numeric": [name for name in columns if name.startswith("number")],
         },
-        "tables": {name: {"rows": 1000003, "dim": 16} for name in ids},
+        "tables": {name: {"rows": 1009, "dim": 16} for name in ids},
         "features": [{"column": name, "table": name} for name in ids],
         "model": {"bottom": [64, 16], "top": [64, 1]},
         "optimizer": {part: {"type": "sgd", "lr": 0.01} for part in ("tables", "dense")},
-        "train": {"batch": 2048, "steps": 1},
+        "train": {"batch": 64, "steps": 1},
     }
     path = data.with_name(f"{data.name}.yaml")
     path.write_text(json.dumps(config))
@@ -101,12 +101,11 @@ def write_files(folder: Path, workload: Any, rows: int) -> dict[str, Path]:
     return {name: write_config(path, samples.columns) for name, path in files.items()}
 
 
-def measure(program: str, config: Path) -> tuple[float, float]:
+def measure(program: str, command: str, config: Path) -> tuple[float, float]:
     """Processor seconds and peak megabytes."""
-    out = config.with_suffix(".prepared")
-    figures = run([program, "prepare", str(config), "--threads", "1", "--out", str(out)])
-    out.unlink()
-    return figures[1:]
+    options = ["--threads", "1", "--overwrite", "--out", str(config.with_name(command))]
+    device = ["--device", "cpu"] if command == "train" else []
+    return run([program, command, str(config), *options, *device])[1:]
 
 
 def main() -> int:
@@ -114,25 +113,28 @@ def main() -> int:
     parser.add_argument("--program", default="build/idembed")
     parser.add_argument("--rows", type=int, default=500_000)
     parser.add_argument("--folder", help="for 4 KB a row; by default the temporary one")
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
 
-    lines, missed = [], False
+    speeds, memory, missed = [], [], False
     for workload in (criteo, ranking):
         with tempfile.TemporaryDirectory(dir=options.folder) as folder:
             configs = write_files(Path(folder), workload, options.rows)
-            runs = [
-                {name: measure(options.program, configs[name]) for name in WRITERS}
-                for _ in range(options.repeats)
-            ]
-            tenfold = measure(options.program, configs["tenfold"])[1]
-        seconds = {name: min(figures[name][0] for figures in runs) for name in WRITERS}
-        peak = max(figures["Polars"][1] for figures in runs)
-        speeds = [f"{options.rows / taken / 1e6:.2f}" for taken in seconds.values()]
-        lines.append([workload.__name__, *speeds, f"{peak:.0f}", f"{tenfold:.0f}"])
-        missed |= max(seconds.values()) > seconds["CSV"] or tenfold > SLACK * peak
-    header = ["million samples per second", *WRITERS, "peak MB", "with ten times the file"]
-    print(table(header, lines))
+            for command in ("train", "prepare"):
+                runs = [
+                    {name: measure(options.program, command, configs[name]) for name in WRITERS}
+                    for _ in range(options.repeats)
+                ]
+                seconds = [min(figures[name][0] for figures in runs) for name in WRITERS]
+                rates = [f"{options.rows / taken / 1e6:.2f}" for taken in seconds]
+                speeds.append([f"{workload.__name__}, {command}", *rates])
+                missed |= max(seconds) > seconds[0]
+            peak = max(figures["Polars"][1] for figures in runs)
+            tenfold = measure(options.program, "prepare", configs["tenfold"])[1]
+        memory.append([workload.__name__, f"{peak:.0f}", f"{tenfold:.0f}"])
+        missed |= tenfold > SLACK * peak
+    print(table(["million samples per second", *WRITERS], speeds), end="\n\n")
+    print(table(["peak MB of prepare", "one file", "ten times the file"], memory))
     return int(missed)
 
 

@@ -7,7 +7,7 @@
 #include <stdio.h>
 
 #include "data/habits.h"
-#include "data/known.h"
+
 #include "data/typed_cells.h"
 #include "kernels/common/scalar.h"
 
@@ -29,6 +29,7 @@ idm_status idm_frame_reader_init(idm_frame_reader *reader, const idm_config *con
 void idm_frame_reader_release(idm_frame_reader *reader) {
     if (reader->notation.c_locale) freelocale(reader->notation.c_locale);
     idm_buffer_release(&reader->packed);
+    idm_buffer_release(&reader->block.values);
     idm_buffer_release(&reader->id_text);
     idm_buffer_release(&reader->weight_text);
     idm_buffer_release(&reader->known_weights);
@@ -192,20 +193,29 @@ static bool pack_single_id(idm_frame_reader *r, const idm_frame *frame, int64_t 
     return true;
 }
 
-static idm_status pack_numbers(idm_frame_reader *r, idm_frame *frame, int64_t row, char *at) {
+/* `known` is the row in the reader's block, or NULL. */
+static idm_status pack_numbers(idm_frame_reader *r, idm_frame *frame, const idm_known *known,
+                               int64_t row, char *at) {
     const int64_t numbers = r->config->data.numeric_count;
-    const idm_known_column *const known = frame->known;
-    for (int64_t input = IDM_FIRST_NUMERIC_INPUT; input <= numbers; input++) {
-        const idm_known *value =
-            known && known[input].indices ? &known[input].values[known[input].indices[row]] : NULL;
-        if (value && value->size != IDM_UNKNOWN) {
-            at = idm_store_u32(at, idm_load_u32(value->bytes));
+    for (int64_t i = 0; i < numbers; i++) {
+        if (known && known[i].size != IDM_UNKNOWN) {
+            at = idm_store_u32(at, idm_load_u32(known[i].bytes));
             continue;
         }
         float number = 0.0f;
-        IDM_TRY(read_number(r, frame, input, row, &number));
+        IDM_TRY(read_number(r, frame, IDM_FIRST_NUMERIC_INPUT + i, row, &number));
         at = idm_store_u32(at, idm_float_bits(number));
     }
+    return IDM_OK;
+}
+
+static idm_status find_known(idm_frame_reader *r, const idm_frame *frame, int64_t row,
+                             const idm_known **known) {
+    const idm_extent *rows = &r->block.rows;
+    if (row < rows->first || row >= rows->first + rows->count)
+        IDM_TRY(idm_gather_known(&r->block, frame->known, r->config, row, &r->bags.fault.why));
+    *known = (const idm_known *)r->block.values.bytes +
+             (row - rows->first) * (r->config->data.numeric_count + r->config->feature_count);
     return IDM_OK;
 }
 
@@ -213,11 +223,15 @@ idm_status idm_frame_pack_inputs(idm_frame_reader *reader, idm_frame *frame, int
                                  idm_buffer *out, int64_t *ids) {
     idm_frame_reader *r = reader;
     const int64_t features = r->config->feature_count;
-    IDM_TRY(pack_numbers(r, frame, row, out->bytes + out->size + IDM_PACKED_NUMBERS_AT));
+    const idm_known *known = NULL;
+    if (frame->known) IDM_TRY(find_known(r, frame, row, &known));
+    IDM_TRY(pack_numbers(r, frame, known, row, out->bytes + out->size + IDM_PACKED_NUMBERS_AT));
     out->size += r->bags_at;
     *ids = 0;
     for (int64_t f = 0; f < features; f++) {
-        if (frame->known) f = idm_pack_known_bags(frame->known, &r->bags, row, f, out, ids);
+        if (known)
+            f = idm_pack_known_bags(frame->known, known + r->config->data.numeric_count, &r->bags,
+                                    row, f, out, ids);
         if (f == features || pack_single_id(r, frame, f, row, out, ids)) continue;
         idm_status status = pack_bag(r, frame, f, row, false, out, ids);
         if (status == IDM_ERR_DATA) status = pack_bag(r, frame, f, row, true, out, ids);

@@ -5,6 +5,7 @@
 #include "data/bags.h"
 #include "data/batch.h"
 #include "data/frame.h"
+#include "data/known.h"
 
 /* One thread's scratch memory, which grows to what its rows need. */
 typedef struct idm_frame_reader {
@@ -15,6 +16,8 @@ typedef struct idm_frame_reader {
     idm_buffer packed;
     idm_buffer id_text, weight_text; /* of the values of the cell at hand that were not text */
     idm_buffer known_weights;
+    idm_known_block
+        block; /* of a frame with known values; the reader then serves only that table */
     idm_bag_packer bags;
 } idm_frame_reader;
 

@@ -2,7 +2,12 @@
 
 #include <math.h>
 
-enum { BEYOND_WORDS = IDM_LONGEST_WORD + 1, EIGHT_DIGITS = 100000000 };
+enum {
+    BEYOND_WORDS = IDM_LONGEST_WORD + 1,
+    EIGHT_DIGITS = 100000000,
+    BLOCK_ROWS = 64,
+    INDICES_IN_LINE = 16
+};
 
 IDM_INLINE void learn_number(const idm_datum *datum, idm_known *out) {
     const bool missing = datum->kind == IDM_DATUM_MISSING;
@@ -103,12 +108,31 @@ IDM_INLINE void learn_id(const idm_datum *datum, const idm_bag_rule *rule, bool 
     out->size = end ? (uint8_t)(end - out->bytes) : IDM_UNKNOWN;
 }
 
-static void learn_values(const idm_bag_packer *bags, int64_t input, const idm_array *array,
-                         bool listed, int64_t first, idm_known *values) {
+/* This is idm_datum_at, without a call for the commonest types. */
+IDM_INLINE idm_datum value_at(const idm_array *array, int64_t index) {
+    const int64_t at = array->first + index;
+    if (array->valid && !(array->valid[at >> 3] >> (at & 7) & 1))
+        return (idm_datum){.kind = IDM_DATUM_MISSING};
+    if (array->kind == IDM_ARRAY_SIGNED && array->width == 8 && !array->inner) {
+        const int64_t value = ((const int64_t *)array->values)[at];
+        return (idm_datum){.kind = IDM_DATUM_INTEGER,
+                           .negative = value < 0,
+                           .magnitude = value < 0 ? -(uint64_t)value : (uint64_t)value};
+    }
+    if (array->kind == IDM_ARRAY_STRINGS && array->width == 8) {
+        const int64_t *bounds = (const int64_t *)array->values + at;
+        return (idm_datum){.kind = IDM_DATUM_TEXT,
+                           .text = {(const char *)array->more + bounds[0], bounds[1] - bounds[0]}};
+    }
+    return idm_datum_at(array, index);
+}
+
+static void learn_values(const idm_bag_packer *bags, int64_t input, idm_array array, bool listed,
+                         int64_t first, idm_known *values) {
     const int64_t past = input - idm_ids_input(bags->config, 0);
     if (past < 0 || past % 2) {
-        for (int64_t i = first; i < array->count; i++) {
-            const idm_datum datum = idm_datum_at(array, i);
+        for (int64_t i = first; i < array.count; i++) {
+            const idm_datum datum = value_at(&array, i);
             learn_number(&datum, &values[i]);
         }
         return;
@@ -116,18 +140,11 @@ static void learn_values(const idm_bag_packer *bags, int64_t input, const idm_ar
     const idm_bag_rule rule = bags->rules[past / 2]; /* a copy, which no store below can change */
     const idm_id_form form = bags->config->id_form;
     const bool may_be_cut = !listed && rule.separator && strcmp(rule.separator, "|") != 0;
-    for (int64_t i = first; i < array->count; i++) {
-        const idm_datum datum = idm_datum_at(array, i);
+    for (int64_t i = first; i < array.count; i++) {
+        const idm_datum datum = value_at(&array, i);
         learn_id(&datum, &rule, form == IDM_IDS_PORTABLE, may_be_cut || form == IDM_IDS_AS_TEXT,
                  &values[i]);
     }
-}
-
-/* Each row of a column with no dictionary is its own index. */
-static idm_status count_rows(idm_buffer *indices, int64_t rows, idm_error *error) {
-    for (int32_t row = (int32_t)(indices->size / IDM_SIZE_OF(row)); row < rows; row++)
-        IDM_TRY(idm_buffer_append(indices, &row, sizeof row, error));
-    return IDM_OK;
 }
 
 idm_status idm_learn_column(idm_known_column *known, const idm_bag_packer *bags, int64_t input,
@@ -136,29 +153,22 @@ idm_status idm_learn_column(idm_known_column *known, const idm_bag_packer *bags,
     const bool indexed =
         array->kind == IDM_ARRAY_SIGNED && array->width == 4 && array->inner && !array->valid;
     const idm_array *values = listed || indexed ? array->inner : array;
-    const int32_t *numbers =
-        listed || indexed ? (const int32_t *)array->values + array->first : NULL;
-    if (!numbers) IDM_TRY(count_rows(&known->own_indices, array->count, error));
-    IDM_TRY(idm_buffer_reserve(&known->memory, idm_size_mul(values->count, IDM_SIZE_OF(idm_known)),
+    IDM_TRY(idm_buffer_reserve(&known->values, idm_size_mul(values->count, IDM_SIZE_OF(idm_known)),
                                error));
-    learn_values(bags, input, values, listed, indexed ? old_values : 0,
-                 (idm_known *)known->memory.bytes);
-    known->values = (const idm_known *)known->memory.bytes;
-    known->bounds = listed ? numbers : NULL;
-    known->indices = listed ? NULL : indexed ? numbers : (const int32_t *)known->own_indices.bytes;
+    learn_values(bags, input, *values, listed, indexed ? old_values : 0,
+                 (idm_known *)known->values.bytes);
+    known->rows = array->count;
+    known->bounds = listed ? (const int32_t *)array->values + array->first : NULL;
+    known->indices = indexed ? (const int32_t *)array->values + array->first : NULL;
     return IDM_OK;
 }
 
-void idm_known_column_release(idm_known_column *known) {
-    idm_buffer_release(&known->memory);
-    idm_buffer_release(&known->own_indices);
-    *known = (idm_known_column){0};
-}
-
-/* Returns where a row's items begin among the values. A single value is a list of one. */
-static int64_t items_of(const idm_known_column *column, int64_t row, int64_t *count) {
+/* Returns a row's items. A single value is a list of one. */
+static const idm_known *items_of(const idm_known_column *column, int64_t row, int64_t *count) {
     *count = column->bounds ? column->bounds[row + 1] - column->bounds[row] : 1;
-    return column->bounds ? column->bounds[row] : column->indices[row];
+    return (const idm_known *)column->values.bytes + (column->bounds    ? column->bounds[row]
+                                                      : column->indices ? column->indices[row]
+                                                                        : row);
 }
 
 /* Returns false to leave the bag, or a lack of memory, to the general rules. */
@@ -166,9 +176,8 @@ __attribute__((noinline)) static bool pack_list(const idm_known_column *column,
                                                 const idm_bag_rule *rule, int64_t row,
                                                 int64_t later, idm_buffer *out, int64_t *ids) {
     int64_t count = 0, weight_count = 0, filled = 0;
-    const idm_known *items = column->values + items_of(column, row, &count);
-    const idm_known *weights =
-        rule->weighted ? column[1].values + items_of(column + 1, row, &weight_count) : NULL;
+    const idm_known *items = items_of(column, row, &count);
+    const idm_known *weights = rule->weighted ? items_of(column + 1, row, &weight_count) : NULL;
     if (count > IDM_MAX_BAG || *ids + count + later > IDM_MAX_SAMPLE_IDS ||
         (weights && weight_count != count))
         return false;
@@ -195,27 +204,58 @@ __attribute__((noinline)) static bool pack_list(const idm_known_column *column,
     return true;
 }
 
-int64_t idm_pack_known_bags(const idm_known_column *known, const idm_bag_packer *bags, int64_t row,
-                            int64_t first, idm_buffer *out, int64_t *ids) {
+static void gather_column(const idm_known_column *column, bool is_single, idm_extent rows,
+                          int64_t width, idm_known *out) {
+    const idm_known *const values = (const idm_known *)column->values.bytes;
+    if (!is_single) {
+        for (int64_t i = 0; i < rows.count; i++) out[i * width].size = IDM_UNKNOWN;
+    } else if (!column->indices) {
+        for (int64_t i = 0; i < rows.count; i++) out[i * width] = values[rows.first + i];
+    } else {
+        const int32_t *const indices = column->indices + rows.first;
+        /* The processor follows too few streams by itself to look ahead in every column. */
+        for (int64_t i = rows.count; i < idm_min(2 * rows.count, column->rows - rows.first);
+             i += INDICES_IN_LINE)
+            __builtin_prefetch(indices + i);
+        for (int64_t i = 0; i < rows.count; i++) out[i * width] = values[indices[i]];
+    }
+}
+
+idm_status idm_gather_known(idm_known_block *block, const idm_known_column *known,
+                            const idm_config *config, int64_t row, idm_error *error) {
+    const int64_t numbers = config->data.numeric_count, width = numbers + config->feature_count;
+    const idm_extent rows = {row, idm_min(BLOCK_ROWS, known[IDM_FIRST_NUMERIC_INPUT].rows - row)};
+    IDM_TRY(idm_buffer_reserve(&block->values, rows.count * width * IDM_SIZE_OF(idm_known), error));
+    for (int64_t i = 0; i < width; i++) {
+        const bool is_number = i < numbers;
+        const idm_known_column *column =
+            &known[is_number ? IDM_FIRST_NUMERIC_INPUT + i : idm_ids_input(config, i - numbers)];
+        const bool is_single =
+            !column->bounds && (is_number || !config->features[i - numbers].weights);
+        gather_column(column, is_single, rows, width, (idm_known *)block->values.bytes + i);
+    }
+    block->rows = rows;
+    return IDM_OK;
+}
+
+int64_t idm_pack_known_bags(const idm_known_column *known, const idm_known *singles,
+                            const idm_bag_packer *bags, int64_t row, int64_t first, idm_buffer *out,
+                            int64_t *ids) {
     const int64_t features = bags->config->feature_count;
-    const idm_known_column *column = known + idm_ids_input(bags->config, first);
-    int64_t f = first;
-    for (; f < features; f++, column += 2) {
+    for (int64_t f = first;; f++) {
         char *at = out->bytes + out->size;
-        int64_t singles = 0;
-        for (; f < features && column->indices && !column[1].values; f++, column += 2) {
-            const idm_known *id = &column->values[column->indices[row]];
-            const int64_t size = id->size;
-            if (size == IDM_UNKNOWN) break;
-            memcpy(at, id, sizeof *id);
-            *at = (char)(size > 0);
+        int64_t filled = 0;
+        for (; f < features && singles[f].size != IDM_UNKNOWN; f++) {
+            const int64_t size = singles[f].size, count = size > 0;
+            *at = (char)count;
+            memcpy(at + 1, singles[f].bytes, sizeof singles[f].bytes);
             at += 1 + size;
-            singles += size > 0;
+            filled += count;
         }
         out->size = at - out->bytes;
-        *ids += singles;
-        if (f == features || !pack_list(column, &bags->rules[f], row, features - f, out, ids))
-            break;
+        *ids += filled;
+        if (f == features || !pack_list(known + idm_ids_input(bags->config, f), &bags->rules[f],
+                                        row, features - f, out, ids))
+            return f;
     }
-    return f;
 }

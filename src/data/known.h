@@ -16,10 +16,10 @@ typedef struct idm_known {
 
 /* One input's values. Start it zeroed. */
 typedef struct idm_known_column {
-    const int32_t *indices; /* of each row's value; NULL if the column has lists */
-    const int32_t *bounds;  /* of each row's list, if its items are known */
-    const idm_known *values;
-    idm_buffer memory, own_indices;
+    int64_t rows;
+    idm_buffer values;      /* an idm_known for each row, unless one of the next two is set */
+    const int32_t *indices; /* of each row's value */
+    const int32_t *bounds;  /* of each row's list among the values */
 } idm_known_column;
 
 /* Packs `array`, which has been checked against its buffers, for one of the model's inputs. It
@@ -27,12 +27,23 @@ typedef struct idm_known_column {
 IDM_NODISCARD idm_status idm_learn_column(idm_known_column *known, const idm_bag_packer *bags,
                                           int64_t input, const idm_array *array, int64_t old_values,
                                           idm_error *error);
-void idm_known_column_release(idm_known_column *known);
+
+/* A few rows, each with its numbers and then an id of each feature, so that packing them reads one
+ * short stream of memory. Start it zeroed. */
+typedef struct idm_known_block {
+    idm_extent rows;
+    idm_buffer values;
+} idm_known_block;
+
+/* Fills the block from `row` on. `known` is by input. */
+IDM_NODISCARD idm_status idm_gather_known(idm_known_block *block, const idm_known_column *known,
+                                          const idm_config *config, int64_t row, idm_error *error);
 
 /* Appends the bags of one row from feature `first` on, and adds their sizes to `*ids`. It returns
- * the first feature that it leaves. `known` is by input. There is room for one id of each feature,
- * before and after. */
-int64_t idm_pack_known_bags(const idm_known_column *known, const idm_bag_packer *bags, int64_t row,
-                            int64_t first, idm_buffer *out, int64_t *ids);
+ * the first feature that it leaves. `singles` are the row's ids in a block. There is room for one
+ * id of each feature, before and after. */
+int64_t idm_pack_known_bags(const idm_known_column *known, const idm_known *singles,
+                            const idm_bag_packer *bags, int64_t row, int64_t first, idm_buffer *out,
+                            int64_t *ids);
 
 #endif

@@ -76,7 +76,7 @@ void idm_parquet_cutter_destroy(idm_parquet_cutter *cutter) {
     if (!cutter) return;
     close_file(cutter);
     for (int64_t i = 0; cutter->known && i < idm_model_inputs_end(cutter->reading.config); i++)
-        idm_known_column_release(&cutter->known[i]);
+        idm_buffer_release(&cutter->known[i].values);
     idm_frame_release(&cutter->frame);
     idm_bag_packer_release(&cutter->bags);
     idm_buffer_release(&cutter->model);

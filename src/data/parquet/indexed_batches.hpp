@@ -73,8 +73,16 @@ struct dictionary_values<parquet::ByteArray> {
         int64_t *starts = bounds.data() + first;
         for (size_t i = 0; i < count; i++) starts[i + 1] = starts[i] + more[i].len;
         text.resize(std::max(text.size(), size_t(starts[count])));
-        for (size_t i = 0; i < count; i++)
-            if (more[i].len > 0) memcpy(text.data() + starts[i], more[i].ptr, more[i].len);
+        uint8_t *to = text.data() + starts[0];
+        for (const parquet::ByteArray *value = more; value < more + count; to += value++->len) {
+            const size_t length = value->len;
+            if (length >= 8 && length <= 16) { /* most ids, which are not worth a call */
+                memcpy(to, value->ptr, 8);
+                memcpy(to + length - 8, value->ptr + length - 8, 8);
+            } else if (length > 0) {
+                memcpy(to, value->ptr, length);
+            }
+        }
     }
 
     arrow::BufferVector buffers() const {
@@ -85,6 +93,8 @@ struct dictionary_values<parquet::ByteArray> {
 template <typename Physical>
 class indexed_batches : public arrow::RecordBatchReader {
     using Value = typename Physical::c_type;
+    static constexpr int64_t STEP =
+        512; /* rows at a time, whose scratch memory stays in the cache */
 
   public:
     indexed_batches(const parquet::ColumnDescriptor *column,
@@ -98,8 +108,8 @@ class indexed_batches : public arrow::RecordBatchReader {
                   column, std::make_unique<watched_pages>(std::move(pages), &indexed_),
                   arrow::system_memory_pool()))),
           nullable_(column->max_definition_level() > 0), rows_left_(rows),
-          lasting_(request.lasting_values), indices_(size_t(request.batch_rows)),
-          found_(indices_.size() + 1), levels_(indices_.size()) {}
+          lasting_(request.lasting_values), indices_(size_t(request.batch_rows)), found_(STEP + 1),
+          levels_(STEP) {}
 
     std::shared_ptr<arrow::Schema> schema() const override { return schema_; }
 
@@ -107,7 +117,8 @@ class indexed_batches : public arrow::RecordBatchReader {
         const int64_t most = std::min(int64_t(indices_.size()), rows_left_);
         int64_t rows = 0;
         dictionary_.shrink(kept_);
-        while (rows < most && reader_->HasNext()) rows += read_in_page(rows, most - rows);
+        while (rows < most && reader_->HasNext())
+            rows += read_in_page(rows, std::min(most - rows, STEP));
         rows_left_ -= rows;
         if (rows_left_ == 0 && reader_->HasNext())
             return arrow::Status::Invalid("it has more rows than the footer says");
@@ -138,7 +149,7 @@ class indexed_batches : public arrow::RecordBatchReader {
     }
 
     int64_t read_values(int64_t most, int64_t &count, int32_t &first) {
-        plain_.resize(indices_.size());
+        plain_.resize(STEP);
         const int64_t rows =
             reader_->ReadBatch(most, levels_.data(), nullptr, plain_.data(), &count);
         first = add_values(plain_.data(), count);

@@ -7,6 +7,7 @@ import argparse
 import statistics
 import sys
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -61,6 +62,11 @@ class Fbgemm:
         del self.module
 
 
+def peak_bytes(worker: Worker) -> int:
+    status = Path(f"/proc/{worker.process.pid}/status").read_text()
+    return int(status.split("VmHWM:")[1].split()[0]) * 1024
+
+
 class Bench:
     def __init__(self, findings: Findings, build: Path, device: str, rounds: int) -> None:
         self.findings, self.build, self.device, self.rounds = findings, build, device, rounds
@@ -71,7 +77,9 @@ class Bench:
         program = self.build / "bench" / "keyed_worker"
         return Worker([program, self.device, threads, keys, *shape, IDS[self.device], *more], {})
 
-    def take_turns(self, sides: dict[str, Side], verb: str, threads: int) -> dict[str, list[float]]:
+    def take_turns(
+        self, sides: Mapping[str, Side], verb: str, threads: int
+    ) -> dict[str, list[float]]:
         """Each side's milliseconds for a step, round by round."""
         times: dict[str, list[float]] = {name: [] for name in sides}
         for _ in range(self.rounds + 1):
@@ -128,7 +136,7 @@ class Bench:
 
     def growth(self, threads: int, scale: float) -> None:
         sizes = {f"{rows:,} keys": rows for rows in (int(1e7 * scale), int(1e8 * scale))}
-        sides: dict[str, Side] = {
+        sides = {
             name: self.worker(threads, "random", (1, SMALL_DIM, n)) for name, n in sizes.items()
         }
         fills = [sides[name].ask("fill", rows) for name, rows in sizes.items()]
@@ -138,8 +146,8 @@ class Bench:
             speed = ratio(*self.take_turns(sides, verb, threads).values())
             self.findings.record(f"ten times the keys, {verb}", 1 / 1.5, threads, speed)
         if self.device == "cpu":
-            grown, rows = (fills[1][key] - fills[0][key] for key in ("peak_bytes", "rows"))
-            beside = grown / rows - 4 * SMALL_DIM
+            small, large = (peak_bytes(side) for side in sides.values())
+            beside = (large - small) / (fills[1]["rows"] - fills[0]["rows"]) - 4 * SMALL_DIM
             self.findings.tables["keyed bytes"] = f"A row costs {beside:.1f} bytes more."
             self.findings.record("32 bytes over those", 1.0, threads, MOST_BYTES_BESIDE / beside)
         for side in sides.values():

@@ -12,7 +12,6 @@
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "base/host.h"
 #include "idembed/lookup.h"
 #include "runtime/context.h"
 #include "runtime/memory.h"
@@ -129,8 +128,8 @@ static idm_status answer(bench *b, const char *verb, int64_t count, idm_error *e
     }
     idm_key_counts counts[MOST_TABLES];
     IDM_TRY(idm_tables_key_counts(b->tables, counts, error));
-    printf("{\"step\": %.9f, \"rows\": %lld, \"peak_bytes\": %lld}\n", seconds / (double)steps,
-           (long long)counts[0].rows, (long long)idm_host_peak_bytes());
+    printf("{\"step\": %.9f, \"rows\": %lld}\n", seconds / (double)steps,
+           (long long)counts[0].rows);
     fflush(stdout);
     return IDM_OK;
 }

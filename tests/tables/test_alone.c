@@ -124,6 +124,30 @@ static void tables_that_run_out_of_device_memory_can_still_be_saved(void **state
     assert_true(refusals > 10);
 }
 
+/* An output of this size goes past the CPU's caches, but only if it starts a cache line. */
+static void a_large_output_has_the_same_bytes_at_any_alignment(void **state) {
+    (void)state;
+    enum { IDS = 33000, DIM = 128, FLOATS = IDS * DIM };
+    static int64_t ids[IDS];
+    const int64_t offsets[] = {0, IDS};
+    for (int64_t i = 0; i < IDS; i++) ids[i] = i * i % 997;
+    const idm_table table = {sizeof table, "t", 997, DIM, IDM_FP16, .max_norm = 0.2};
+    const idm_feature feature = {.size = sizeof feature};
+    const idm_tables_config config = {sizeof config,     &table, 1, &feature, 1, .max_batch = 1,
+                                      .row_per_id = true};
+    const idm_tables_options options = {sizeof options, "cpu", .threads = 2};
+    const idm_tables_input input = {sizeof input, 1, offsets, IDS, ids, .inference_only = true};
+    float *out = aligned_alloc(64, (2 * FLOATS + 16) * sizeof *out);
+    idm_tables *tables = NULL;
+    idm_error error;
+    assert_ok(idm_tables_create(&config, comm, &options, &tables, &error));
+    assert_ok(idm_tables_forward(tables, &input, out, IDM_ON_HOST, &error));
+    assert_ok(idm_tables_forward(tables, &input, out + FLOATS + 1, IDM_ON_HOST, &error));
+    assert_memory_equal(out, out + FLOATS + 1, FLOATS * sizeof *out);
+    idm_tables_destroy(tables);
+    free(out);
+}
+
 int main(void) {
     if (idm_comm_create_single(&comm, NULL) != IDM_OK) abort();
     j = job_create(IDM_ADAM);
@@ -131,6 +155,7 @@ int main(void) {
         cmocka_unit_test(the_callers_floating_point_mode_is_ignored_and_restored),
         cmocka_unit_test(arrays_of_older_and_newer_programs_are_understood),
         cmocka_unit_test(the_device_and_any_warning_can_be_asked_for),
+        cmocka_unit_test(a_large_output_has_the_same_bytes_at_any_alignment),
         cmocka_unit_test(no_tables_are_an_error),
         cmocka_unit_test(tables_that_run_out_of_device_memory_can_still_be_saved)};
     const int failed = cmocka_run_group_tests(tests, NULL, NULL);

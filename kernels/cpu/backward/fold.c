@@ -35,8 +35,9 @@ IDM_INLINE int64_t add_run(int n, bool is_short, const strip *s, int64_t i, bloc
     const int64_t stop = idm_min(s->end, i + IDM_RUN);
     idm_strip_clear(n, sum);
     do {
-        const char *later =
-            data + in->terms[idm_min(i + IDM_TERMS_AHEAD, in->term_count - 1)].source * stride;
+        const uint32_t ahead = in->terms[idm_min(i + IDM_TERMS_AHEAD, in->term_count - 1)].source;
+        const char *later = data + ahead * stride;
+        if (in->sources.blocks) __builtin_prefetch(in->sources.blocks + ahead);
         IDM_UNROLL
         for (int64_t at = 0; at < size * n * IDM_LANES; at += IDM_LINE)
             __builtin_prefetch(later + at);

@@ -1,5 +1,6 @@
 /* Pooling with a vector for each id. A task takes a range of the ids. It lists the addresses of a
  * window of them first, so that it can prefetch across bags and tables. */
+#include "kernels/cpu/bypass.h"
 #include "kernels/cpu/forward/forward.h"
 #include "kernels/cpu/rows.h"
 
@@ -8,6 +9,7 @@ enum { WINDOW = 256, ROWS_AHEAD = 8, GRAIN_FLOATS = 16384 };
 typedef struct each_id_job {
     const idm_pool_args *args;
     int64_t tasks;
+    bool bypasses; /* the output is large, and its vectors are whole lines */
 } each_id_job;
 
 typedef struct row_copy {
@@ -17,7 +19,7 @@ typedef struct row_copy {
     float *out;
 } row_copy;
 
-IDM_INLINE void write_row(idm_dtype dtype, const row_copy *copy) {
+IDM_INLINE void write_row(idm_dtype dtype, const row_copy *copy, bool bypasses) {
     const idm_shard *shard = copy->shard;
     const void *row = copy->row;
     float *out = copy->out;
@@ -29,6 +31,9 @@ IDM_INLINE void write_row(idm_dtype dtype, const row_copy *copy) {
                                           : IDM_ISA(idm_row_dot)(dtype, row, dtype, row, dim),
                            shard->max_norm));
     int64_t col = 0;
+    for (; bypasses && col < dim; col += IDM_LANES)
+        idm_vec_bypass(out + col,
+                       idm_vec_end_sum(scale * idm_vec_read(dtype, row, col, IDM_LANES)));
     for (; col + IDM_LANES <= dim; col += IDM_LANES)
         idm_vec_store(out + col, idm_vec_end_sum(scale * idm_vec_read(dtype, row, col, IDM_LANES)));
     if (col < dim)
@@ -37,17 +42,18 @@ IDM_INLINE void write_row(idm_dtype dtype, const row_copy *copy) {
                             dim - col);
 }
 
-static void write_rows(const idm_pool_args *args, const row_copy *copies, int64_t count) {
+static void write_rows(const idm_pool_args *args, const row_copy *copies, int64_t count,
+                       bool bypasses) {
     for (int64_t i = -ROWS_AHEAD; i < count; i++) {
         if (i + ROWS_AHEAD < count) {
             const row_copy *later = &copies[i + ROWS_AHEAD];
             const idm_dtype dtype = args->fetched ? IDM_FP32 : later->shard->dtype;
             idm_prefetch_bytes(later->row, later->shard->dim * idm_dtype_bytes(dtype));
-            idm_prefetch_floats(later->out, later->shard->dim);
+            if (!bypasses) idm_prefetch_floats(later->out, later->shard->dim);
         }
         if (i >= 0)
-            IDM_WITH_DTYPE(args->fetched ? IDM_FP32 : copies[i].shard->dtype, write_row,
-                           &copies[i]);
+            IDM_WITH_DTYPE(args->fetched ? IDM_FP32 : copies[i].shard->dtype, write_row, &copies[i],
+                           bypasses);
     }
 }
 
@@ -75,16 +81,20 @@ static void pool_range(void *context, int64_t task, int worker) {
                                                        : idm_shard_row(shard, id),
                                           args.out + (entry + shift) * args.out_stride};
             if (listed < WINDOW) continue;
-            write_rows(&args, copies, listed);
+            write_rows(&args, copies, listed, job->bypasses);
             listed = 0;
         }
         if (++index == bags->slot_count) index = 0, sample++;
     }
-    write_rows(&args, copies, listed);
+    write_rows(&args, copies, listed, job->bypasses);
+    if (job->bypasses) idm_end_bypass();
 }
 
 void IDM_ISA(idm_pool_each_id)(const idm_cpu *cpu, const idm_pool_args *args) {
-    each_id_job job = {
-        args, idm_cpu_tasks(cpu, args->bags.id_count * args->shards.max_dim, GRAIN_FLOATS)};
+    const int64_t floats = args->bags.id_count * args->shards.max_dim;
+    each_id_job job = {args, idm_cpu_tasks(cpu, floats, GRAIN_FLOATS),
+                       IDM_CAN_BYPASS && floats * IDM_SIZE_OF(float) >= IDM_BYPASS_BYTES &&
+                           (uintptr_t)args->out % IDM_LINE == 0 &&
+                           (args->shards.unit | args->out_stride) % IDM_LINE_FLOATS == 0};
     idm_threads_run(cpu->threads, job.tasks, pool_range, &job);
 }

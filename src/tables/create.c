@@ -167,11 +167,6 @@ static idm_status choose_mode(idm_tables *tables, const char *word, idm_error *e
     tables->description.spec.atomics = tables->nondeterminism.atomics;
     if (tables->nondeterminism.atomics && tables->description.spec.row_per_id)
         return idm_fail(error, IDM_ERR_INVALID, "the nondeterministic mode has no row_per_id");
-    for (int64_t t = 0; tables->nondeterminism.atomics && t < tables->description.spec.table_count;
-         t++)
-        if (tables->description.tables[t].keyed)
-            return idm_fail(error, IDM_ERR_INVALID,
-                            "the nondeterministic mode has no keyed tables");
     return IDM_OK;
 }
 

@@ -6,6 +6,7 @@
 #include "tests/support/ranks.h"
 
 enum { MOST_RANKS = 3, TRAINED = 3, AHEAD = TRAINED, STRAY, EVALUATED, HANDLES };
+enum { FIRST_ATOMICS_SEED = 3000 };
 
 static idm_error error;
 
@@ -25,6 +26,7 @@ typedef struct handle {
 typedef struct trial {
     rng r;
     int ranks;
+    bool atomics; /* the nondeterministic mode, whose vectors are only close */
     int64_t most_samples;
     idm_table tables[TABLES];
     idm_table_optimizer optimizers[TABLES];
@@ -52,6 +54,7 @@ static void draw_table(trial *x, int64_t t) {
     table->max_norm = one_in(r, 3) ? 0.05 : 0.0;
     table->has_init_range = one_in(r, 3);
     if (table->has_init_range) table->init_low = -0.1, table->init_high = 0.3;
+    if (x->atomics) table->dtype = IDM_FP32, x->optimizers[t].type = IDM_SGD;
     table->keyed = t != 1 || one_in(r, 2);
     const idm_sharding sharding = random_in(r, 0, 1) ? IDM_SHARD_TABLE : IDM_SHARD_ROW;
     x->placements[t] = (idm_placement){sharding, .owner = (int)random_in(r, 0, x->ranks - 1)};
@@ -70,13 +73,13 @@ static void draw_config(trial *x) {
     x->config = (idm_tables_config){sizeof x->config, x->tables, TABLES,
                                     x->features,      FEATURES,  .max_batch = MOST_SAMPLES};
     x->config.seed = random_bits(r);
-    x->config.row_per_id = one_in(r, 3);
+    x->config.row_per_id = one_in(r, 3) && !x->atomics;
     x->config.own_batches = one_in(r, 3);
     for (int64_t t = 0; t < TABLES; t++) draw_table(x, t);
     for (int64_t f = 0; f < FEATURES; f++) {
         x->features[f] = (idm_feature){sizeof x->features[f], .table = f % TABLES};
         if (x->config.row_per_id) continue;
-        x->features[f].pooling = (idm_reduction)random_in(r, 0, IDM_MAX);
+        x->features[f].pooling = (idm_reduction)random_in(r, 0, x->atomics ? IDM_SQRTN : IDM_MAX);
         x->features[f].weighted = one_in(r, 3);
     }
     x->model.config = &x->config;
@@ -153,7 +156,10 @@ static void forward(trial *x, handle *h, const idm_tables_input *input) {
                : idm_lookup_forward(h->lookup, out, IDM_ON_HOST, &error));
     for (int b = 0; b < batches_in(x); b++)
         model_forward(&x->model, &h->batches[b], input && input->inference_only);
-    expect(x, out, own_batch(x, h)->out + h->first_float, h->floats * sizeof(float), "vectors");
+    const float *want = own_batch(x, h)->out + h->first_float;
+    for (int64_t i = 0; x->atomics && i < h->floats; i++)
+        if (want[i] != 0.0f && fabsf(out[i] - want[i]) < 1e-4f) out[i] = want[i];
+    expect(x, out, want, h->floats * sizeof(float), "vectors");
 }
 
 static void look_up(trial *x, int which, int64_t number) {
@@ -201,7 +207,7 @@ static void take_step(trial *x) {
     if (!runs_ahead) distribute_ahead(x);
     MUST(idm_tables_digest(x->built, &digest, &error));
     const uint64_t expected = model_update(&x->model, trained, count, lr);
-    expect(x, &digest, &expected, sizeof digest, "updated rows");
+    if (!x->atomics) expect(x, &digest, &expected, sizeof digest, "updated rows");
     compare_counts(x);
 }
 
@@ -212,6 +218,7 @@ static void run_trial(uint64_t seed, int ranks, int engine, int64_t steps, int64
     if (!x) abort();
     x->r.seed = seed;
     x->ranks = ranks;
+    x->atomics = seed >= FIRST_ATOMICS_SEED;
     x->most_samples = most_samples;
     draw_config(x);
     const int gpus = idm_cuda_device_count(NULL);
@@ -221,6 +228,7 @@ static void run_trial(uint64_t seed, int ranks, int engine, int64_t steps, int64
                                         engine > 0 && gpus > 0 ? "cuda" : "cpu",
                                         .threads = 1 + (int64_t)seed % 2,
                                         .comm = engine == 2 && ranks <= gpus ? "nccl" : NULL,
+                                        .nondeterministic = x->atomics ? "atomics" : NULL,
                                         .placements = x->placements,
                                         .table_memory = caps[seed % 7],
                                         .table_dir = seed % 3 ? NULL : "/tmp"};
@@ -261,11 +269,18 @@ static void long_runs_match_the_model(void **state) {
     for (int seed = 0; seed < 4; seed++) run_trial(2000 + seed, 1 + seed % 2, 0, 300, 2 << seed);
 }
 
+static void the_nondeterministic_mode_admits_and_evicts_alike(void **state) {
+    (void)state;
+    for (int i = 0; i < 9; i++)
+        run_trial(FIRST_ATOMICS_SEED + i, 1 + i % MOST_RANKS, i / 7, 5, MOST_SAMPLES / 2);
+}
+
 int main(void) {
     start_ranks();
-    const struct CMUnitTest tests[] = {cmocka_unit_test(the_cpu_matches_the_model),
-                                       cmocka_unit_test(cuda_matches_the_model),
-                                       cmocka_unit_test(long_runs_match_the_model)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_cpu_matches_the_model), cmocka_unit_test(cuda_matches_the_model),
+        cmocka_unit_test(long_runs_match_the_model),
+        cmocka_unit_test(the_nondeterministic_mode_admits_and_evicts_alike)};
     const int failed = cmocka_run_group_tests(tests, NULL, NULL);
     MPI_Finalize();
     return failed;

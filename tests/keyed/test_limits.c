@@ -37,12 +37,13 @@ typedef struct rig {
     idm_context *context;
     idm_tables *tables;
     int64_t table_count, samples;
+    int64_t stride; /* unless it is 0, keys lie so far apart, modulo MOST_IDS */
 } rig;
 
 typedef struct wish {
     idm_table table; /* its limits are those of all tables */
     int64_t table_count, samples;
-    const char *device, *sharding, *nondeterministic;
+    const char *device, *sharding;
     pool *memory;
 } wish;
 
@@ -63,8 +64,7 @@ static idm_status open_rig(rig *g, wish w) {
                                          .device = w.device ? w.device : "cpu",
                                          .threads = 2,
                                          .allocator = w.memory ? &allocator : NULL};
-    const idm_tables_options options = {sizeof options, .sharding = w.sharding,
-                                        .nondeterministic = w.nondeterministic};
+    const idm_tables_options options = {sizeof options, .sharding = w.sharding};
     *g = (rig){first_ranks(2), .table_count = w.table_count, .samples = w.samples};
     assert_ok(idm_context_create(g->comm, &request, &g->context, &error));
     return idm_tables_create_in(g->context, &config, &options, &g->tables, &error);
@@ -85,6 +85,7 @@ static idm_status look_up(const rig *g, int64_t first_key, int64_t repeats, bool
     assert_ok(idm_tables_share(g->tables, g->samples, &first, &count, &error));
     for (int64_t i = 0; i < count * g->table_count; i++) {
         ids[i] = first_key + (first + i / g->table_count) / repeats;
+        if (g->stride) ids[i] = (first_key + (first + i) * g->stride) % MOST_IDS;
         offsets[i + 1] = i + 1;
     }
     const idm_tables_input input = {sizeof input, g->samples,
@@ -150,6 +151,46 @@ static void rows_keep_their_values_as_a_table_grows(void **state) {
     close_rig(&g);
 }
 
+static int64_t last_steps[MOST_IDS]; /* by key, or 0 */
+
+static int newest_first(const void *left, const void *right) {
+    const int64_t a = *(const int64_t *)left, b = *(const int64_t *)right;
+    if (last_steps[a] != last_steps[b]) return last_steps[a] > last_steps[b] ? -1 : 1;
+    return idm_draw(0, a) > idm_draw(0, b) ? -1 : 1;
+}
+
+/* Hundreds of pages, whose rows are at first of one age, and then of many. */
+static void a_large_table_loses_exactly_its_oldest_rows(void **state) {
+    (void)state;
+    enum { MAX_ROWS = 20000, STEPS = 40 };
+    static int64_t keys[MOST_IDS];
+    rng r = {5, 0};
+    rig g;
+    const idm_table table = {.keyed = true, .max_rows = MAX_ROWS};
+    assert_ok(open_rig(&g, (wish){table, 1, MOST_IDS, .sharding = "row"}));
+    for (int64_t key = 0; key < MOST_IDS; key++) keys[key] = key;
+    for (int64_t step = 1; step <= STEPS; step++) {
+        g.samples = random_in(&r, 1, step < 5 ? 9000 : one_in(&r, 2) ? 100 : 5000);
+        g.stride = step < 5 ? 1 : 7919;
+        const int64_t first = step < 5 ? (step - 1) * 9000 : random_in(&r, 0, MOST_IDS - 1);
+        train(&g, first, 1);
+        for (int64_t i = 0; i < g.samples; i++)
+            last_steps[(first + i * g.stride) % MOST_IDS] = step;
+        qsort(keys, MOST_IDS, sizeof *keys, newest_first);
+        for (int64_t i = MAX_ROWS; i < MOST_IDS; i++) last_steps[keys[i]] = 0;
+    }
+    g.samples = MOST_IDS, g.stride = 1;
+    assert_ok(look_up(&g, 0, 1, true));
+    int64_t first = 0, count = 0;
+    int faults = 0;
+    assert_ok(idm_tables_share(g.tables, MOST_IDS, &first, &count, &error));
+    for (int64_t i = 0; i < count; i++)
+        faults += (vectors[i * DIM] != 0.0f) != (last_steps[first + i] != 0);
+    assert_true(counts_of(&g).evicted > MAX_ROWS / 2);
+    assert_int_equal(sum_over_ranks(faults), 0);
+    close_rig(&g);
+}
+
 static void a_step_costs_the_same_at_any_table_count(void **state) {
     (void)state;
     const idm_table table = {.keyed = true, .admit_after = 2, .max_rows = 40};
@@ -197,18 +238,16 @@ static void senseless_limits_are_refused(void **state) {
     (void)state;
     const struct {
         idm_table table;
-        const char *mode, *message;
-    } cases[] = {{{.keyed = true, .rows = 5}, NULL, "rows is 5, must be 0 for a keyed table"},
-                 {{.rows = 5, .max_rows = 5}, NULL, "only a keyed table has"},
-                 {{.keyed = true, .admit_after = -1}, NULL, "admit_after is -1"},
-                 {{.keyed = true, .evict_after = -1}, NULL, "evict_after is -1"},
-                 {{.keyed = true, .max_rows = -1}, NULL, "max_rows is -1"},
-                 {{.keyed = true}, "atomics", "has no keyed tables"}};
+        const char *message;
+    } cases[] = {{{.keyed = true, .rows = 5}, "rows is 5, must be 0 for a keyed table"},
+                 {{.rows = 5, .max_rows = 5}, "only a keyed table has"},
+                 {{.keyed = true, .admit_after = -1}, "admit_after is -1"},
+                 {{.keyed = true, .evict_after = -1}, "evict_after is -1"},
+                 {{.keyed = true, .max_rows = -1}, "max_rows is -1"}};
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
         rig g;
-        assert_int_equal(
-            open_rig(&g, (wish){cases[i].table, 1, 64, .nondeterministic = cases[i].mode}),
-            IDM_ERR_INVALID);
+        assert_int_equal(open_rig(&g, (wish){cases[i].table, 1, 64, .device = "cpu"}),
+                         IDM_ERR_INVALID);
         assert_contains(error.message, cases[i].message);
         close_rig(&g);
     }
@@ -219,6 +258,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_endless_stream_takes_bounded_memory),
         cmocka_unit_test(rows_keep_their_values_as_a_table_grows),
+        cmocka_unit_test(a_large_table_loses_exactly_its_oldest_rows),
         cmocka_unit_test(a_step_costs_the_same_at_any_table_count),
         cmocka_unit_test(one_rank_without_memory_is_one_error_on_all),
         cmocka_unit_test(senseless_limits_are_refused)};

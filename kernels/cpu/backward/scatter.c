@@ -159,6 +159,7 @@ static void update_chunk(void *context, int64_t chunk, int worker) {
         if (place < first) continue;
         const idm_shard *shard = &args.shards.items[idm_key_shard(layout, job->keys[place])];
         const int64_t row = idm_key_row(layout, job->keys[place]);
+        if (row == 0 && shard->has_zero_row) continue;
         idm_update_row(idm_update_of(&args.update, args.updates, shard - args.shards.items), shard,
                        row, job->sums + place * job->sum_stride,
                        job->spares + worker * job->row_floats);

@@ -181,6 +181,27 @@ def test_five_steps_match_a_float64_twin(tmp_path, name):
         np.testing.assert_allclose(scale, [np.mean(weeks), np.std(weeks)], rtol=1e-6)
 
 
+def test_keyed_tables(tmp_path):
+    """Some ids are never admitted, and the test samples have new ones."""
+    config = write_clicks(tmp_path)
+    odd = ["-7", str(2**64 - 1), str(2**64), "007", "+7", "-0", "text"]
+    for name, extra in (("train", []), ("test", ["new", "99"])):
+        samples = list(draw_samples(400, 5))
+        for i, sample in enumerate(samples):
+            sample["user"] = (odd + extra + [sample["user"]] * 5)[i % 12]
+        write_samples(tmp_path / f"{name}.csv", samples)
+    features = [
+        {"column": "user", "table": "user"},
+        {"column": "item", "table": "item", "ids": "index"},
+    ]
+    features += [HISTORY | {"ids": "hash"}, {"column": "tags", "table": "user", "pooling": "mean"}]
+    sets = [
+        "tables={user: {dim: 8, admit_after: 3}, item: {dim: 4}}",
+        f"features={json.dumps(features)}",
+    ]
+    compare(config, tmp_path / "test.csv", tmp_path / "run", *(f"--set={text}" for text in sets))
+
+
 def test_rounded_products(tmp_path):
     """A last bit that differs can tip a rounding, so a few scores are further off."""
     config, out = write_clicks(tmp_path), tmp_path / "run"

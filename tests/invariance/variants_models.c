@@ -29,7 +29,8 @@ MATRIX_TEST(so_has_attention_over_a_history) {
 MATRIX_TEST(so_has_mmoe_with_a_regression_and_rounded_products) {
     const variant v = {{"model={type: mlp, top: [32, 1], experts: 2, tower: [3], dropout: 0.1}",
                         TASKS, "numerics={products: rounded, group: 64}", "tables.flag.dim=12",
-                        "features.2.bag=[0, 4]", "data.test=70", "train={batch: 200, steps: 3}"},
+                        "data.weight=w", "features.2.bag=[0, 4]", "data.test=70",
+                        "train={batch: 200, steps: 3}"},
                        0xba95eef693d6f9f2,
                        0xe489c15046d42af5,
                        0xd8402a22be853d54,

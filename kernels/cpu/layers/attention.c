@@ -41,11 +41,6 @@ int64_t IDM_ISA(idm_attention_scratch)(idm_backend *backend, idm_attention_shape
     return lay_out_scratch(&job, backend, shape, NULL);
 }
 
-/* Fetches the start of the next sample's part of a matrix, from which the hardware goes on. */
-IDM_INLINE void prefetch_next(const idm_matrix *matrix, int64_t row) {
-    idm_prefetch_floats(idm_row_of(matrix, row + 1), (int64_t)4 * IDM_LINE_FLOATS);
-}
-
 static void score_block(void *context, int64_t block, int worker) {
     const attention_job job = *(const attention_job *)context;
     const idm_attention_args *a = &job.args;
@@ -53,7 +48,6 @@ static void score_block(void *context, int64_t block, int worker) {
     float *folded = job.workers + worker * job.worker_floats;
     for (int64_t r = block * IDM_BLOCK; r < idm_block_end(block, a->keys.rows); r++) {
         if (a->lengths[r] == 0) continue;
-        prefetch_next(&a->keys, r);
         for (int64_t c = 0, at = 0; c < dim; c++) {
             const idm_vec q = idm_vec_splat(idm_row_of(&a->queries, r)[c]);
             for (const int64_t end = at + job.units; at < end; at += IDM_LANES)
@@ -71,7 +65,9 @@ static void score_block(void *context, int64_t block, int worker) {
                               .depth = dim,
                               .out = hidden,
                               .start = idm_row_of(&a->starts, r),
-                              .ending = IDM_END_RELU});
+                              .ending = IDM_END_RELU,
+                              .ahead = {idm_next_vectors(&a->keys, r, a->lengths, dim),
+                                        idm_next_vectors(&a->hidden, r, a->lengths, units)}});
         IDM_ISA(idm_row_dots)(hidden, a->score_weight, 0, idm_row_of(&a->scores, r));
     }
 }
@@ -143,9 +139,6 @@ static void backward_block(void *context, int64_t block, int worker) {
     for (int64_t r = block * IDM_BLOCK; r < idm_block_end(block, a->keys.rows); r++) {
         const int64_t length = a->lengths[r];
         float *of_keys = idm_row_of(&a->key_gradient, r);
-        prefetch_next(&a->hidden, r);
-        prefetch_next(&a->keys, r);
-        prefetch_next(&a->key_gradient, r);
         gate_hidden(job, r, gated, sums + 2 * job->half_floats);
         IDM_ISA(idm_multiply_small)
         (&(idm_small_product){.a = gated,
@@ -155,7 +148,9 @@ static void backward_block(void *context, int64_t block, int worker) {
                               .b_stride = dim,
                               .depth = length,
                               .out = {of_folded, units, dim, job->dims},
-                              .ending = IDM_END_NOT_YET});
+                              .ending = IDM_END_NOT_YET,
+                              .ahead = {idm_next_vectors(&a->hidden, r, a->lengths, units),
+                                        idm_next_vectors(&a->keys, r, a->lengths, dim)}});
         fold_backward(job, r, folded, of_folded, sums);
         IDM_ISA(idm_multiply_small)
         (&(idm_small_product){.a = gated,
@@ -167,7 +162,8 @@ static void backward_block(void *context, int64_t block, int worker) {
                               .out = {of_keys, length, dim, dim},
                               .start = of_keys,
                               .start_stride = dim,
-                              .ending = IDM_END_SUM});
+                              .ending = IDM_END_SUM,
+                              .ahead = {idm_next_vectors(&a->key_gradient, r, a->lengths, dim)}});
     }
 }
 

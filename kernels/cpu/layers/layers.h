@@ -46,6 +46,31 @@ IDM_INLINE idm_vec idm_lane_trees(idm_vec rows[IDM_LANES]) {
  * row alone if `right` is NULL. */
 void IDM_ISA(idm_row_dots)(idm_matrix left, const float *right, int64_t right_stride, float *out);
 
+/* Memory that the next sample needs. A sample's part of a matrix is too short for the hardware to
+ * fetch it ahead. */
+typedef struct idm_stretch {
+    const float *from;
+    int64_t count;
+} idm_stretch;
+
+/* The vectors of `dim` that count in the row after `row`, if there is one. Without lengths, all do.
+ */
+IDM_INLINE idm_stretch idm_next_vectors(const idm_matrix *matrix, int64_t row,
+                                        const int32_t *lengths, int64_t dim) {
+    if (row + 1 == matrix->rows) return (idm_stretch){matrix->data, 0};
+    return (idm_stretch){idm_row_of(matrix, row + 1),
+                         lengths ? lengths[row + 1] * dim : matrix->cols};
+}
+
+/* Prefetches up to `most` floats from the start of a stretch, and takes them off it. */
+IDM_INLINE void idm_prefetch_stretch(idm_stretch *stretch, int64_t most) {
+    const int64_t count = idm_min(stretch->count, most);
+    for (int64_t at = 0; at < count; at += IDM_LINE_FLOATS)
+        __builtin_prefetch(stretch->from + at, 0, 2);
+    if (count > 0) stretch->from += count;
+    stretch->count -= count;
+}
+
 /* A product that is too small to pay for packing: out[r][c] is the chain over k of A(r, k) *
  * b[k * b_stride + c]. The rows and the depth may be 0. */
 typedef struct idm_small_product {
@@ -57,7 +82,8 @@ typedef struct idm_small_product {
     const float *start; /* where the chains start, which may be `out`; NULL for zeros */
     int64_t start_stride;
     idm_ending ending;
-    const float *gate; /* for IDM_END_GATE; it is laid out like `out` */
+    const float *gate;    /* for IDM_END_GATE; it is laid out like `out` */
+    idm_stretch ahead[2]; /* it prefetches these, a little with each tile */
 } idm_small_product;
 
 void IDM_ISA(idm_multiply_small)(const idm_small_product *product);

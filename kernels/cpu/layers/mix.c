@@ -51,7 +51,8 @@ static void mix_block(void *context, int64_t block, int worker) {
                               .b_stride = dim,
                               .depth = length,
                               .out = {idm_row_of(&a->output, r), heads, dim, dim},
-                              .ending = IDM_END_SUM});
+                              .ending = IDM_END_SUM,
+                              .ahead = {idm_next_vectors(&a->vectors, r, a->lengths, dim)}});
     }
 }
 
@@ -84,7 +85,9 @@ static void backward_block(void *context, int64_t block, int worker) {
                               .depth = heads,
                               .out = {idm_row_of(&a->gradient, r), length, dim, dim},
                               .ending = a->gates ? IDM_END_GATE : IDM_END_SUM,
-                              .gate = vectors.data});
+                              .gate = vectors.data,
+                              .ahead = {idm_next_vectors(&a->vectors, r, a->lengths, dim),
+                                        idm_next_vectors(&a->gradient, r, a->lengths, dim)}});
     }
 }
 

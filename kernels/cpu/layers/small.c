@@ -1,7 +1,7 @@
 /* Dots and matrix products of the size of one sample, on operands where they lie. */
 #include "kernels/cpu/layers/layers.h"
 
-enum { SHORT_TILE_ROWS = 4, TILE_VECTORS = 2 };
+enum { SHORT_TILE_ROWS = 4, TILE_VECTORS = 2, FETCHED_FLOATS = 12 * IDM_LINE_FLOATS };
 
 /* The subtrees over `count` columns from `col` on, of a lane's worth of rows from `first` on. Spare
  * lanes repeat the last row. */
@@ -80,18 +80,20 @@ IDM_INLINE void multiply_tile(int rows, int n, int64_t count, const idm_small_pr
     }
 }
 
-IDM_INLINE void multiply_rows(int rows, const idm_small_product *p, int64_t first) {
+IDM_INLINE void multiply_rows(int rows, idm_small_product *p, int64_t first) {
     const int64_t wide = (int64_t)TILE_VECTORS * IDM_LANES;
     int64_t col = 0;
-    for (; col + wide <= p->out.cols; col += wide)
+    for (; col + wide <= p->out.cols; col += wide) {
+        for (int i = 0; i < 2; i++) idm_prefetch_stretch(&p->ahead[i], FETCHED_FLOATS);
         multiply_tile(rows, TILE_VECTORS, IDM_LANES, p, first, col);
+    }
     for (; col < p->out.cols; col += IDM_LANES)
         multiply_tile(rows, 1, p->out.cols - col, p, first, col);
 }
 
 /* A short tile has just enough chains to hide an fma's latency, and wastes fewer spare rows. */
 void IDM_ISA(idm_multiply_small)(const idm_small_product *product) {
-    const idm_small_product own = *product; /* a copy that no store can alias */
+    idm_small_product own = *product; /* a copy that no store can alias */
     for (int64_t first = 0; first < own.out.rows;) {
         const int64_t left = own.out.rows - first;
         if (left == 1) {
@@ -105,4 +107,5 @@ void IDM_ISA(idm_multiply_small)(const idm_small_product *product) {
             first += IDM_TILE_ROWS;
         }
     }
+    for (int i = 0; i < 2; i++) idm_prefetch_stretch(&own.ahead[i], INT64_MAX);
 }

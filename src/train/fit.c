@@ -149,7 +149,7 @@ static json_t *data_section(const idm_config *config) {
 
 static json_t *target_of(const idm_config *config) {
     json_t *data = data_section(config);
-    json_t *target = json_pack("{s{sO sO*}}", "data", "label", member(data, "data", "label"),
+    json_t *target = json_pack("{s{sO* sO*}}", "data", "label", member(data, "data", "label"),
                                "positive", member(data, "data", "positive"));
     json_decref(data);
     return target;

@@ -31,9 +31,9 @@ MATRIX_TEST(so_has_mmoe_with_a_regression_and_rounded_products) {
                         TASKS, "numerics={products: rounded, group: 64}", "tables.flag.dim=12",
                         "data.weight=w", "features.2.bag=[0, 4]", "data.test=70",
                         "train={batch: 200, steps: 3}"},
-                       0xba95eef693d6f9f2,
-                       0xe489c15046d42af5,
-                       0xd8402a22be853d54,
-                       0xb9c1d6e1aa64676f};
+                       0x4a625ce2ab54613b,
+                       0xaf5aa529c5a9cedf,
+                       0x2ac41ac7992d8123,
+                       0x0a1d108fa67c1b92};
     expect_one_result(&v, &(cut){{1, 3}, every_plan, false, 0, engine_count});
 }

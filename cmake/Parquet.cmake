@@ -35,6 +35,10 @@ file(GLOB IDM_ARROW_LICENSES "${pyarrow}-*.dist-info/licenses/*" "${pyarrow}-*.d
 list(FILTER IDM_ARROW_LICENSES INCLUDE REGEX "(LICENSE|NOTICE)[^/]*$")
 set(IDM_ARROW_HEADERS ${pyarrow}/include)
 enable_language(CXX)
+# ASan follows Arrow's exceptions only if the C++ library is there when the program starts.
+if(IDM_SANITIZE)
+  add_link_options(LINKER:--push-state,--no-as-needed,-lstdc++,--pop-state)
+endif()
 
 # idm_parquet_module(): call it once the compiler's options are set.
 function(idm_parquet_module)
@@ -42,6 +46,10 @@ function(idm_parquet_module)
   target_include_directories(idembed_parquet SYSTEM PRIVATE ${IDM_ARROW_HEADERS})
   target_link_libraries(idembed_parquet PRIVATE idm_headers ${IDM_ARROW_LIBRARIES})
   target_compile_options(idembed_parquet PRIVATE -Wconversion)
+  if(IDM_SANITIZE)
+    # A program in C lacks the runtime of this check.
+    target_compile_options(idembed_parquet PRIVATE -fno-sanitize=vptr)
+  endif()
   set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
   target_link_options(idembed_parquet PRIVATE LINKER:--version-script=${exports})
   set_target_properties(idembed_parquet PROPERTIES CXX_STANDARD 20 CXX_SCAN_FOR_MODULES OFF

@@ -82,3 +82,16 @@ def test_a_gpu_without_cublas_lt_warns_and_has_the_same_bytes(config, tmp_path):
     result = train(config, tmp_path / "gpu", *short, "--device=cuda", program=ON_STANDIN, env=fault)
     assert "without tensor cores: cannot start cuBLASLt" in result.err
     assert result_bytes(tmp_path / "gpu") == result_bytes(tmp_path / "cpu")
+
+
+def test_the_warning_also_comes_from_another_rank_than_the_first(config, tmp_path):
+    fault = '[ "${OMPI_COMM_WORLD_RANK:-$PMI_RANK}" = 0 ] || export IDM_STANDIN_FAULT='
+    short = [*ROUNDED, "--set=train.steps=1", "--set=data.test=null", "--device=cuda"]
+    how = {"ranks": 2, "program": ON_STANDIN, "before": fault + "cublasLtCreate:1:call"}
+    warnings = [
+        line
+        for line in train(config, tmp_path, *short, **how).err.splitlines()
+        if "cuBLASLt" in line
+    ]
+    assert len(warnings) == 1
+    assert "warning: rank 1: " in warnings[0]

@@ -283,7 +283,10 @@ def test_a_damaged_checkpoint_is_an_error_that_changes_nothing(damage, part, ran
     assert snapshot(stopped) == before
 
 
-@pytest.mark.parametrize(("blocks", "name"), [(0, ".lock"), (2, "trace.jsonl"), (9, CHECKPOINT)])
+@pytest.mark.parametrize(
+    ("blocks", "name"),
+    [(0, ".lock"), (2, "trace.jsonl"), (9, "predictions.safetensors"), (12, CHECKPOINT)],
+)
 def test_the_last_checkpoint_survives_a_write_that_finds_no_room(blocks, name, stopped, unbroken):
     """The limit applies to the program alone, in blocks of 512 bytes."""
     limited = f"""set -- sh -c 'ulimit -f {blocks}; exec "$@"' sh "$@" """

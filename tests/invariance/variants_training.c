@@ -50,12 +50,11 @@ MATRIX_TEST(so_have_the_figures_of_several_tasks_within_groups) {
     const variant v = {
         {"data={weight: importance, group: user, test_fraction: 0.4, validation_fraction: 0.2}",
          train, "tasks=[{label: seconds, loss: mse, weight: 0.3}, {label: click}, {label: like}]",
-         "features=[{column: user, table: item}, {column: item, table: flag}, "
-         "{column: item, table: tag}]",
+         "features=[{column: user, table: item}, {column: item, table: flag}]", "tables.tag=null",
          "model={type: mlp, top: [7, 1]}", "train={batch: 200, epochs: 2, patience: 1}"},
-        0xb6e095e601392a03,
-        0x1fccfa19fa45e7e3,
-        0x2cbc0a2dff706182,
-        0x549c992a58a656d0};
+        0xd5f3eef3c1c87e99,
+        0xb62b0b29d0b85831,
+        0xc6d5ed5f06c6db84,
+        0x2d463bc1bd650712};
     expect_one_result(&v, &(cut){{1, 3}, every_plan, false, 0, engine_count});
 }

@@ -2,7 +2,7 @@ option(IDM_FUZZ "Build the libFuzzer targets; scripts/fuzz sets it, with the fla
 
 # An archive, so that a program takes only the objects it calls.
 add_library(fuzz_targets STATIC cgroup.c checkpoint.c config.c frame.c parquet.c prepared.c samples.c
-  scorer.c support.c text.c torchrec.c rates.c ${PROJECT_SOURCE_DIR}/src/cli/rates_text.c)
+  metrics.c scorer.c support.c text.c torchrec.c rates.c ${PROJECT_SOURCE_DIR}/src/cli/rates_text.c)
 target_link_libraries(fuzz_targets PUBLIC idembed idm_headers PkgConfig::JANSSON)
 
 set(seeds ${CMAKE_CURRENT_BINARY_DIR}/seeds)
@@ -35,6 +35,7 @@ fuzz_target(parquet)
 fuzz_target(cgroup)
 fuzz_target(frame)
 fuzz_target(rates)
+fuzz_target(metrics)
 fuzz_target(scorer tests/fixtures/*/*.safetensors)
 fuzz_target(config examples/*.yaml tests/*/*.yaml tests/fixtures/*/*.yaml)
 fuzz_target(checkpoint tests/fixtures/*.safetensors tests/fixtures/*/*.safetensors)

@@ -19,6 +19,7 @@ bool fuzz_parquet(fuzz_input input);
 bool fuzz_config(fuzz_input input);
 bool fuzz_checkpoint(fuzz_input input);
 bool fuzz_rates(fuzz_input input);
+bool fuzz_metrics(fuzz_input input);
 bool fuzz_cgroup(fuzz_input input);
 bool fuzz_frame(fuzz_input input);
 bool fuzz_scorer(fuzz_input input);

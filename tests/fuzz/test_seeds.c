@@ -43,10 +43,12 @@ static void replay(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+        SEEDS_OF(csv),      SEEDS_OF(criteo), SEEDS_OF(npy),        SEEDS_OF(npz),
+        SEEDS_OF(prepared), SEEDS_OF(config), SEEDS_OF(checkpoint), SEEDS_OF(cgroup),
+        SEEDS_OF(frame),    SEEDS_OF(scorer), SEEDS_OF(rates),      SEEDS_OF(metrics),
 #ifdef IDM_HAVE_PARQUET
         SEEDS_OF(parquet),
-#endifSEEDS_OF(csv), SEEDS_OF(criteo), SEEDS_OF(npy),
-        SEEDS_OF(npz),     SEEDS_OF(prepared), SEEDS_OF(config), SEEDS_OF(checkpoint),
-        SEEDS_OF(cgroup),  SEEDS_OF(frame),    SEEDS_OF(scorer), SEEDS_OF(rates)};
+#endif
+    };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -26,8 +26,15 @@ idm_config *config_with(const char *data, const char *features) {
 }
 
 static void check_batch(const idm_config *config, const idm_batch *batch) {
-    for (int64_t i = 0; i < batch->samples; i++)
-        require(batch->labels[i] == 0.0f || batch->labels[i] == 1.0f);
+    for (int64_t i = 0; i < batch->samples * config->task_count; i++) {
+        const float label = batch->labels[i];
+        if (isnan(label))
+            require(config->task_count > 1);
+        else if (config->tasks[i % config->task_count].loss == IDM_LOSS_MSE)
+            require(isfinite(label));
+        else
+            require(label == 0.0f || label == 1.0f);
+    }
     for (int64_t i = 0; i < batch->samples * config->data.numeric_count; i++)
         require(isfinite(batch->numeric[i]));
     require(batch->offsets[0] == 0);
@@ -36,7 +43,8 @@ static void check_batch(const idm_config *config, const idm_batch *batch) {
         const int64_t table = config->features[bag % config->feature_count].table;
         require(first <= end && end - first <= IDM_MAX_BAG && end <= batch->id_capacity);
         for (int64_t i = first; i < end; i++) {
-            require(batch->ids[i] >= 0 && batch->ids[i] < config->tables[table].rows);
+            require(config->tables[table].keyed ||
+                    (batch->ids[i] >= 0 && batch->ids[i] < config->tables[table].rows));
             require(!batch->weights || isfinite(batch->weights[i]));
         }
     }
@@ -48,7 +56,7 @@ static uint64_t mixed(uint64_t digest, const void *items, int64_t count, size_t 
 
 static uint64_t with_batch(uint64_t digest, const idm_config *config, const idm_batch *batch) {
     const int64_t bags = batch->samples * config->feature_count;
-    digest = mixed(digest, batch->labels, batch->samples, sizeof(float));
+    digest = mixed(digest, batch->labels, batch->samples * config->task_count, sizeof(float));
     digest =
         mixed(digest, batch->numeric, batch->samples * config->data.numeric_count, sizeof(float));
     digest = mixed(digest, batch->offsets, bags + 1, sizeof(int64_t));

@@ -31,8 +31,10 @@ struct idm_tensor {
     bool is_copied;   /* every rank has a copy, which a public read fills from that of rank 0 */
     bool is_vector;
     bool exceeds_memory; /* so the file's pages must not fill the page cache either */
+    bool is_fixed_table; /* a load refuses the weights of a keyed one in its place */
     bool spread;         /* row r is on rank (owner + r) % ranks; otherwise all are on the owner */
     int owner;           /* the rank of row 0 */
+    int array;           /* for `copy_rows` */
     int64_t rows, cols;
     void *data; /* this rank's rows, `stride` elements apart */
     int64_t stride;
@@ -44,10 +46,8 @@ struct idm_tensor {
     /* If set, this takes the place of `data`. It finds the rows by `source` and `array`. */
     idm_row_copier *copy_rows;
     void *source;
-    int array;
     /* If set, a load takes `rows` from the file, where the tensor of this name has as many. */
     const char *rows_of;
-    bool is_fixed_table; /* a load refuses the weights of a keyed one in its place */
     /* A raw tensor has these in the file, and no `dtype`. Unless it is a vector, which needs only
      * the type, it moves as one row of its values, or of its bytes if the values are smaller. */
     const idm_stored_type *type;

@@ -71,11 +71,17 @@ static void a_gpus_failure_ends_the_same_call_on_all_ranks(void **state) {
     (void)state;
     const idm_tables_options ways[] = {
         {sizeof *ways, "cuda", .threads = 1, .comm = "mpi", .sharding = "column"},
-        {sizeof *ways, "cuda", .threads = 1, .comm = "nccl", .sharding = "replicated"}};
+        {sizeof *ways, "cuda", .threads = 1, .comm = "nccl", .sharding = "replicated"},
+        {sizeof *ways, "cuda", .threads = 1, .comm = "nccl", .sharding = "row"},
+        {sizeof *ways, "cuda", .threads = 1, .comm = "mpi", .sharding = "row"},
+        {sizeof *ways, "cuda", .threads = 1, .comm = "mpi", .sharding = "table"}};
     const int apart = getenv("IDM_EVERY_CALL") ? 1 : CALLS_APART;
     job *j = job_create(IDM_ADAGRAD);
     idm_comm *comm = first_ranks(2);
-    for (int i = 0; i < 2; i++) {
+    for (int i = 0; i < 5; i++) {
+        /* From the third way on, two of the tables are keyed. */
+        for (idm_table *t = j->tables; i == 2 && t < j->tables + TABLES; t += 2)
+            t->keyed = true, t->rows = 0, t->admit_after = 2, t->max_rows = 9;
         int call = 0;
         while (try_fault(j, comm, &ways[i], call)) call += apart;
         print_message("%s: the faults up to call %d ended the step\n", ways[i].comm, call);

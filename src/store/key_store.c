@@ -9,8 +9,9 @@
  * So a key has at most 11.2 bytes of them. */
 enum { MOST_FILLED = 70, MOST_KEPT = 50, FILLED_ANEW = 36 };
 
-/* A small table doubles, until it would grow by so much at once. A large one grows by 1/64. */
-enum { GROWTH_BYTES = 16 << 20, GROWTH_SHARE = 64 };
+/* A small table doubles, until it would grow by so much at once. A large one grows by 1/64, or by
+ * less if that would leave more than SPARE_BYTES unused for each row. */
+enum { GROWTH_BYTES = 16 << 20, GROWTH_SHARE = 64, SPARE_BYTES = 3 };
 
 #define MOST_KEYS ((int64_t)INT32_MAX)
 
@@ -44,8 +45,8 @@ static idm_status grow_arrays(idm_key_store *store, int64_t m, int64_t keys, idm
     const idm_mapped_table *table = &store->tables[m / 2];
     idm_key_map *map = map_at(store, m);
     idm_map_arrays *a = &store->arrays[m];
-    const int64_t spare =
-        idm_max(keys / GROWTH_SHARE, idm_min(keys, GROWTH_BYTES / store->spec.row_bytes));
+    const int64_t spare = idm_max(keys / idm_max(GROWTH_SHARE, store->spec.row_bytes / SPARE_BYTES),
+                                  idm_min(keys, GROWTH_BYTES / store->spec.row_bytes));
     const int64_t capacity = idm_round_up(keys + 1 + spare, IDM_KEY_PAGE);
     const bool evicts = table->evict_after || table->max_rows;
     const bool grown = extend(store, &a->keys, capacity, sizeof *map->keys) &&

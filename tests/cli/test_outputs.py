@@ -47,6 +47,7 @@ def test_the_files_hold_what_the_manual_says(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == [
         "checkpoint.safetensors",
         "metrics.jsonl",
+        "predictions.safetensors",
         "run.json",
         "trace.jsonl",
     ]

@@ -46,14 +46,14 @@ static idm_status measure_split(idm_job *r, idm_split split, json_t *figures, id
 
 static idm_status measure_and_judge(idm_job *r, json_t *figures, idm_error *error) {
     const idm_trainer *trainer = r->trainer;
+    /* This line comes first, so that any run's log ends in its held-out figures. */
+    if (trainer->key_counts) {
+        IDM_TRY(idm_trainer_count_keys(r->trainer, error));
+        IDM_TRY(log_line(r, idm_figures_of_tables(trainer), figures, error));
+    }
     for (idm_split split = IDM_VALIDATION; split < IDM_SPLIT_COUNT; split++)
         if (idm_data_samples(trainer->data, split) > 0)
             IDM_TRY(measure_split(r, split, figures, error));
-    if (trainer->key_counts) {
-        /* A split's evaluation has counted them already. */
-        if (r->schedule.lines == 1) IDM_TRY(idm_trainer_count_keys(r->trainer, error));
-        IDM_TRY(log_line(r, idm_figures_of_tables(trainer), figures, error));
-    }
     const bool added =
         idm_comm_rank(r->comm) != 0 ||
         idm_standing_add(&r->standing, trainer->config, trainer->steps_done, figures);

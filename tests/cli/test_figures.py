@@ -79,7 +79,7 @@ def test_each_figure_is_that_of_the_predictions_with_every_sample_counted_once(o
                 [auc_of(p[group], y[group]) for group in mixed], weights=np.sum(mixed, axis=1)
             ),
         }
-    logged, figures = metrics(out)[-2], json.loads(output("eval", out, ranks=3))
+    logged, figures = metrics(out)[-1], json.loads(output("eval", out, ranks=3))
     assert set(logged) == {"step", "test_unknown", *(f"test_{key}" for key in want)}
     for key, value in want.items():
         assert figures[key] == logged[f"test_{key}"] == pytest.approx(value, rel=1e-6), key
@@ -88,7 +88,7 @@ def test_each_figure_is_that_of_the_predictions_with_every_sample_counted_once(o
 
 
 def test_the_log_counts_rows_and_unknown_ids(out):
-    *_, of_test, of_tables = metrics(out)
+    *_, of_tables, of_test = metrics(out)
     seen = {row[4] for row in TRAIN}
     assert of_test["test_unknown"]["user"] == np.mean([row[4] not in seen for row in TEST])
     user, item = of_tables["tables"]["user"], of_tables["tables"]["item"]

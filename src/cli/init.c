@@ -11,7 +11,7 @@ static const char usage[] =
     "usage: idembed init DATA... --label COLUMN [--test FILE] [--out FILE] [options]\n"
     "\n"
     "Reads the data and prints a commented config that trains as it is: numeric, categorical\n"
-    "and multi-valued columns, table sizes, a model and a held-out split. DATA is one or more\n"
+    "and multi-valued columns, tables, a model and held-out splits. DATA is one or more\n"
     "files, globs or folders of Parquet, or of CSV, TSV or Criteo text, plain or compressed.\n"
     "\n"
     "  idembed init clicks.csv --label click > config.yaml\n"

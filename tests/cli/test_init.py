@@ -61,7 +61,7 @@ def test_each_kind_of_column_gets_its_role(tmp_path):
     assert list(features) == ["f1", "f4", "item_id", "seen", "tags"]
     assert (features["seen"]["table"], features["seen"]["weights"]) == ("item_id", "seen_weights")
     assert features["tags"]["pooling"] == "mean" and not features["tags"].get("weights")
-    assert config["tables"]["f1"]["rows"] == 1024
+    assert config["tables"]["f1"] == {"dim": 8}
     reasons = {
         "column 1": "no name",
         "id": "row id",
@@ -112,6 +112,47 @@ def test_a_model_learns_from_few_columns(tmp_path, inputs):
     data = write_columns(tmp_path / "log.csv", labels | {name: columns[name] for name in inputs})
     train_text(init(data, "--label", "click"), tmp_path)
     assert metrics(tmp_path / "run")[-1]["test_auc"] > 0.7
+
+
+def test_a_run_stops_at_its_best_on_validation_data_of_its_own(tmp_path):
+    data = write_columns(tmp_path / "log.csv", small_log(1200))
+    held = write_columns(tmp_path / "held.csv", small_log(seed=2))
+    config = train_text(init(data, "--label", "click", "--test", held), tmp_path)
+    assert config["data"]["validation_fraction"] == 0.1 and "test_fraction" not in config["data"]
+    assert (tmp_path / "run" / "best.safetensors").exists()
+    # The labels are noise, so there is soon nothing to gain.
+    assert metrics(tmp_path / "run")[-1]["step"] < 1200 / 16 * config["train"]["epochs"] / 2
+
+
+def test_each_label_becomes_a_task(tmp_path):
+    columns = small_log()
+    columns["stars"] = [1 + int(price) % 5 for price in columns["price"]]
+    columns["bought"] = [["no", "", "yes", ""][i % 4] for i in range(300)]
+    data = write_columns(tmp_path / "log.csv", columns)
+    labels = ["--label=click", "--label=stars", "--positive=4,5", "--label=stars", "--label=Bought"]
+    result = run("init", data, *labels)
+    assert "the label 'stars' is predicted as a number" in result.err
+    assert "75 positive; 150 missing" in result.out
+    config = one_step(result.out, tmp_path)
+    assert [(task["label"], task["loss"], task.get("positive")) for task in config["tasks"]] == [
+        ("click", "bce", None),
+        ("stars", "bce", ["4", "5"]),
+        ("stars", "mse", None),
+        ("bought", "bce", None),
+    ]
+    assert [feature["column"] for feature in config["features"]] == ["user", "tags"]
+    assert "test_stars_mse_rmse" in metrics(tmp_path / "run")[-1]
+    expect_error(run("init", data, "--label=click", "--label=star"), 0, 2, "nearest is 'stars'")
+
+
+def test_a_label_of_numbers_is_regressed_unless_they_look_like_damage(tmp_path):
+    columns = small_log()
+    columns["cents"] = [round(100 * price) for price in columns["price"]]
+    text = init(write_columns(tmp_path / "log.csv", columns), "--label", "price")
+    assert "{label: price, loss: mse}" in text and "gives the label away" in left_out(text)["cents"]
+    columns["click"][70] = 2
+    result = run("init", write_columns(tmp_path / "log.csv", columns), "--label", "click")
+    expect_error(result, 0, 2, "log.csv:72", "'2' is not a label")
 
 
 @pytest.mark.parametrize("count", [2, 3, 7])
@@ -239,8 +280,8 @@ def test_random_awkward_files_train(tmp_path, seed):
 @pytest.mark.parametrize(
     ("file", "options", "least_auc"),
     [
-        ("movielens/train.csv.gz", ["--label", "label"], 0.775),
-        ("movielens/train.csv.gz", ["--label", "label", "--test", "movielens/test.csv.gz"], 0.775),
+        ("movielens/train.csv.gz", ["--label", "label"], 0.79),
+        ("movielens/train.csv.gz", ["--label", "label", "--test", "movielens/test.csv.gz"], 0.79),
         ("movielens/test.csv.gz", ["--label", "label"], 0.6),
         ("criteo/train.tsv.gz", ["--test", "criteo/test.tsv"], 0),
         ("criteo/test.tsv", [], 0),
@@ -255,7 +296,10 @@ def test_real_data_goes_from_init_to_predictions_with_no_edit(tmp_path, file, op
     evaluated, predicted = run("eval", *model), run("predict", *model)
     assert evaluated.statuses == predicted.statuses == [0], evaluated.err + predicted.err
     scores = json.loads(evaluated.out)
-    assert scores["auc"] == metrics(tmp_path / "run")[-1]["test_auc"] >= least_auc
+    tested = {
+        line["step"]: line["test_auc"] for line in metrics(tmp_path / "run") if "test_auc" in line
+    }
+    assert scores["auc"] == tested[scores["step"]] >= least_auc
     probabilities = [float(line) for line in predicted.out.splitlines()]
     assert len(probabilities) == scores["samples"] and all(0 < p < 1 for p in probabilities)
     if file == "avazu.csv":

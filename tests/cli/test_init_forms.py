@@ -188,7 +188,7 @@ REFUSED = {
     ),
     "short line": (without_a_cell(77), ["log:77"]),
     "no header": (FORMS["no header"][0], ["no header", "--columns"]),
-    "ratings": (FORMS["ratings"][0], ["not a label", "--positive"]),
+    "two ratings": (changed("click", lambda y, _: y + 1), ["not a label", "--positive"]),
     "json": (2 * (json.dumps({"click": 1, "user": "a", "n": 2}) + "\n").encode(), ["JSON Lines"]),
     "libsvm": (b"1 3:1 7:0.5\n0 2:1 9:1\n", ["libsvm"]),
 }

@@ -153,7 +153,7 @@ def test_a_large_sorted_file_is_judged_as_a_whole(tmp_path, compressed):
     data.write_bytes(gzip.compress(content, 1) if compressed else content)
     text = init(data, "--label", "click")
     assert "has 190000 samples" in text
-    assert "shop: {rows: 131072, dim: 16}  # 20337 values" in text
+    assert "shop: {dim: 32}  # 20337 values" in text
     assert int(re.search(r"user: .* about (\d+)", text)[1]) == pytest.approx(90000, rel=0.03)
     assert role(text, "day") == role(text, "size") == "categorical"
     assert 'pooling: mean, separator: ","' in text

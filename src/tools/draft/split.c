@@ -7,6 +7,7 @@
 
 enum {
     SMALL_DATA = 1000,
+    AMPLE_DATA = 50000,
     HUGE_DATA = 10000000,
     SEEDS = 1000,
     FEW_COLUMNS = 5,
@@ -122,33 +123,46 @@ static void choose_columns(idm_draft *d, uint64_t *keys) {
     for (int64_t i = 0; i < d->stats->column_count; i++) d->uses[i].splits = false;
 }
 
-/* Counts what is wrong with the split that a seed gives, the worst faults most. */
-static int count_faults(const idm_draft *d, int64_t seed, uint64_t *keys) {
-    const idm_column_stats *s = d->stats;
-    const idm_division division = idm_division_of(
-        &(idm_data_config){.seed = (uint64_t)seed, .test_fraction = d->test_fraction});
-    make_keys(d, division.key, keys);
-    int64_t all_held = 0;
+/* Counts what is wrong with a split of so many drawn samples of each label, the worst faults most.
+ */
+static int faults_of_split(const idm_column_stats *s, const int64_t held[2], double fraction) {
     int faults = 0;
     for (int label = 0; label < 2; label++) {
         const int64_t drawn = idm_drawn_samples(s, label);
-        int64_t held = 0;
-        for (int64_t i = 0; i < drawn; i++, keys++)
-            held +=
-                (d->split_columns > 0 ? idm_split_of_bits(&division, *keys)
-                                      : idm_split_at(&division, s->drawn_at[label][i])) == IDM_TEST;
-        faults += 8 * (held == drawn) + 2 * (held == 0 && drawn > 1);
-        all_held += held;
+        faults += 2 * (held[label] == 0 && drawn > 1);
     }
-    const double wanted = d->test_fraction * (double)count_drawn(s);
+    const int64_t all_held = held[0] + held[1];
+    const double wanted = fraction * (double)count_drawn(s);
     const bool lopsided = fabs((double)all_held - wanted) > 2.0 + wanted / 3.0;
     return faults + lopsided + 32 * (all_held == 0 || all_held == count_drawn(s));
 }
 
+static int count_faults(const idm_draft *d, int64_t seed, uint64_t *keys) {
+    const idm_column_stats *s = d->stats;
+    const idm_data_config data = {.seed = (uint64_t)seed,
+                                  .test_fraction = d->test_fraction,
+                                  .validation_fraction = d->validation_fraction};
+    const idm_division division = idm_division_of(&data);
+    make_keys(d, division.key, keys);
+    int64_t counts[IDM_SPLIT_COUNT][2] = {{0}};
+    for (int label = 0; label < 2; label++)
+        for (int64_t i = 0; i < idm_drawn_samples(s, label); i++, keys++)
+            counts[d->split_columns > 0 ? idm_split_of_bits(&division, *keys)
+                                        : idm_split_at(&division, s->drawn_at[label][i])][label]++;
+    int faults = 8 * (counts[IDM_TRAIN][0] == 0) + 8 * (counts[IDM_TRAIN][1] == 0);
+    for (idm_split split = IDM_VALIDATION; split < IDM_SPLIT_COUNT; split++)
+        if (idm_fraction_of(&data, split) > 0.0)
+            faults += faults_of_split(s, counts[split], idm_fraction_of(&data, split));
+    return faults;
+}
+
 idm_status idm_draft_split(idm_draft *d, idm_error *error) {
-    if (d->data->splits[IDM_TEST].file_count > 0) return IDM_OK;
     const int64_t samples = d->stats->samples;
-    d->test_fraction = samples < SMALL_DATA ? 0.2 : samples < HUGE_DATA ? 0.1 : 0.02;
+    if (d->data->splits[IDM_TEST].file_count == 0)
+        d->test_fraction = samples < SMALL_DATA ? 0.2 : samples < HUGE_DATA ? 0.1 : 0.02;
+    if (samples >= SMALL_DATA)
+        d->validation_fraction = samples < AMPLE_DATA ? 0.1 : samples < HUGE_DATA ? 0.05 : 0.01;
+    if (d->test_fraction == 0.0 && d->validation_fraction == 0.0) return IDM_OK;
     uint64_t *keys = idm_calloc(count_drawn(d->stats), sizeof *keys);
     if (!keys) return idm_out_of_memory(error, "the test split");
     choose_columns(d, keys);

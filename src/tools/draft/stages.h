@@ -23,8 +23,9 @@ typedef struct idm_column_use {
 
 typedef struct idm_draft_table {
     const char *name;
-    int64_t distinct, rows;
-    bool estimated; /* the distinct values were too many to count */
+    int64_t distinct; /* 0 for the one row that stands in for a feature */
+    int64_t max_rows; /* 0 for no limit */
+    bool estimated;   /* the distinct values were too many to count */
 } idm_draft_table;
 
 typedef struct idm_draft_feature {
@@ -39,6 +40,8 @@ typedef struct idm_draft_feature {
  * width. */
 typedef struct idm_scale {
     int64_t from_samples, dim, epochs;
+    idm_model_type model;
+    bool decays; /* the tables' rows */
     const char *bottom, *top;
 } idm_scale;
 
@@ -55,14 +58,16 @@ typedef struct idm_draft {
     idm_draft_feature *features;
     int64_t table_count, feature_count;
 
-    double test_fraction; /* 0 with test files */
+    double test_fraction;       /* 0 with test files */
+    double validation_fraction; /* 0 for too few samples to choose a model by */
     int64_t split_seed, split_columns;
 
     idm_scale scale;
     idm_model_type model;
     idm_optimizer table_optimizer;
     int64_t batch;
-    bool rare_ids; /* some table's ids are rare, so there is only one epoch */
+    int64_t eval_every; /* 0 with no validation split */
+    double table_lr, table_decay;
 } idm_draft;
 
 /* Call these in this order. Each fills in its part of a draft that has `stats` and `data`. */

@@ -142,8 +142,12 @@ static void put_key(FILE *out, const char *key, const char *value) {
 }
 
 static void put_held_out(FILE *out, const idm_draft *d) {
-    fprintf(out, "  test_fraction: %s  # held out at random; or name a file with test: FILE\n",
-            idm_real_as_text(d->test_fraction, 2).text);
+    if (d->test_fraction > 0.0)
+        fprintf(out, "  test_fraction: %s  # held out at random; or name a file with test: FILE\n",
+                idm_real_as_text(d->test_fraction, 2).text);
+    if (d->validation_fraction > 0.0)
+        fprintf(out, "  validation_fraction: %s  # held out too, to choose the best model by\n",
+                idm_real_as_text(d->validation_fraction, 2).text);
     if (d->split_columns > 0) {
         fputs("  # These cells decide a sample's side, so it stays there when the file is sorted, "
               "cut or extended.\n",
@@ -157,7 +161,7 @@ static void put_held_out(FILE *out, const idm_draft *d) {
               out);
     }
     if (d->split_seed > 0)
-        fprintf(out, "  seed: %lld  # spreads the samples and labels fairly over both splits\n",
+        fprintf(out, "  seed: %lld  # spreads the samples and labels fairly over the splits\n",
                 (long long)d->split_seed);
 }
 
@@ -170,7 +174,7 @@ static void put_data(FILE *out, const idm_draft *d) {
     put_key(out, "separator", data->separator);
     if (data->spelling == IDM_SPELLING_EXACT) put_key(out, "spelling", "exact");
     if (data->columns.count > 0) put_names(out, "columns", data->columns);
-    if (d->test_fraction > 0.0) put_held_out(out, d);
+    if (d->test_fraction > 0.0 || d->validation_fraction > 0.0) put_held_out(out, d);
     if (!lists_tasks(d->stats)) {
         const idm_names positive = d->stats->tasks->positive.values;
         put_key(out, "label", d->stats->tasks->label);
@@ -211,12 +215,16 @@ static void put_tasks(FILE *out, const idm_column_stats *s) {
 }
 
 static void put_tables(FILE *out, const idm_draft *d) {
-    fputs("\n# Values are hashed to rows, so new ones are welcome. Spare rows keep them apart.\n"
+    fputs("\n# With no `rows`, a table has a row for each id, and grows as new ones come.\n"
           "tables:\n",
           out);
     for (const idm_draft_table *table = d->tables; table < d->tables + d->table_count; table++) {
         put_field(out, "  ", table->name);
-        fprintf(out, ": {rows: %lld, dim: %lld}", (long long)table->rows, (long long)d->scale.dim);
+        fprintf(out, ": {%sdim: %lld", table->distinct > 0 ? "" : "rows: 1, ",
+                (long long)d->scale.dim);
+        if (table->max_rows > 0)
+            fprintf(out, ", max_rows: %lld, admit_after: 2", (long long)table->max_rows);
+        fputc('}', out);
         if (table->distinct > 0)
             fprintf(out, "  # %s%lld value%s", table->estimated ? "about " : "",
                     (long long)table->distinct, table->distinct == 1 ? "" : "s");
@@ -258,18 +266,18 @@ static void put_recipe(FILE *out, const idm_draft *d) {
     if (d->numeric_count > 0)
         fprintf(out, "  bottom: [%s, %lld]  # for the numeric columns; ends in the tables' dim\n",
                 d->scale.bottom, (long long)d->scale.dim);
-    fprintf(out,
-            "  top: [%s, 1]\n\n"
-            "optimizer:\n"
-            "  tables: {type: %s, lr: 0.03}\n"
-            "  dense: {type: adagrad, lr: 0.01}\n\n"
-            "train:\n"
-            "  batch: %lld\n"
-            "  epochs: %lld%s\n",
-            d->scale.top, idm_optimizer_names[d->table_optimizer], (long long)d->batch,
-            (long long)d->scale.epochs,
-            d->rare_ids ? "  # many ids are rare, and more epochs would learn their labels by heart"
-                        : "");
+    fprintf(out, "  top: [%s, 1]\n\noptimizer:\n  tables: {type: %s, lr: %s", d->scale.top,
+            idm_optimizer_names[d->table_optimizer], idm_real_as_text(d->table_lr, 2).text);
+    if (d->table_decay > 0.0)
+        fprintf(out, ", weight_decay: %s", idm_real_as_text(d->table_decay, 1).text);
+    fprintf(out, "}\n  dense: {type: adagrad, lr: 0.01}\n\ntrain:\n  batch: %lld\n  epochs: %lld",
+            (long long)d->batch, (long long)d->scale.epochs);
+    if (d->eval_every > 0)
+        fprintf(out,
+                "  # at most\n  eval_every: %lld\n  patience: 3  # evaluations with no gain, after "
+                "which the run ends and keeps its best model",
+                (long long)d->eval_every);
+    fputc('\n', out);
 }
 
 char *idm_draft_text(const idm_draft *draft) {

@@ -27,6 +27,8 @@ typedef struct idm_expected_use {
     int64_t dense_sample_floats; /* a sample's activations and their gradients */
     idm_optimizer dense_optimizer;
     int64_t extra_lookups; /* on a GPU, those that are live beside the step's own */
+
+    const int64_t *keyed_rows; /* by table: those that a keyed one will be loaded with; or NULL */
 } idm_expected_use;
 
 /* Collective: writes one placement for each table, to be given to idm_tables_create_in.

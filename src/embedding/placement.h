@@ -15,6 +15,7 @@ typedef struct idm_table_spec {
     bool keyed;                    /* `rows` is then 0 */
     int64_t admit_after;           /* at least 1 for a keyed table */
     int64_t evict_after, max_rows; /* or 0 */
+    int64_t loaded_rows;           /* for the planner: those that a keyed table will start with */
 } idm_table_spec;
 
 typedef struct idm_feature_spec {

@@ -7,6 +7,8 @@
 /* What a cache that nobody asked for takes of the memory that is left. The rest is for the data,
  * the page cache and the model's errors. */
 #define ROOM_SHARE 0.75
+/* A choice stands if it would fit with its rows this much larger. */
+#define MARGIN 1.25
 #define UNLIMITED 0x1p62
 
 enum { BISECTIONS = 64, MOST_ROUNDS = 16 };
@@ -123,8 +125,8 @@ idm_status idm_choose_caches(const idm_cost_model *model, const idm_room *room,
     const chooser c = {model->workload->spec, plan, model->ranks, table_memory > 0,
                        idm_calloc(model->ranks, sizeof(rank_search))};
     if (!c.by_rank) return idm_out_of_memory(error, "the plan");
-    for (int rank = 0; rank < c.ranks; rank++)
-        c.by_rank[rank].budget = c.is_capped ? (double)table_memory : UNLIMITED;
+    const double cap = c.is_capped ? (double)table_memory : UNLIMITED;
+    for (int rank = 0; rank < c.ranks; rank++) c.by_rank[rank].budget = cap;
     for (int64_t t = 0; t < c.spec->table_count; t++) plan[t].cache_bytes = 0;
     idm_plan_settle(c.spec, c.ranks, plan);
     idm_plan_costs(model, plan, costs);
@@ -132,15 +134,21 @@ idm_status idm_choose_caches(const idm_cost_model *model, const idm_room *room,
         divide_budgets(&c);
         idm_plan_costs(model, plan, costs);
     }
-    /* A cache has costs of its own, which only a first choice shows. */
+    /* A cache has costs of its own. The first round shows those that do not depend on its size, and
+     * the rounds after the second shrink it until the others fit too. */
     bool lacks = idm_room_lacking(room, costs) > 0.0;
     for (int round = 0; lacks && round < MOST_ROUNDS; round++) {
-        for (int rank = 0; rank < c.ranks; rank++)
-            c.by_rank[rank].budget =
-                smaller(c.by_rank[rank].budget * (round > 1 ? ROOM_SHARE : 1.0),
-                        ROOM_SHARE * (room->by_rank[rank].share - costs[rank].other_bytes));
+        for (int rank = 0; rank < c.ranks; rank++) {
+            double *budget = &c.by_rank[rank].budget;
+            const double left = room->by_rank[rank].share - costs[rank].other_bytes;
+            if (round == 0 || round == MOST_ROUNDS - 1)
+                *budget = 0.0;
+            else
+                *budget = round == 1 ? smaller(cap, ROOM_SHARE * left) : ROOM_SHARE * *budget;
+        }
         divide_budgets(&c);
         idm_plan_costs(model, plan, costs);
+        for (int rank = 0; rank < c.ranks; rank++) costs[rank].table_bytes *= MARGIN;
         lacks = round == 0 || idm_room_lacking(room, costs) > 0.0;
     }
     free(c.by_rank);

@@ -14,6 +14,8 @@ enum {
     MAP_BYTES = 28,      /* of a keyed row in its key map */
     DIRECTORY_BYTES = 4, /* of a cached table's row, in host memory */
     SLOT_BYTES = 8,      /* of a cache's slot: on the device, and again in host memory */
+    KEYS_PER_SLOT = 4,
+    MAPPING_BYTES = 72, /* to turn one id into a slot */
     DENSE_SLICE_UNIT = 16,
     /* The stages that a route adds to a step. */
     TABLE_STAGES = 1,
@@ -109,8 +111,12 @@ static idm_cost storage_cost(const idm_cost_model *model, int64_t table,
     if (slots < in_flight) slots = in_flight;
     if (slots > rows) slots = rows;
     cost.table_bytes = slots * row;
-    cost.other_bytes += slots * SLOT_BYTES;
-    if (!model->on_gpus) cost.other_bytes += slots * SLOT_BYTES + rows * DIRECTORY_BYTES;
+    /* A max_rows that is far out of reach must not take the room of the rows that do come. */
+    double indexed = (double)idm_likely_rows(t);
+    if (indexed < KEYS_PER_SLOT * slots) indexed = KEYS_PER_SLOT * slots;
+    if (indexed > rows || !t->keyed) indexed = rows;
+    cost.other_bytes = t->keyed * indexed * MAP_BYTES + slots * SLOT_BYTES;
+    if (!model->on_gpus) cost.other_bytes += slots * SLOT_BYTES + indexed * DIRECTORY_BYTES;
     return cost;
 }
 
@@ -198,7 +204,12 @@ void idm_add_common_cost(const idm_cost_model *model, int64_t table, const idm_p
     const int64_t dim = model->workload->spec->tables[table].dim;
     if (idm_is_row_sharded(placement)) {
         const idm_cost storage = storage_cost(model, table, placement, dim, model->ranks);
+        const idm_workload *workload = model->workload;
+        const idm_cost mapping = {.other_bytes = model->headroom * MAPPING_BYTES *
+                                                 requests_for(model, &workload->uses[table])};
         idm_cost_add(&common->totals[IDM_EVENLY], &storage, 1.0);
+        if (workload->spec->tables[table].keyed || placement->cache_bytes)
+            add_common(model, &common->totals[IDM_EVENLY], mapping, 1.0);
         add_sharded_rows(model, table, placement->sharding == IDM_SHARD_REPLICATED, common);
         return;
     }
@@ -253,6 +264,7 @@ static idm_cost slice_cost(const idm_cost_model *model, int64_t table,
         cost.other_bytes += headroom * d.rows * (double)dim * FLOAT_BYTES;
         add_crossing(model, &d, slices, slice, norms, is_rowwise, &cost);
     }
+    if (t->keyed || placement->cache_bytes) cost.other_bytes += headroom * d.ids * MAPPING_BYTES;
     idm_cost all = storage_cost(model, table, placement, dim, 1);
     add_common(model, &all, cost, 1.0);
     return all;

@@ -11,9 +11,15 @@ enum { IDM_USE_LEVELS = 19 };
 /* Zipf's exponent for ids that are not known, about that of click logs. */
 #define IDM_ASSUMED_EXPONENT 1.05
 
-/* The rows to plan with. A keyed table with no bound is assumed to reach a million. */
+/* The rows that a keyed table is likely to reach. */
+IDM_INLINE int64_t idm_likely_rows(const idm_table_spec *table) {
+    return idm_max(idm_size_add(table->loaded_rows, table->loaded_rows / 4), 100000);
+}
+
+/* The rows to plan with. A load may bring a keyed table more than its max_rows. */
 IDM_INLINE int64_t idm_planned_rows(const idm_table_spec *table) {
-    return !table->keyed ? table->rows : table->max_rows ? table->max_rows : 1000000;
+    if (!table->keyed) return table->rows;
+    return table->max_rows ? idm_max(table->max_rows, table->loaded_rows) : idm_likely_rows(table);
 }
 
 /* The means over all of one table's features. */

@@ -235,6 +235,15 @@ idm_status idm_tables_create_in(idm_context *context, const idm_tables_config *c
     return create(context, context->comm, config, options, out, error);
 }
 
+static idm_status expect_loaded_rows(idm_description *d, const idm_expected_use *use,
+                                     idm_error *error) {
+    idm_expected_use known;
+    IDM_TRY(idm_read_sized("idm_expected_use", use, &known, sizeof known, error));
+    for (int64_t t = 0; known.keyed_rows && t < d->spec.table_count; t++)
+        d->tables[t].loaded_rows = idm_max(known.keyed_rows[t], 0);
+    return IDM_OK;
+}
+
 /* Local: plans for `use`, or checks the plan that the options give. `tables` has no rows. */
 static idm_status plan_for_use(idm_tables *tables, const setup *s, const idm_expected_use *use,
                                idm_error *error) {
@@ -243,6 +252,7 @@ static idm_status plan_for_use(idm_tables *tables, const setup *s, const idm_exp
     const idm_partition partition = idm_context_partition(tables->context, use ? d->max_batch : 0);
     idm_workload workload;
     idm_status status = idm_workload_init(&workload, &d->spec, partition, error);
+    if (status == IDM_OK && use) status = expect_loaded_rows(&tables->description, use, error);
     if (status == IDM_OK && use)
         status = idm_workload_expect(&workload, use, d->feature_count, error);
     if (status == IDM_OK)

@@ -101,7 +101,7 @@ idm_status idm_trainer_check_plan(idm_trainer *trainer, const idm_trainer_option
 }
 
 idm_status idm_trainer_choose_plan(idm_trainer *trainer, const idm_trainer_options *options,
-                                   idm_error *error) {
+                                   const idm_checkpoint_file *stored, idm_error *error) {
     /* A plan file has been read already, and may be a pipe. */
     const idm_tables_options wish = {.size = sizeof wish,
                                      .sharding = options->sharding,
@@ -113,6 +113,8 @@ idm_status idm_trainer_choose_plan(idm_trainer *trainer, const idm_trainer_optio
     if (idm_comm_rank(trainer->comm) == 0)
         status = idm_expectation_init(&expected, trainer->config, trainer->data, trainer->max_batch,
                                       idm_trainer_has_gpu(trainer), error);
+    if (status == IDM_OK && stored)
+        status = idm_expect_stored_rows(&expected, trainer->config, stored, error);
     status = plan(trainer, status, &wish, &expected.use, error);
     idm_expectation_release(&expected);
     return status;

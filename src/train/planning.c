@@ -2,6 +2,7 @@
 
 #include "base/alloc.h"
 #include "base/error.h"
+#include "base/files.h"
 #include "model/bags.h"
 #include "train/trainer.h"
 
@@ -65,7 +66,27 @@ idm_status idm_expectation_init(idm_expectation *expectation, const idm_config *
     return IDM_OK;
 }
 
+/* The load will report a tensor that is missing or damaged. */
+idm_status idm_expect_stored_rows(idm_expectation *expectation, const idm_config *config,
+                                  const idm_checkpoint_file *file, idm_error *error) {
+    int64_t *rows = expectation->keyed_rows = idm_calloc(config->table_count, sizeof *rows);
+    if (!rows) return idm_out_of_memory(error, "the plan");
+    expectation->use.keyed_rows = rows;
+    for (int64_t t = 0; t < config->table_count; t++) {
+        if (!config->tables[t].keyed) continue;
+        char *name = idm_format("tables.%s.keys", config->tables[t].name);
+        if (!name) return idm_out_of_memory(error, "the plan");
+        const char *type = NULL;
+        int64_t axes = 0;
+        if (idm_checkpoint_describe(file, name, &type, &axes, &rows[t], 1, NULL) != IDM_OK)
+            rows[t] = 0;
+        free(name);
+    }
+    return IDM_OK;
+}
+
 void idm_expectation_release(idm_expectation *expectation) {
+    free(expectation->keyed_rows);
     idm_batch_release(&expectation->sample);
     free(expectation->bag_lengths);
 }

@@ -195,7 +195,7 @@ static idm_status open_model(predictor *p, idm_comm *comm, idm_error *error) {
     IDM_TRY(idm_trainer_check_plan(trainer, options, error));
     IDM_TRY(open_data(p, comm, error));
     IDM_TRY(idm_agree(comm, idm_comm_rank(comm) == 0 ? identify_samples(p, error) : IDM_OK, error));
-    IDM_TRY(idm_trainer_allocate(trainer, options, true, error));
+    IDM_TRY(idm_trainer_allocate(trainer, options, true, p->basis.run.checkpoint, error));
     IDM_TRY(idm_basis_load(&p->basis, trainer, error));
     warn(p, idm_context_warning(trainer->context));
     warn(p, trainer->model_warning.message);

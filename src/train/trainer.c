@@ -53,9 +53,10 @@ static idm_status share_model_warning(idm_trainer *trainer, idm_error *error) {
 }
 
 idm_status idm_trainer_allocate(idm_trainer *trainer, const idm_trainer_options *options,
-                                bool will_load, idm_error *error) {
+                                bool will_load, const idm_checkpoint_file *stored,
+                                idm_error *error) {
     count_steps(trainer);
-    IDM_TRY(idm_trainer_choose_plan(trainer, options, error));
+    IDM_TRY(idm_trainer_choose_plan(trainer, options, stored, error));
     const idm_status status =
         idm_model_create(trainer->config, trainer->context, trainer->max_batch,
                          trainer->nondeterminism.allreduce, &trainer->model, error);
@@ -98,7 +99,8 @@ static idm_status build(idm_trainer *trainer, idm_comm *comm, const idm_trainer_
     IDM_TRY(idm_basis_open_data(basis, trainer, data_options, error));
     if (idm_comm_rank(comm) == 0)
         trainer->training_files = idm_list_training_files(trainer->config);
-    IDM_TRY(idm_trainer_allocate(trainer, options, basis->path != NULL, error));
+    IDM_TRY(
+        idm_trainer_allocate(trainer, options, basis->path != NULL, basis->run.checkpoint, error));
     IDM_TRY(idm_basis_load(basis, trainer, error));
     return idm_context_sync_and_agree(trainer->context, idm_trainer_read_next_batch(trainer, error),
                                       error);

@@ -5,6 +5,7 @@
 #include "base/agree.h"
 #include "base/nondeterminism.h"
 #include "data/data.h"
+#include "idembed/checkpoint.h"
 #include "idembed/lookup.h"
 #include "idembed/trace.h"
 #include "idembed/trainer.h"
@@ -129,12 +130,14 @@ IDM_NODISCARD idm_status idm_trainer_check_plan(idm_trainer *trainer,
                                                 idm_error *error);
 
 /* The last stage plans, and makes the model and the tables, with the two functions after it. The
- * weights are drawn, unless the caller `will_load` them. */
+ * weights are drawn, unless the caller `will_load` them, from a file that rank 0 passes as
+ * `stored`. */
 IDM_NODISCARD idm_status idm_trainer_allocate(idm_trainer *trainer,
                                               const idm_trainer_options *options, bool will_load,
-                                              idm_error *error);
+                                              const idm_checkpoint_file *stored, idm_error *error);
 IDM_NODISCARD idm_status idm_trainer_choose_plan(idm_trainer *trainer,
                                                  const idm_trainer_options *options,
+                                                 const idm_checkpoint_file *stored,
                                                  idm_error *error);
 IDM_NODISCARD idm_status idm_trainer_create_tables(idm_trainer *trainer,
                                                    const idm_trainer_options *options,

@@ -52,6 +52,33 @@ def test_tables_that_do_not_fit_the_gpu_get_a_cache(whole, tmp_path):
     assert run_bytes(tmp_path) == run_bytes(whole)
 
 
+def test_a_resume_plans_for_the_keys_that_the_checkpoint_has(tmp_path):
+    keyed = [
+        "--set=tables={item: {dim: 16}, tag: {rows: 7, dim: 16}}",
+        "--set=model.bottom=[16]",
+        "--set=data.distribution=uniform",
+        "--set=data.keys=1000000000",
+        "--set=data.train=1300",
+        "--set=features.0.bag=[200, 200]",
+        "--set=train={batch: 130, steps: 10}",
+    ]
+    gpu = {"IDM_STANDIN_DEVICES": "1", "IDM_STANDIN_MEMORY": "48000000"}
+    on_gpu = {"program": ON_STANDIN, "env": gpu}
+    train(TINY, tmp_path / "whole", *keyed, "--device=cpu")
+    train(TINY, tmp_path, *keyed, "--device=cuda", "--stop-after=1", **on_gpu)
+    assert caches_of(tmp_path) == {}
+    train(TINY, tmp_path, *keyed, "--device=cpu", "--resume", "--stop-after=9")
+    train(TINY, tmp_path, *keyed, "--device=cuda", "--resume", **on_gpu)
+    assert list(caches_of(tmp_path)) == ["item"]
+    assert run_bytes(tmp_path) == run_bytes(tmp_path / "whole")
+
+
+def test_a_max_rows_far_beyond_memory_is_not_refused():
+    options = ["plan", TINY, "--ranks=1", "--memory=1GB", "--json"]
+    made = json.loads(output(*options, "--set=tables.item={dim: 4, max_rows: 1000000000000}"))
+    assert 2e7 < made["caches"]["item"] < 1e9
+
+
 def test_a_full_disk_is_one_error_and_the_checkpoint_stands(whole, tmp_path):
     cached = [*ON_CPU, "--table-memory=1", f"--table-dir={tmp_path / 'rows'}", "--resume"]
     out = tmp_path / "run"

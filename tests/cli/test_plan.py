@@ -143,8 +143,8 @@ def test_only_the_start_of_long_data_is_read(config):
         (["--ranks=8", "--memory=80 gigs"], ["--memory is '80 gigs'"]),
         (["--ranks=8", "--sharding=diagonal"], ["'diagonal'"]),
         (
-            ["--ranks=2", "--memory=9G"],
-            ["even behind a cache", "9.0 GiB is available", "more ranks"],
+            ["--ranks=2", "--memory=6G"],
+            ["even behind a cache", "6.0 GiB is available", "more ranks"],
         ),
         (["--ranks=8", "--memory=3.5GB", "--sharding=table"], ["table 'C", "3.2 GiB"]),
         (["--ranks=8", "--memory=0.5 GiB"], ["model.top", "512.0 MiB is available"]),

@@ -98,6 +98,18 @@ def test_days_train_as_their_text_does_and_can_be_prepared(tmp_path, monkeypatch
     train(config, tmp_path / "prepared", *prepared)
     assert run_bytes(tmp_path / "prepared") == run_bytes(tmp_path / "arrays")
 
+    others = [
+        "--set=tables.C1.rows=null",
+        "--set=tables.C26.rows=5",
+        "--set=features.0.max_length=2",
+    ]
+    train(config, tmp_path / "other arrays", *others)
+    train(config, tmp_path / "other prepared", *others, *prepared)
+    config = write_config(tmp_path, {"ids": "mod"}, format="csv", **splits(".csv"))
+    train(config, tmp_path / "other text", *others)
+    for name in "other arrays", "other prepared":
+        assert run_bytes(tmp_path / name)[1:] == run_bytes(tmp_path / "other text")[1:]
+
 
 def test_a_folder_gives_its_days_in_order(tmp_path):
     (tmp_path / "days").mkdir()

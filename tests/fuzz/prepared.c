@@ -13,14 +13,17 @@ static bool read_file(fuzz_input input) {
         "train: [input, {path: input, rows: [1, 2]}], test: input, numeric_transform: standardize",
         DATA "train: input, test_fraction: 0.5, numeric_transform: log1p",
         DATA "train: input, test: held-out.csv"};
-    static idm_config *configs[IDM_COUNT_OF(sections)];
+    static const char *const features[] = {
+        "{column: a, table: a}, {column: b, table: b, ids: index, weights: w}, {column: a, table: "
+        "c}",
+        "{column: a, table: c, max_length: 1}, {column: b, table: a, ids: mod, weights: w}, "
+        "{column: a, table: b}"};
+    static idm_config *configs[IDM_COUNT_OF(sections) + 1];
     write_input("input", input);
     bool accepted = false;
-    for (int64_t i = 0; i < IDM_COUNT_OF(sections); i++) {
-        if (!configs[i])
-            configs[i] = config_with(sections[i], "{column: a, table: a},"
-                                                  "{column: b, table: b, ids: index, weights: w},"
-                                                  "{column: a, table: c}");
+    for (int64_t i = 0; i < IDM_COUNT_OF(configs); i++) {
+        const int64_t section = i % IDM_COUNT_OF(sections);
+        if (!configs[i]) configs[i] = config_with(sections[section], features[i > section]);
         accepted |= read_samples(configs[i], NULL).status == IDM_OK;
     }
     return accepted;

@@ -22,7 +22,7 @@ static void softmax(const float *scores, int64_t count, float *shares) {
     float most = -INFINITY, sum = 0.0f;
     for (int64_t j = 0; j < count; j++) most = scores[j] > most ? scores[j] : most;
     const int64_t whole = count - count % IDM_LANES;
-    float rest[IDM_LANES];
+    float rest[IDM_LANES] = {0};
     for (int64_t j = 0; j < count; j += IDM_LANES)
         idm_vec_store(j < whole ? shares + j : rest,
                       softmax_exp(idm_vec_load_first(scores + j, count - j) - idm_vec_splat(most)));

@@ -26,8 +26,8 @@ static void embeddings_backward(idm_graph *graph, idm_op *op) {
     graph->bottom_backward = graph->call_count;
     idm_graph_buffer *values = &graph->buffers[graph->embeddings.buffer],
                      *gradients = &graph->buffers[graph->embedding_gradients.buffer];
-    int64_t dim = 0;
-    for (int64_t t = 0; t < graph->config->table_count; t++)
+    int64_t dim = graph->config->tables[0].dim;
+    for (int64_t t = 1; t < graph->config->table_count; t++)
         dim = idm_gcd(dim, graph->config->tables[t].dim);
     values->stride = gradients->stride =
         idm_round_up(idm_max(values->cols, gradients->cols), dim * (4 / idm_gcd(dim, 4)));

@@ -26,10 +26,10 @@ IDM_NODISCARD idm_status idm_cache_add(idm_cache *cache, idm_shard *shard, const
                                        int64_t budget, idm_cached_shard **out, idm_error *error);
 
 /* Gives a keyed shard so many rows. They start as zeros. */
-IDM_NODISCARD idm_status idm_cached_grow(idm_cached_shard *cached, int64_t rows, idm_error *error);
+IDM_NODISCARD idm_status idm_cached_grow(idm_cached_shard *self, int64_t rows, idm_error *error);
 
 /* Before any other use: the rows start with these weights, and not with zeros. */
-void idm_cached_draw(idm_cached_shard *cached, uint64_t key, float center, float bound);
+void idm_cached_draw(idm_cached_shard *self, uint64_t key, float center, float bound);
 
 /* One array's values of some rows, end to end in host memory. */
 typedef struct idm_row_values {
@@ -40,7 +40,7 @@ typedef struct idm_row_values {
 } idm_row_values;
 
 /* Reads the values, or `writes` them to distinct rows, wherever each row is. */
-IDM_NODISCARD idm_status idm_cached_access(idm_cached_shard *cached, const idm_row_values *values,
+IDM_NODISCARD idm_status idm_cached_access(idm_cached_shard *self, const idm_row_values *values,
                                            bool writes, idm_error *error);
 
 /* Keeps a training lookup's rows in their slots. Start it zeroed. */
@@ -66,7 +66,8 @@ IDM_NODISCARD idm_status idm_cache_fetch(idm_cache *cache, const idm_wanted_rows
                                          idm_lease *lease, idm_error *error);
 
 /* Starts to read from the file what a fetch of these lists, with that lease, will need. */
-void idm_cache_announce(idm_cache *cache, const idm_wanted_rows *lists, int count, const idm_lease *lease);
+void idm_cache_announce(idm_cache *cache, const idm_wanted_rows *lists, int count,
+                        const idm_lease *lease);
 
 /* Ends a lease, if it is held. The backend must have got all work on its rows. */
 void idm_cache_end_lease(idm_cache *cache, idm_lease *lease);

@@ -36,9 +36,10 @@ static idm_status read_sample(const idm_config *config, idm_data *data, int64_t 
     IDM_TRY(idm_data_read(data, IDM_TRAIN, 0, 0, idm_min(all, block), sample, error));
     const int64_t bags = sample->samples * config->feature_count;
     const int64_t wanted = idm_max(2 * idm_ceil_div(batch, block), LEAST_SAMPLE_BLOCKS);
-    const int64_t blocks = idm_min(
-        idm_min(wanted, all / block),
-        SAMPLE_IDS / idm_max(sample->offsets[bags], sample->samples * idm_bags_per_sample(config)));
+    const int64_t blocks =
+        idm_min(idm_min(wanted, all / block),
+                SAMPLE_IDS / idm_max(sample->offsets[bags],
+                                     idm_max(sample->samples * idm_bags_per_sample(config), 1)));
     if (blocks < 2) return IDM_OK;
     return idm_data_read(data, IDM_TRAIN, 0, 0, block << idm_highest_bit((uint64_t)blocks), sample,
                          error);

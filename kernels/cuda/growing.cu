@@ -92,9 +92,8 @@ struct Mapping {
     }
 
     size_t bytes() const { return last ? last->offset + last->bytes : 0; }
-    void *data() const {
-        return reinterpret_cast<void *>(range.first);
-    } // NOLINT(performance-no-int-to-ptr)
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    void *data() const { return reinterpret_cast<void *>(range.first); }
 
     /* Changes nothing if it fails. */
     bool grow(Gpu &gpu, size_t wanted) {

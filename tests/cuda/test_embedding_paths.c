@@ -188,7 +188,7 @@ static void hot_rows_match_when_their_blocks_lie_far_apart_in_the_tree(void **st
         for (int64_t rows = 1; rows <= 51; rows += 25)
             check((workload){.dims = {8, 4},
                              .rows = rows,
-                             .samples = 20 * IDM_BLOCK,
+                             .samples = INT64_C(20) * IDM_BLOCK,
                              .lengths = {1, 0, 4},
                              .leaf_step = steps[i]});
 }

@@ -98,7 +98,8 @@ static void appends_of_every_kind_and_alignment_share_a_call(void **state) {
         int64_t starts[IDM_MAX_APPENDS], size = 0;
         for (int k = 0; k < args.count; k++) {
             starts[k] = idm_round_up(size, 2);
-            size = starts[k] + draw_append(&r, given + k % 3 * 2, want + starts[k], &args.items[k]);
+            size = starts[k] +
+                   draw_append(&r, given + k % 3 * INT64_C(2), want + starts[k], &args.items[k]);
         }
         idm_backend *b = NULL;
         for (int i = 0; (b = rig_backend(i)); i++) {
@@ -106,7 +107,8 @@ static void appends_of_every_kind_and_alignment_share_a_call(void **state) {
             uint32_t *to = rig_garbage(b, size + 1, sizeof *to);
             for (int k = 0; k < args.count; k++) {
                 idm_append *a = &args.items[k];
-                a->from = a->kind != IDM_APPEND_LEAVES || a->last % 2 ? from + k % 3 * 2 : NULL;
+                a->from =
+                    a->kind != IDM_APPEND_LEAVES || a->last % 2 ? from + k % 3 * INT64_C(2) : NULL;
                 a->to = to + starts[k];
             }
             b->ops->embedding.append(b, &args);

@@ -52,16 +52,17 @@ struct RunTiles {
     int reciprocal;        /* of tree.vectors, for numbers below max_cells */
 
     RunTiles(const Gpu &gpu, const RunTree &run_tree, int64_t segment_count, int64_t entries)
-        : tree(run_tree), segments(segment_count),
-          stretch_tiles(idm_ceil_div(tree.stretches * tree.vectors, warp_lanes)),
-          reciprocal(static_cast<int>(idm_ceil_div(1 << reciprocal_bits, tree.vectors))) {
+        : tree(run_tree), segments(segment_count) {
+        if (tree.vectors < 1) tree.vectors = 1;
+        stretch_tiles = idm_ceil_div(tree.stretches * tree.vectors, warp_lanes);
+        reciprocal = static_cast<int>(idm_ceil_div(1 << reciprocal_bits, tree.vectors));
         const int64_t wave =
             int64_t{gpu.multiprocessors} * run_blocks<Sum<float, 4>> * run_block_threads;
         const int64_t by_length = idm_ceil_div(tuning::entries_per_thread * segments,
                                                idm_max(idm_max(entries, segments), 1));
         rounds = static_cast<int>(
             idm_max(idm_min(by_length, segments * tree.vectors / (tuning::least_waves * wave)), 1));
-        while (items_in(rounds) > warp_lanes) rounds--;
+        while (rounds > 1 && items_in(rounds) > warp_lanes) rounds--;
         most_items = static_cast<int>(idm_max(items_in(rounds), items_in(1)));
     }
 

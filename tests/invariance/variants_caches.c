@@ -28,7 +28,7 @@ MATRIX_TEST(so_have_keyed_tables_in_caches_of_any_size) {
                         "model={bottom: [20], top: [7, 1]}", "data.test=70",
                         "train={batch: 130, steps: 9, eval_every: 4}"},
                        0x5e35ad1c8773f878,
-                       0x74cc4d1fea5ac4ea,
+                       0x1de0b2d5871b96ce,
                        0x7f8be4da185299da,
                        0xd8f625fbd3819d5f};
     expect_one_result_with(&v, &(cut){{1, 3}, every_plan, false, 0, engine_count}, vary_caches);

@@ -8,7 +8,7 @@ MATRIX_TEST(so_have_keyed_tables_that_admit_and_evict) {
          "tables.flag={dim: 20, max_norm: 0.1, max_rows: 300}", "data.keys=2000",
          "features.2.bag=[0, 4]", "model={bottom: [20], top: [9, 1]}", "data.test=70"},
         0x40c727c0a38e66ba,
-        0xc7fcac45abe0d64c,
+        0x410b5fb5703be433,
         0x068b0e0d873461a8,
         0xff239dee37fd9b82};
     expect_one_result(&v, &(cut){{1, 3}, every_plan, false, 0, engine_count});

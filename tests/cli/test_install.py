@@ -72,7 +72,7 @@ def test_the_library_is_versioned_and_free_of_the_build(prefix: Path) -> None:
     texts = [*prefix.glob(f"{LIB}/cmake/*/*"), *prefix.glob(f"{LIB}/pkgconfig/*")]
     for text in (dynamic, *(file.read_text() for file in texts)):
         assert f"{ROOT}/" not in text and f"{BUILD}/" not in text
-    assert "standin" not in output("ar", "t", prefix / LIB / "libidembed.a")
+    assert not re.search("standin(?!g)", output("ar", "t", prefix / LIB / "libidembed.a"))
     assert [file.name for file in (prefix / "bin").iterdir()] == ["idembed"]
 
 
@@ -149,6 +149,16 @@ def test_the_example_trains_from_its_installed_place(prefix: Path, tmp_path: Pat
     small = ["--set", "data.train=2000", "--set", "data.test=500"]
     train(config, tmp_path, *small, "--threads", "1", program=prefix / "bin" / "idembed")
     assert (tmp_path / "checkpoint.safetensors").is_file()
+
+
+@pytest.mark.skipif(
+    not (BUILD / "libidembed_parquet.so").exists(), reason="this build has no Parquet"
+)
+def test_an_installed_copy_reads_parquet_with_its_own_arrow(prefix: Path) -> None:
+    file = ROOT / "tests" / "fuzz" / "seeds" / "parquet" / "polars"
+    assert "format: parquet" in output(prefix / "bin" / "idembed", "init", file, "--label", "y")
+    libraries = output("ldd", prefix / LIB / "idembed" / "libidembed_parquet.so")
+    assert len(re.findall(rf"lib(arrow|parquet)\S+ => {re.escape(str(prefix))}/", libraries)) == 2
 
 
 def test_the_manual_page_has_all_of_each_commands_help(prefix: Path) -> None:

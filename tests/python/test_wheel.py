@@ -66,6 +66,8 @@ def test_the_program_trains_as_one_process(installed):
     output(program, "train", config, "--out", "a", **options)
     output(sys.executable, "-m", "idembed", "train", config, "--out", "b", **options)
     output(program, "diff", "a", "b", **options)
+    parquet = ROOT / "tests" / "fuzz" / "seeds" / "parquet" / "polars"
+    assert "format: parquet" in output(program, "init", parquet, "--label", "y", **options)
     done = subprocess.run([program, "verify", config], capture_output=True, text=True, **options)
     assert done.returncode == 0 and "built without MPI" in done.stderr
 

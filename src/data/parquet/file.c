@@ -105,7 +105,7 @@ static void add_folder(idm_parquet_file *file, char *folder) {
     const idm_span name = idm_trim(idm_span_of(unescaped(folder)));
     for (const idm_span *other = file->names.items; other < file->names.items + file->names.count;
          other++)
-        if (other->length == name.length &&
+        if (name.length > 0 && other->length == name.length &&
             !strncasecmp(other->text, name.text, (size_t)name.length))
             return;
     const char *value = unescaped(equals + 1);

@@ -343,34 +343,42 @@ def values_of(cell: str, feature: Config) -> list[str]:
     return cell.split(separator or "|")
 
 
-def row_of(value: str, feature: Config, table: Table, base: int = 10) -> int | None:
-    """The row of one raw id, as docs/reference/data.md defines it; None if it is dropped."""
+def row_of(
+    value: str, ids: str, rows: int | Mapping[int, int], base: int = 10, spelling: str = "exact"
+) -> int | None:
+    """The row of one raw id, as docs/reference/data.md defines it; None if it is dropped.
+
+    `ids` and `spelling` are the feature's. `rows` is a fixed table's size, or a keyed table's row of
+    each key, in which case an unknown id gives -1.
+    """
     value = re.sub(r"^(-?[0-9]+)\.0+$", r"\1", value.strip(BLANKS))
-    if feature["spelling"] != "exact":
+    if spelling != "exact":
         value = canonical(value)
-    if not value or (feature["ids"] != "hash" and value.lower() in MISSING):
+    if not value or (ids != "hash" and value.lower() in MISSING):
         return None
-    keyed, rows = table.rows is not None, len(table.weight)
     is_integer = re.fullmatch(r"0|-?[1-9][0-9]{0,19}", value) and -(2**63) <= int(value) < 2**64
-    if feature["ids"] != "hash":
+    if ids != "hash":
         number = int(value, base)
+    elif is_integer and isinstance(rows, Mapping):
+        number = int(value)
     else:
-        number = int(value) if keyed and is_integer else xxhash.xxh3_64_intdigest(value.encode())
-    if table.rows is not None:
-        return table.rows.get((number + 2**63) % 2**64 - 2**63, -1)
-    if feature["ids"] == "index" and not 0 <= number < rows:
+        number = xxhash.xxh3_64_intdigest(value.encode())
+    if isinstance(rows, Mapping):
+        return rows.get((number + 2**63) % 2**64 - 2**63, -1)
+    if ids == "index" and not 0 <= number < rows:
         raise ValueError(f"the index {value} is not from 0 to {rows - 1}")
     return number % rows
 
 
 def bags_of(batch: Sequence[Sample], feature: Config, table: Table, base: int) -> Bags:
     entries: list[tuple[int, float, int]] = []
+    known = len(table.weight) if table.rows is None else table.rows
     for i, sample in enumerate(batch):
         texts = values_of(sample[feature["weights"]], feature) if "weights" in feature else None
         bag = [
             (row, number_of(texts[place]) if texts else 1.0, i)
             for place, value in enumerate(values_of(sample[feature["column"]], feature))
-            if (row := row_of(value, feature, table, base)) is not None
+            if (row := row_of(value, feature["ids"], known, base, feature["spelling"])) is not None
         ]
         entries += bag[-feature.get("max_length", 0) :]
     rows, weights, samples = (torch.tensor([entry[k] for entry in entries]) for k in range(3))

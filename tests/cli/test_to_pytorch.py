@@ -275,3 +275,11 @@ def test_criteo(tmp_path, name):
         " {column: C26, table: tag, ids: mod}]",
     ]
     compare(write_clicks(tmp_path), data, tmp_path / "run", *sets, criteo=True)
+
+
+def test_the_row_of_a_raw_id_is_found_as_the_manual_shows():
+    row_of, xxhash = example["row_of"], example["xxhash"]
+    assert row_of("Drama", "hash", rows=512) == xxhash.xxh3_64_intdigest(b"Drama") % 512
+    assert row_of("True", "hash", rows=512, spelling="canonical") == row_of("true", "hash", 512)
+    assert row_of("515.0", "mod", rows=512) == 3
+    assert [row_of(value, "hash", {-7: 0, 9: 1}) for value in ("9", "-7", "x")] == [1, 0, -1]

@@ -348,8 +348,8 @@ def row_of(
 ) -> int | None:
     """The row of one raw id, as docs/reference/data.md defines it; None if it is dropped.
 
-    `ids` and `spelling` are the feature's. `rows` is a fixed table's size, or a keyed table's row of
-    each key, in which case an unknown id gives -1.
+    `ids` and `spelling` are the feature's. `rows` is a fixed table's size, or a keyed table's row
+    of each key, in which case an unknown id gives -1.
     """
     value = re.sub(r"^(-?[0-9]+)\.0+$", r"\1", value.strip(BLANKS))
     if spelling != "exact":

@@ -93,9 +93,9 @@ static void one_rank_stops_all_wherever_it_asks_and_no_byte_changes(void **state
         const char *name = names[world_rank()];
         faults += sum_over_ranks(!are_same(path_of("stopped", name), path_of("unbroken", name)));
     }
-    /* After the set-up, steps 1 and 2, and step 2's two evaluations and its save. When step 3 is
-     * finished, the last step is already queued. */
-    assert_int_equal(stops, 6);
+    /* After the set-up, steps 1 and 2, and step 2's evaluation of both splits and its save. When
+     * step 3 is finished, the last step is already queued. */
+    assert_int_equal(stops, 5);
     assert_int_equal(faults, 0);
     idm_config_destroy(config);
 }

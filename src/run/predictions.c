@@ -66,7 +66,7 @@ static idm_status set_earlier_aside(const idm_kept_predictions *self, int64_t st
 idm_status idm_write_predictions(const idm_kept_predictions *self, const idm_trainer *trainer,
                                  bool may_be_dropped, idm_error *error) {
     idm_checkpoint_tensor tensors[2 * IDM_MAX_TASKS];
-    char *names[2 * IDM_MAX_TASKS];
+    char *names[2 * IDM_MAX_TASKS] = {NULL};
     idm_status status = IDM_OK;
     for (int64_t i = 0; i < 2 * self->tasks; i++) {
         const idm_task_config *task = &trainer->config->tasks[i / 2];

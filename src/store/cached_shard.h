@@ -27,9 +27,9 @@ struct idm_cache {
 
     idm_lease *leases;
     const idm_lease *announced; /* whose rows are being read ahead; it is only compared */
-    bool has_spared; /* the last fetch left those pages in the page cache */
-    uint32_t now;    /* the number of the last fetch */
-    uint32_t oldest; /* that of the oldest lease when the last fetch began, or its own */
+    bool has_spared;            /* the last fetch left those pages in the page cache */
+    uint32_t now;               /* the number of the last fetch */
+    uint32_t oldest;            /* that of the oldest lease when the last fetch began, or its own */
     /* A row stays if it was used, or trained, at most so many fetches ago. */
     uint32_t used_age, trained_age;
     idm_marker *last_fetch; /* on the backend's stream */

@@ -93,7 +93,8 @@ static idm_status reseed(idm_tables *tables, uint64_t seed, idm_error *error) {
     IDM_TRY(idm_context_sync_and_agree(context, IDM_OK, error));
     tables->version++;
     tables->description.spec.seed = seed;
-    return idm_context_sync_and_agree(context, idm_embedding_reseed(tables->embedding, error), error);
+    return idm_context_sync_and_agree(context, idm_embedding_reseed(tables->embedding, error),
+                                      error);
 }
 
 idm_status idm_tables_reseed(idm_tables *tables, uint64_t seed, idm_error *error) {

@@ -65,13 +65,17 @@ def test_the_planner_leaves_room_for_nccl(tmp_path, nccl_takes, comm, fits):
     rows = (40 if nccl_takes else 60) * 2**20 * 2 // 32
     large = ["--set", f"tables.item.rows={rows}", "--sharding", "row"]
     env = {"IDM_STANDIN_MEMORY": str(64 << 20), "IDM_STANDIN_NCCL_MEMORY": str(nccl_takes)}
-    options = [*large, "--comm", comm, "--set", "train.steps=1", "--no-trace"]
-    result = try_train(TINY, tmp_path, *options, ranks=2, program=ON_STANDIN, env=env)
+    options = ["--comm", comm, "--set", "train.steps=1", "--no-trace"]
+    how = {"ranks": 2, "program": ON_STANDIN, "env": env}
+    result = try_train(TINY, tmp_path / "table", *large, *options, **how)
+    assert result.statuses == [0, 0], result.err
+    assert ("table 'item' is behind a cache" not in result.err) == fits
     if fits:
-        assert result.statuses == [0, 0], result.err
         return
+    # No cache helps layers that are too large, and their error says what room there is.
+    wide = ["--set", "model.top=[4000, 4000, 1]"]
     available = f"{34 if nccl_takes else 56}.0 MiB is available beside NCCL's buffers"
-    expect_error(result, 2, 2, available)
+    expect_error(try_train(TINY, tmp_path / "layers", *wide, *options, **how), 2, 3, available)
     if not nccl_takes:
-        planned = run("plan", TINY, *large, "--ranks", 2, "--memory", "64MiB", "--device", "cuda")
+        planned = run("plan", TINY, *wide, "--ranks", 2, "--memory", "64MiB", "--device", "cuda")
         expect_error(planned, 0, 2, available)

@@ -3,8 +3,8 @@
 
 #define TASKS "tasks=[{label: a}, {label: b, loss: mse, weight: 0.3}, {label: c, weight: 2}]"
 #define HISTORY                                                                                    \
-    "features.2={column: history, table: item, bag: [0, 9], pooling: attention, query: item, "     \
-    "max_length: 6}"
+    ("features.2={column: history, table: item, bag: [0, 9], pooling: attention, query: item, "    \
+     "max_length: 6}")
 
 MATRIX_TEST(so_has_deepfm_with_dropout_and_layer_norm) {
     const variant v = {{"model={type: deepfm, top: [13, 6, 1], dropout: 0.2, layer_norm: true}",

@@ -46,10 +46,11 @@ static void scale_row(const idm_block *block, int64_t piece, int64_t row, const 
                   of_right = piece * right->vectors + block->col, cols = block->cols;
     const idm_vec scale = idm_vec_splat(left->scales[of_left]);
     const float *scales = right->scales + of_right;
-    const uint32_t left_excess = IDM_WINOGRAD ? left->excess[of_left] : 0, *excess = right->excess;
+    const uint32_t left_excess = IDM_WINOGRAD ? left->excess[of_left] : 0;
+    const uint32_t *excess = IDM_WINOGRAD ? right->excess + of_right : NULL;
     for (int64_t col = 0; col < cols; col += IDM_LANES) {
         idm_words whole = idm_load_words(sums + col);
-        if (IDM_WINOGRAD) whole -= idm_load_words(excess + of_right + col) + left_excess;
+        if (excess) whole -= idm_load_words(excess + col) + left_excess;
         const idm_vec sum = __builtin_convertvector((idm_ivec)whole, idm_vec),
                       both = scale * idm_vec_load(scales + col);
         idm_vec_store(to + col,

@@ -71,16 +71,16 @@ __global__ void __launch_bounds__(block_threads) hidden_kernel(Attending a) {
     multiply_tiles<Width>(
         read(a.lengths + s), a.units, a.dim,
         [&](int, int h) { return read_vector<Width>(idm_row_of(&a.starts, s) + h); },
-        [&](int j, int c) { return read(keys + j * a.dim + c); },
+        [&](int j, int c) { return read(keys + int64_t{j} * a.dim + c); },
         [&](int c, int h) {
             return SumFold<float, Width>::step(
-                read_vector<Width>(a.transposed + c * a.units + h), read(query + c),
-                read_vector<Width>(a.transposed + (a.dim + c) * a.units + h));
+                read_vector<Width>(a.transposed + int64_t{c} * a.units + h), read(query + c),
+                read_vector<Width>(a.transposed + int64_t{a.dim + c} * a.units + h));
         },
         [&](int j, int h, Floats<Width> sums) {
             IDM_UNROLL
             for (float &value : sums.at) value = idm_relu(value);
-            store_vector(idm_row_of(&a.hidden, s) + j * a.units + h, sums);
+            store_vector(idm_row_of(&a.hidden, s) + int64_t{j} * a.units + h, sums);
         });
 }
 
@@ -95,7 +95,7 @@ __global__ void __launch_bounds__(block_threads) gate_kernel(Attending a) {
             float y[rows_in_flight] = {};
             IDM_UNROLL
             for (int i = 0; i < rows_in_flight; i++)
-                if (first + i < length) y[i] = load(hidden + (first + i) * a.units);
+                if (first + i < length) y[i] = load(hidden + int64_t{first + i} * a.units);
             IDM_UNROLL
             for (int i = 0; i < rows_in_flight; i++) {
                 if (first + i >= length) continue;
@@ -103,7 +103,7 @@ __global__ void __launch_bounds__(block_threads) gate_kernel(Attending a) {
                             e = idm_gate(g * weight, y[i]);
                 of_weight = idm_fma(g, y[i], of_weight);
                 of_start += e;
-                store(hidden + (first + i) * a.units, e);
+                store(hidden + int64_t{first + i} * a.units, e);
             }
         }
         store(idm_row_of(&a.starts, s) + h, idm_end_sum(of_start));
@@ -120,8 +120,8 @@ __global__ void __launch_bounds__(block_threads, 2) products_backward_kernel(Att
     float *of_keys = idm_row_of(&a.key_gradient, s);
     multiply_tiles<Width>(
         length, a.dim, a.units,
-        [&](int j, int c) { return load_vector<Width>(of_keys + j * a.dim + c); },
-        [&](int j, int h) { return read(gated + j * a.units + h); },
+        [&](int j, int c) { return load_vector<Width>(of_keys + int64_t{j} * a.dim + c); },
+        [&](int j, int h) { return read(gated + int64_t{j} * a.units + h); },
         [&](int h, int c) {
             const float *weights = idm_row_of(&a.weight, h) + c;
             Floats<Width> folded = read_vector<Width>(weights);
@@ -132,14 +132,16 @@ __global__ void __launch_bounds__(block_threads, 2) products_backward_kernel(Att
             return folded;
         },
         [&](int j, int c, const Floats<Width> &sums) {
-            store_vector(of_keys + j * a.dim + c, SumFold<float, Width>::end(sums));
+            store_vector(of_keys + int64_t{j} * a.dim + c, SumFold<float, Width>::end(sums));
         });
     multiply_tiles<Width>(
         a.units, a.dim, length, [](int, int) { return Floats<Width>{}; },
-        [&](int h, int j) { return read(gated + j * a.units + h); },
-        [&](int j, int c) { return read_vector<Width>(idm_row_of(&a.keys, s) + j * a.dim + c); },
+        [&](int h, int j) { return read(gated + int64_t{j} * a.units + h); },
+        [&](int j, int c) {
+            return read_vector<Width>(idm_row_of(&a.keys, s) + int64_t{j} * a.dim + c);
+        },
         [&](int h, int c, const Floats<Width> &sums) {
-            store_vector(idm_row_of(&a.of_folded, s) + h * a.dim + c, sums);
+            store_vector(idm_row_of(&a.of_folded, s) + int64_t{h} * a.dim + c, sums);
         });
 }
 
@@ -149,7 +151,7 @@ __global__ void __launch_bounds__(block_threads) query_gradient_kernel(Attending
         float sum = 0.0f;
         IDM_UNROLL_BY_4
         for (int h = 0; h < a.units; h++)
-            sum = idm_fma(read(idm_row_of(&a.of_folded, s) + h * a.dim + c),
+            sum = idm_fma(read(idm_row_of(&a.of_folded, s) + int64_t{h} * a.dim + c),
                           read(idm_row_of(&a.weight, h) + a.dim + c), sum);
         store(idm_row_of(&a.query_gradient, s) + c, idm_end_sum(sum));
     }
@@ -163,12 +165,12 @@ int64_t attention_scratch(idm_backend * /*backend*/, idm_attention_shape shape) 
     return scratch.used();
 }
 
-void attention(idm_backend *backend, const idm_attention_args *args, void *memory) {
+void attention(idm_backend *backend, const idm_attention_args *args, void *scratch) {
     Gpu &gpu = enter(backend);
     const char *step = "attention";
     const idm_attention_shape shape = idm_attention_shape_of(args);
-    Scratch scratch(memory);
-    const Attending a(*args, shape, scratch);
+    Scratch arrays(scratch);
+    const Attending a(*args, shape, arrays);
     const bool wide = allow_fours(a.units, a.starts, a.hidden);
     launch(gpu, step, transpose_kernel, striding_grid(gpu, 2 * shape.dim * shape.units), a);
     launch(gpu, step, wide ? hidden_kernel<4> : hidden_kernel<1>,
@@ -179,12 +181,12 @@ void attention(idm_backend *backend, const idm_attention_args *args, void *memor
                       1, a.lengths});
 }
 
-void attention_backward(idm_backend *backend, const idm_attention_args *args, void *memory) {
+void attention_backward(idm_backend *backend, const idm_attention_args *args, void *scratch) {
     Gpu &gpu = enter(backend);
     const char *step = "attention backward";
     const idm_attention_shape shape = idm_attention_shape_of(args);
-    Scratch scratch(memory);
-    const Attending a(*args, shape, scratch);
+    Scratch arrays(scratch);
+    const Attending a(*args, shape, arrays);
     const bool wide = allow_fours(a.dim, a.queries, a.keys, a.weight, a.key_gradient);
     launch(gpu, step, gate_kernel, sample_grid(shape.rows, shape.units), a);
     launch(gpu, step, wide ? products_backward_kernel<4> : products_backward_kernel<1>,

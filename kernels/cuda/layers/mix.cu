@@ -63,8 +63,8 @@ __global__ void __launch_bounds__(block_threads) mix_kernel(Mixing m) {
     const int dim = static_cast<int>(m.dim), length = m.length(row);
     for (int at = first_item() * Width; at < m.heads * dim; at += item_step() * Width)
         store_vector(idm_row_of(&m.output, row) + at,
-                     weighted_sum<Width>(idm_row_of(&m.shares, row) + at / dim * m.places, 1,
-                                         idm_row_of(&m.vectors, row) + at % dim, dim, length));
+                     weighted_sum<Width>(idm_row_of(&m.shares, row) + int64_t{at / dim} * m.places,
+                                         1, idm_row_of(&m.vectors, row) + at % dim, dim, length));
 }
 
 template <int Width>

@@ -55,7 +55,7 @@ __global__ void __launch_bounds__(block_threads) dots_kernel(DotsArgs args, int 
         const float dot =
             team.dot<Width>(idm_row_of(&args.left, s) + int64_t{j} * args.dim,
                             idm_row_of(&args.right, s) + int64_t{head} * args.dim, args.dim);
-        if (team.lane == 0) store(idm_row_of(&args.dots, s) + head * args.places + j, dot);
+        if (team.lane == 0) store(idm_row_of(&args.dots, s) + int64_t{head} * args.places + j, dot);
     }
 }
 

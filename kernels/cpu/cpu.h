@@ -60,14 +60,17 @@ IDM_INLINE int64_t idm_table_row(const idm_shard *shard, int64_t row) {
 /* Where part `index` starts when bags are cut into parts of about equal bags plus ids. */
 int64_t idm_cpu_first_bag(const idm_bags *bags, int64_t parts, int64_t index);
 
+/* Rows are prefetched to the second cache, which can wait for more lines at once than the first. */
+IDM_INLINE void idm_prefetch_line(const void *address) { __builtin_prefetch(address, 0, 1); }
+
 IDM_INLINE void idm_prefetch_floats(const float *row, int64_t count) {
-    for (int64_t at = 0; at < count; at += IDM_LINE_FLOATS) __builtin_prefetch(row + at);
-    if (count % IDM_LINE_FLOATS != 0) __builtin_prefetch(row + count - 1);
+    for (int64_t at = 0; at < count; at += IDM_LINE_FLOATS) idm_prefetch_line(row + at);
+    if (count % IDM_LINE_FLOATS != 0) idm_prefetch_line(row + count - 1);
 }
 
 IDM_INLINE void idm_prefetch_bytes(const void *start, int64_t count) {
     for (int64_t at = -(int64_t)((uintptr_t)start % IDM_LINE); at < count; at += IDM_LINE)
-        __builtin_prefetch((const char *)start + at);
+        idm_prefetch_line((const char *)start + at);
 }
 
 /* An instruction set fills in the ops that it has its own build of. */

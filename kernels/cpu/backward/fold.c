@@ -40,7 +40,7 @@ IDM_INLINE int64_t add_run(int n, bool is_short, const strip *s, int64_t i, bloc
         if (in->sources.blocks) __builtin_prefetch(in->sources.blocks + ahead);
         IDM_UNROLL
         for (int64_t at = 0; at < size * n * IDM_LANES; at += IDM_LINE)
-            __builtin_prefetch(later + at);
+            idm_prefetch_line(later + at);
         const void *vector = data + in->terms[i].source * stride;
         const idm_real factor = idm_factor_of(in, in->terms[i]);
         if (!is_short) {

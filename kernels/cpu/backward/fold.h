@@ -8,7 +8,7 @@
 #include "kernels/cpu/backward/shares.h"
 #include "kernels/cpu/rows.h"
 
-enum { IDM_TERMS_AHEAD = 8 };
+enum { IDM_TERMS_AHEAD = 16 };
 
 typedef struct idm_fold_input {
     const idm_term *terms;

@@ -7,8 +7,8 @@
 IDM_INLINE void idm_prefetch_start(const void *row, int64_t bytes) {
     enum { ENOUGH = 16 * IDM_LINE };
     bytes = idm_min(bytes, ENOUGH);
-    for (int64_t at = 0; at < bytes; at += IDM_LINE) __builtin_prefetch((const char *)row + at);
-    __builtin_prefetch((const char *)row + bytes - 1);
+    for (int64_t at = 0; at < bytes; at += IDM_LINE) idm_prefetch_line((const char *)row + at);
+    idm_prefetch_line((const char *)row + bytes - 1);
 }
 
 #endif

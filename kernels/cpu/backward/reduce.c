@@ -4,7 +4,7 @@
 #include "kernels/cpu/backward/row_update.h"
 #include "kernels/cpu/digest.h"
 
-enum { GROUPS_AHEAD = 10 };
+enum { GROUPS_AHEAD = 20 };
 
 typedef struct reduce_job {
     const idm_reduce_args *args;

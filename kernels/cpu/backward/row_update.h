@@ -17,7 +17,7 @@ IDM_INLINE void idm_prefetch_for_update(idm_optimizer optimizer, const idm_shard
         idm_prefetch_floats((const float *)shard->weights + at, shard->dim);
     else
         idm_prefetch_start((const uint16_t *)shard->weights + at, 2 * shard->dim);
-    if (optimizer == IDM_ROWWISE_ADAGRAD) __builtin_prefetch(shard->state[0] + row);
+    if (optimizer == IDM_ROWWISE_ADAGRAD) idm_prefetch_line(shard->state[0] + row);
     if (optimizer == IDM_ADAGRAD || optimizer == IDM_ADAM)
         idm_prefetch_floats(shard->state[0] + at, shard->dim);
     if (optimizer == IDM_ADAM) idm_prefetch_floats(shard->state[1] + at, shard->dim);

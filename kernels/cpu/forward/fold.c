@@ -97,8 +97,8 @@ IDM_SPECIALISED void fold_strip(int n, idm_step step, idm_dtype dtype, strip *s)
                 /* Or the compiler keeps each vector's offset in a register, and runs out. */
                 __asm__("" : "+r"(later), "+r"(row));
                 IDM_UNROLL
-                for (int at = 0; at < width; at += IDM_LINE) __builtin_prefetch(later + at);
-                if (may_straddle) __builtin_prefetch(later + (last - first + live) * bytes - 1);
+                for (int at = 0; at < width; at += IDM_LINE) idm_prefetch_line(later + at);
+                if (may_straddle) idm_prefetch_line(later + (last - first + live) * bytes - 1);
                 const idm_vec factor =
                     idm_vec_splat(step == IDM_ADD_SCALED              ? bags.factors[i]
                                   : step == IDM_LEAST && bags.factors ? sign * bags.factors[i]

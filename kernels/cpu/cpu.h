@@ -63,12 +63,27 @@ int64_t idm_cpu_first_bag(const idm_bags *bags, int64_t parts, int64_t index);
 /* Rows are prefetched to the second cache, which can wait for more lines at once than the first. */
 IDM_INLINE void idm_prefetch_line(const void *address) { __builtin_prefetch(address, 0, 1); }
 
+/* A masked load waits for every line that its whole vector covers, so those are prefetched too. */
+#if defined(IDM_BUILD_AVX512)
+enum { IDM_LOAD_BYTES = 64 };
+#elif defined(IDM_BUILD_AVX2)
+enum { IDM_LOAD_BYTES = 32 };
+#else
+enum { IDM_LOAD_BYTES = 1 };
+#endif
+
+IDM_INLINE int64_t idm_loaded_bytes(int64_t bytes) {
+    return (bytes + IDM_LOAD_BYTES - 1) & -(int64_t)IDM_LOAD_BYTES;
+}
+
 IDM_INLINE void idm_prefetch_floats(const float *row, int64_t count) {
     for (int64_t at = 0; at < count; at += IDM_LINE_FLOATS) idm_prefetch_line(row + at);
-    if (count % IDM_LINE_FLOATS != 0) idm_prefetch_line(row + count - 1);
+    if (count % IDM_LINE_FLOATS != 0)
+        idm_prefetch_line((const char *)row + idm_loaded_bytes(count * IDM_SIZE_OF(float)) - 1);
 }
 
 IDM_INLINE void idm_prefetch_bytes(const void *start, int64_t count) {
+    count = idm_loaded_bytes(count);
     for (int64_t at = -(int64_t)((uintptr_t)start % IDM_LINE); at < count; at += IDM_LINE)
         idm_prefetch_line((const char *)start + at);
 }

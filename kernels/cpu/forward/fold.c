@@ -83,7 +83,9 @@ IDM_SPECIALISED void fold_strip(int n, idm_step step, idm_dtype dtype, strip *s)
     const idm_real sign = idm_sign_of(format.reduction);
     if (!n && live >= IDM_LANES) __builtin_unreachable();
     int64_t i = bags.offsets[0];
-    const bool may_straddle = s->may_straddle;
+    const bool may_straddle = s->may_straddle || live < IDM_LANES;
+    const int64_t reach =
+        (last - first) * bytes + (live < IDM_LANES ? idm_loaded_bytes(live * bytes) : live * bytes);
     for (int64_t bag = 0; bag < bags.count; bag++) {
         const int64_t end = bags.offsets[bag + 1];
         const bool is_direct = is_plain && end - i <= IDM_RUN;
@@ -98,7 +100,7 @@ IDM_SPECIALISED void fold_strip(int n, idm_step step, idm_dtype dtype, strip *s)
                 __asm__("" : "+r"(later), "+r"(row));
                 IDM_UNROLL
                 for (int at = 0; at < width; at += IDM_LINE) idm_prefetch_line(later + at);
-                if (may_straddle) idm_prefetch_line(later + (last - first + live) * bytes - 1);
+                if (may_straddle) idm_prefetch_line(later + reach - 1);
                 const idm_vec factor =
                     idm_vec_splat(step == IDM_ADD_SCALED              ? bags.factors[i]
                                   : step == IDM_LEAST && bags.factors ? sign * bags.factors[i]

@@ -24,7 +24,7 @@ typedef struct idm_predict_options {
      * for idm_predict the training split. */
     const char *split;
     /* If there are any, they stand in for that split, or for the test split if it is NULL. They
-     * have the config's format. */
+     * have the config's format, except that CSV and Parquet stand in for each other. */
     const char *const *files;
     size_t file_count;
     /* Called on rank 0 with warnings, with IDM_EVENT_START to say which samples and which step are

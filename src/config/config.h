@@ -275,6 +275,11 @@ idm_settings_of_optimizer(const idm_optimizer_config *optimizer) {
                                     .decoupled_decay = optimizer->decoupled_decay};
 }
 
+/* These two formats name their columns, and give the same samples. */
+static inline bool idm_is_csv_or_parquet(idm_data_format format) {
+    return format == IDM_FORMAT_CSV || format == IDM_FORMAT_PARQUET;
+}
+
 /* Whether a format's samples are, or once were, parsed from text. */
 static inline bool idm_comes_from_text(idm_data_format format) {
     return format != IDM_FORMAT_SYNTHETIC && format != IDM_FORMAT_TORCHREC;

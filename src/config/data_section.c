@@ -282,8 +282,7 @@ static void read_tasks(idm_config_reader *reader, const idm_node *node, const id
         reader, idm_arena_alloc(reader->arena, config->task_count, sizeof *config->tasks));
     if (reader->status != IDM_OK) return;
     if (!node) {
-        if (config->data.format == IDM_FORMAT_CSV || config->data.format == IDM_FORMAT_PARQUET)
-            idm_require(reader, data, "label");
+        if (idm_is_csv_or_parquet(config->data.format)) idm_require(reader, data, "label");
         config->tasks->weight = 1.0;
         read_label(reader, data, &config->data, config->tasks);
         return;

@@ -155,14 +155,12 @@ static json_t *target_of(const idm_config *config) {
     return target;
 }
 
-static bool names_its_labels(const idm_config *config) {
-    return config->data.format == IDM_FORMAT_CSV || config->data.format == IDM_FORMAT_PARQUET;
-}
-
 /* Only run.json names the label, since a checkpoint is the same for every form of its data. */
 static idm_status compare_targets(const idm_saved_run *run, const idm_config *config,
                                   idm_error *why, idm_error *error) {
-    if (!run->config || !names_its_labels(run->config) || !names_its_labels(config)) return IDM_OK;
+    if (!run->config || !idm_is_csv_or_parquet(run->config->data.format) ||
+        !idm_is_csv_or_parquet(config->data.format))
+        return IDM_OK;
     return compare(target_of(config), target_of(run->config), "in that run", why, error);
 }
 

@@ -4,6 +4,7 @@
 #include "base/alloc.h"
 #include "base/float_mode.h"
 #include "base/sized.h"
+#include "data/given_files.h"
 #include "data/source.h"
 #include "train/basis.h"
 #include "train/consistency.h"
@@ -51,23 +52,12 @@ static idm_status choose_split(predictor *p, idm_error *error) {
 
 static idm_status use_files(predictor *p, idm_error *error) {
     idm_data_config *data = &p->config.data;
-    const int64_t count = (int64_t)p->options.file_count;
     if (data->format == IDM_FORMAT_SYNTHETIC)
         return idm_fail(error, IDM_ERR_INVALID,
                         "--data takes files in the config's data.format, but that is synthetic");
-    p->files = idm_calloc(count, sizeof *p->files);
-    if (!p->files) return idm_out_of_memory(error, "the list of files");
-    for (int64_t i = 0; i < count; i++) {
-        char *path = p->options.files ? (char *)p->options.files[i] : NULL;
-        if (!path || !*path) return idm_fail(error, IDM_ERR_INVALID, "--data needs a file's name");
-        p->files[i] = (idm_file_config){.path = path,
-                                        .pattern = strpbrk(path, "*?[") ? path : NULL,
-                                        .to = -1,
-                                        .place = (char *)"--data"};
-    }
-    data->splits[p->split] = (idm_split_config){.files = p->files, .file_count = count};
     data->test_fraction = data->validation_fraction = 0.0;
-    return IDM_OK;
+    return idm_use_given_files(data, p->split, p->options.files, p->options.file_count, &p->files,
+                               error);
 }
 
 static idm_status check_kept(const predictor *p, idm_error *error) {
@@ -184,10 +174,19 @@ static idm_status identify_samples(predictor *p, idm_error *error) {
     return idm_scored_find(&p->scored, &request, &p->basis.run, p->trainer, error);
 }
 
+/* Rank 0 may be the only one that can see the given files. */
+static idm_status share_format(predictor *p, idm_comm *comm, idm_error *error) {
+    idm_data_format *own = &p->config.data.format, format = *own;
+    IDM_TRY(idm_comm_broadcast(comm, &format, sizeof format, 0, error));
+    if (p->files && idm_is_csv_or_parquet(*own) && idm_is_csv_or_parquet(format)) *own = format;
+    return IDM_OK;
+}
+
 static idm_status open_model(predictor *p, idm_comm *comm, idm_error *error) {
     idm_trainer *trainer = p->trainer;
     const idm_trainer_options *options = &p->trainer_options;
     const idm_data_options data = choose_data(p);
+    IDM_TRY(share_format(p, comm, error));
     IDM_TRY(check_ranks(p, comm, data, error));
     IDM_TRY(idm_trainer_open_context(trainer, comm, options, error));
     IDM_TRY(idm_basis_open(&p->basis, trainer, p->options.checkpoint, IDM_USE_PREDICTION,

@@ -298,7 +298,7 @@ def test_eval_and_predict_take_parquet(folder, tmp_path):
         return list(csv.reader(io.StringIO(output("predict", folder / "run", *options, **how))))
 
     expected = predict("--data", folder / "samples.csv", *keep)
-    rows = predict(*PARQUET, "--data", tmp_path / "new.parquet", *keep, *more, ranks=3)
+    rows = predict("--data", tmp_path / "new.parquet", *keep, *more, ranks=3)
     assert [row[: len(names)] + row[-1:] for row in rows] == expected
     assert rows[-1][len(names) : -1] == [
         "1969-12-31 23:59:58",
@@ -312,6 +312,23 @@ def test_eval_and_predict_take_parquet(folder, tmp_path):
     ]
     figures = output("eval", folder / "run", *on(folder / "samples.parquet"))
     assert figures.replace("samples.parquet", "samples.csv") == output("eval", folder / "run")
+
+
+def test_given_files_may_be_of_the_other_format(folder, tmp_path):
+    text, binary = folder / "samples.csv", folder / "samples.parquet"
+    (tmp_path / "parts").mkdir()
+    (tmp_path / "parts" / "part-0").write_bytes(binary.read_bytes())
+    expected = output("predict", folder / "run", "--data", text)
+    for options in [], PARQUET:
+        for data in text, binary, tmp_path / "parts":
+            assert output("predict", folder / "run", *options, "--data", data) == expected
+    # The name leads to the file on rank 0 alone.
+    moves = f'cd {folder}; [ "${{OMPI_COMM_WORLD_RANK:-$PMI_RANK}}" = 0 ] || cd {tmp_path}'
+    how = {"ranks": 2, "before": moves}
+    assert output("predict", folder / "run", "--data", binary.name, **how) == expected
+    (tmp_path / "cut.parquet").write_bytes(b"PA")
+    result = run("predict", folder / "run", *PARQUET, "--data", tmp_path / "cut.parquet")
+    expect_error(result, 0, 2, "cut.parquet", "Parquet")
 
 
 def test_init_drafts_what_it_does_for_csv(folder, tmp_path):

@@ -23,6 +23,11 @@ bool idm_is_parquet(const char *path) {
            !memcmp(start, MAGIC "\25", sizeof start);
 }
 
+bool idm_has_parquet_name(const char *path) {
+    const char *ending = strrchr(path, '.');
+    return ending && (!strcasecmp(ending, ".parquet") || !strcasecmp(ending, ".pq"));
+}
+
 static idm_status refuse_other_format(const char *start, int64_t size, idm_error *why) {
     if (!memcmp(start, ENCRYPTED_MAGIC, MAGIC_BYTES))
         return idm_fail(why, IDM_ERR_DATA, "is encrypted Parquet; write it without encryption");

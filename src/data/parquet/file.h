@@ -26,6 +26,9 @@ typedef struct idm_parquet_file {
 /* Whether a file starts as Parquet does. */
 bool idm_is_parquet(const char *path);
 
+/* Whether a name ends in .parquet or .pq, in any case. */
+bool idm_has_parquet_name(const char *path);
+
 /* Reads the footer. `path` must outlive the file. Close the file even after a failure. */
 IDM_NODISCARD idm_status idm_parquet_open(idm_parquet_file *file, const char *path,
                                           idm_error *error);

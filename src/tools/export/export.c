@@ -3,7 +3,6 @@
 #include "tools/export.h"
 
 #include <inttypes.h>
-#include <strings.h>
 #include <xxhash.h>
 
 #include "base/alloc.h"
@@ -11,6 +10,7 @@
 #include "base/text.h"
 #include "data/id_texts.h"
 #include "data/inputs.h"
+#include "data/parquet/file.h"
 #include "data/parquet/module.h"
 #include "kernels/common/key_order.h"
 #include "tools/export/key_index.h"
@@ -68,9 +68,7 @@ static idm_status find_table(exporter *e, idm_error *error) {
 
 static idm_status open_output(exporter *e, idm_error *error) {
     const idm_export_request *request = e->request;
-    const char *ending = request->out ? strrchr(request->out, '.') : NULL;
-    e->writer.is_parquet =
-        ending && (!strcasecmp(ending, ".parquet") || !strcasecmp(ending, ".pq"));
+    e->writer.is_parquet = request->out && idm_has_parquet_name(request->out);
     e->writer.dim = e->table.dim;
     if (e->writer.is_parquet) IDM_TRY(idm_parquet_require(error));
     const idm_inputs inputs = {.config_path = request->config,

@@ -3,6 +3,7 @@
 #include "base/alloc.h"
 #include "base/files.h"
 #include "data/file_list.h"
+#include "data/given_files.h"
 #include "serving/stored_config.h"
 
 static bool has_text(const idm_config *config) {
@@ -34,21 +35,10 @@ static idm_status choose_config(idm_id_source *s, const idm_export_request *requ
 }
 
 static idm_status use_files(idm_id_source *s, const idm_export_request *request, idm_error *error) {
-    const int64_t count = (int64_t)request->file_count;
-    s->files = idm_calloc(count, sizeof *s->files);
-    if (!s->files) return idm_out_of_memory(error, "the list of files");
-    for (int64_t i = 0; i < count; i++) {
-        char *path = (char *)request->files[i];
-        if (!*path) return idm_fail(error, IDM_ERR_INVALID, "--data needs a file's name");
-        s->files[i] = (idm_file_config){.path = path,
-                                        .pattern = strpbrk(path, "*?[") ? path : NULL,
-                                        .to = -1,
-                                        .place = (char *)"--data"};
-    }
     idm_data_config *data = &s->config->data;
     memset(data->splits, 0, sizeof data->splits);
-    data->splits[IDM_TRAIN] = (idm_split_config){.files = s->files, .file_count = count};
-    return IDM_OK;
+    return idm_use_given_files(data, IDM_TRAIN, request->files, request->file_count, &s->files,
+                               error);
 }
 
 /* A pipe that once held the run's data would only make us wait. */

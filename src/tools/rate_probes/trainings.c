@@ -25,6 +25,7 @@
 
 enum { CROSS, ROUNDED_CROSS, MLP, NARROW_ROWS, WIDE_ROWS, RARE_ROWS, PROBE_COUNT };
 
+/* The tables of the last three are larger than a processor's caches, as real ones are. */
 static const char *const probes[PROBE_COUNT] = {
     [CROSS] = CROSS_NETWORK,
     [ROUNDED_CROSS] = CROSS_NETWORK "numerics: {products: rounded}\n",
@@ -32,7 +33,7 @@ static const char *const probes[PROBE_COUNT] = {
             "tables: {t: {rows: 1000, dim: 32}}\n"
             "features: [{table: t}]\n"
             "model: {bottom: [512, 512, 512, 512, 32], top: [1]}\n",
-    [NARROW_ROWS] = ONE_TABLE("zipf", "{rows: 2097152, dim: 4}", "128"),
+    [NARROW_ROWS] = ONE_TABLE("zipf", "{rows: 8388608, dim: 4}", "128"),
     [WIDE_ROWS] = ONE_TABLE("zipf", "{rows: 262144, dim: 128}", "128"),
     [RARE_ROWS] = ONE_TABLE("uniform", "{rows: 1048576, dim: 32}", "64")};
 

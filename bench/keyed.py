@@ -148,7 +148,7 @@ class Bench:
         if self.device == "cpu":
             small, large = (peak_bytes(side) for side in sides.values())
             beside = (large - small) / (fills[1]["rows"] - fills[0]["rows"]) - 4 * SMALL_DIM
-            self.findings.tables["keyed bytes"] = f"A row costs {beside:.1f} bytes more."
+            self.findings.tables["keyed bytes"] = f"A keyed row costs {beside:.1f} bytes more."
             self.findings.record("32 bytes over those", 1.0, threads, MOST_BYTES_BESIDE / beside)
         for side in sides.values():
             side.close()

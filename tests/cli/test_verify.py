@@ -10,7 +10,7 @@ from collections import namedtuple
 
 import pytest
 from faults import UNFUSED_FMA, needs_fmaf_calls
-from program import ON_STANDIN, PROGRAM, SECONDS, WORKLOAD, expect_error, run, train
+from program import ON_STANDIN, PROGRAM, SECONDS, TINY, WORKLOAD, expect_error, run, train
 
 Row = namedtuple("Row", "cell ranks threads sharding engine checkpoint metrics trace result")
 
@@ -97,6 +97,22 @@ def test_replicas_that_do_not_fit_give_way_to_rows():
     last = rows_of(result)[-1]
     assert last.sharding == "replicated" and last.result == "same"
     assert result.out.endswith("All 5 cells wrote the same bytes.\n")
+
+
+def test_a_sharding_that_does_not_fit_is_skipped_unless_it_is_asked_for():
+    """A table's owner needs buffers for the ids of the whole batch, which no cache shrinks."""
+    gpus = {"IDM_STANDIN_DEVICES": "2", "IDM_STANDIN_MEMORY": "24000000"}
+    sizes = ["--set=features.0.bag=500", "--set=train={batch: 256, steps: 1}", "--steps=1"]
+    splits = ["--set=data.validation=null", "--set=data.test=null"]
+    options = [TINY, *sizes, *splits, "--ranks=2", "--threads=1", "--device=cuda", "--comm=mpi"]
+    how = {"program": ON_STANDIN, "env": NO_LEAK_CHECK | gpus}
+    result = run("verify", *options, **how)
+    assert result.statuses == [0], result.err
+    skipped = [row.sharding for row in rows_of(result) if row.result.startswith("skipped: ")]
+    assert skipped == ["table", "column"]
+    assert result.out.endswith("All 3 cells wrote the same bytes; 2 more could not run.\n")
+    asked = run("verify", *options, "--sharding=row,table", **how)
+    expect_error(asked, 0, 2, "cell 2 (2 ranks, table, cuda+mpi)", "does not fit")
 
 
 def test_the_nondeterministic_mode_fails_at_the_dense_gradients():

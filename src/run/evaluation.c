@@ -79,18 +79,24 @@ idm_status idm_job_evaluate(idm_job *r, idm_error *error) {
     json_t *figures = json_object();
     const idm_status status = measure_and_judge(r, figures, error);
     json_decref(figures);
-    return status == IDM_OK && keeps_predictions(r) ? write_predictions(r, error) : status;
+    if (status != IDM_OK || r->trainer->config->train.patience) return status;
+    return keeps_predictions(r) ? write_predictions(r, error) : IDM_OK;
+}
+
+static idm_status put_best_in_place(idm_job *r, idm_error *error) {
+    return idm_directory_keep_best(&r->directory, r->trainer, r->schedule, r->standing.verdict.best,
+                                   error);
 }
 
 idm_status idm_job_keep_best(idm_job *r, idm_error *error) {
-    return idm_directory_keep_best(&r->directory, r->trainer, r->schedule, r->standing.verdict.best,
-                                   error);
+    if (keeps_predictions(r)) IDM_TRY(write_predictions(r, error));
+    return put_best_in_place(r, error);
 }
 
 idm_status idm_job_restore_results(idm_job *r, idm_error *error) {
     const bool leads = idm_comm_rank(r->comm) == 0;
     if (r->trainer->config->train.patience) {
-        IDM_TRY(idm_job_keep_best(r, error));
+        IDM_TRY(put_best_in_place(r, error));
         const int64_t best = r->standing.verdict.best;
         IDM_TRY(idm_agree(r->comm,
                           leads ? idm_restore_predictions(&r->predictions, best, error) : IDM_OK,

@@ -8,9 +8,12 @@
 /* Sets the job's schedule, once it has a trainer. */
 IDM_NODISCARD idm_status idm_job_plan_evaluations(idm_job *r, idm_error *error);
 
-/* Evaluates the held-out splits, logs their figures, and brings the standing and the kept
- * predictions up to date. If this step is the best, save it and call idm_job_keep_best. */
+/* Evaluates the held-out splits, logs their figures, and brings the standing up to date. Without
+ * train.patience it writes the predictions too. */
 IDM_NODISCARD idm_status idm_job_evaluate(idm_job *r, idm_error *error);
+
+/* Makes the step that was just evaluated the run's best, with its predictions. The caller saves it
+ * first, since a resume forgets a gain that no checkpoint holds. */
 IDM_NODISCARD idm_status idm_job_keep_best(idm_job *r, idm_error *error);
 
 /* On a resume, makes the best model and the kept predictions agree with the logs. */

@@ -124,6 +124,19 @@ def test_a_job_that_was_killed_before_it_kept_a_gain_loses_nothing(
     assert summary(out)["best"] == summary(unbroken)["best"]
 
 
+def test_a_gain_that_was_never_saved_leaves_the_earlier_best_whole(lines, tmp_path):
+    *_, earlier, gain = decide(lines, 4)[0]
+    train(TINY, tmp_path, *patient(4, "--no-trace"), f"--stop-after={earlier}")
+    before = files(tmp_path)
+    # Only the checkpoint is too large for this limit.
+    limit = f"prlimit --pid $$ --fsize={len(before[BEST]) - 1}; trap '' XFSZ"
+    result = try_train(TINY, tmp_path, *patient(4, "--no-trace"), "--resume", before=limit)
+    expect_error(result, 0, 3, "checkpoint.safetensors")
+    assert metrics(tmp_path)[-1]["step"] == gain
+    for name in (BEST, PREDICTIONS):
+        assert (tmp_path / name).read_bytes() == before[name], name
+
+
 def test_a_last_evaluation_off_the_schedule_counts_until_the_run_is_extended(tmp_path):
     out, every = tmp_path / "out", "--set=train.eval_every=1"
     train(TINY, tmp_path / "each", *NOISY, every)

@@ -60,10 +60,11 @@ IDM_INLINE int64_t idm_table_row(const idm_shard *shard, int64_t row) {
 /* Where part `index` starts when bags are cut into parts of about equal bags plus ids. */
 int64_t idm_cpu_first_bag(const idm_bags *bags, int64_t parts, int64_t index);
 
-/* Rows are prefetched to the second cache, which can wait for more lines at once than the first. */
+/* Rows are prefetched into the L2 cache, which allows more outstanding misses than L1. */
 IDM_INLINE void idm_prefetch_line(const void *address) { __builtin_prefetch(address, 0, 1); }
 
-/* A masked load waits for every line that its whole vector covers, so those are prefetched too. */
+/* A masked load waits for every cache line under its vector, even under the lanes that are off. So
+ * a row's prefetch is rounded up to whole vectors of this size. */
 #if defined(IDM_BUILD_AVX512)
 enum { IDM_LOAD_BYTES = 64 };
 #elif defined(IDM_BUILD_AVX2)

@@ -15,7 +15,8 @@
 #define COMMON_USAGE                                                                               \
     "  --split train|validation|test\n"                                                            \
     "                              take that split instead\n"                                      \
-    "  --data FILE                 take other samples, CSV and Parquet alike; repeatable\n"        \
+    "  --data FILE                 take other samples, in the config's format, though CSV and\n"   \
+    "                              Parquet may replace each other; repeatable\n"                   \
     "  --out FILE                  write there, all or nothing, and not to standard "              \
     "output\n" IDM_TRAINER_USAGE "\n"                                                              \
     "RUN is a checkpoint, or a run's directory for its best model or else its last. Without\n"     \

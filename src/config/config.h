@@ -275,7 +275,7 @@ idm_settings_of_optimizer(const idm_optimizer_config *optimizer) {
                                     .decoupled_decay = optimizer->decoupled_decay};
 }
 
-/* These two formats name their columns, and give the same samples. */
+/* CSV and Parquet files both have named columns, and the same rows give the same samples. */
 static inline bool idm_is_csv_or_parquet(idm_data_format format) {
     return format == IDM_FORMAT_CSV || format == IDM_FORMAT_PARQUET;
 }

@@ -5,8 +5,8 @@
 #include "data/file_list.h"
 #include "data/parquet/file.h"
 
-/* A file that cannot be listed is left for the reader to report. The name counts too, so that a
- * damaged Parquet file is not read as text. */
+/* The reader reports a file that cannot be listed. Under a Parquet config the name counts too, so
+ * that a damaged Parquet file is not read as text. */
 static void follow_first_file(idm_data_config *data, const idm_file_config *entry) {
     idm_file_list list = {0};
     if (idm_list_entry(data->format, IDM_TRAIN, entry, &list, NULL) == IDM_OK && list.count > 0) {

@@ -1,4 +1,4 @@
-/* Files that are named with --data, and stand in for one of a config's splits. */
+/* The files given with --data replace one of a config's splits. */
 #ifndef IDM_DATA_GIVEN_FILES_H
 #define IDM_DATA_GIVEN_FILES_H
 
